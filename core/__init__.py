@@ -1,0 +1,1 @@
+"""Models, the runtime, samples, kernels and quantization. Nothing here prints."""

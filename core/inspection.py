@@ -1,0 +1,194 @@
+"""Describe a model without running it: its ends, operators, scales and bytes, and whether a target will load it."""
+
+import math
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fqtool.core.choices import TargetName
+from fqtool.core.graph.links import is_stateful
+from fqtool.core.graph.model import Array, Graph, Operator, Tensor
+from fqtool.core.graph.ports import calls
+from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.operators import compatibility
+from fqtool.core.operators.targets import TARGETS
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    subgraph: int
+    type: str
+    shape: tuple[int, ...]  # -1 marks a dynamic axis.
+    granularity: str | None  # "tensor", "channel" or "block", if it is quantized.
+    scale: float | None  # With the zero point, only where the tensor has one of each.
+    zero_point: int | None
+    scale_range: tuple[float, float] | None  # The least and the greatest of its scales.
+    bytes: int  # Of a constant's data, else 0.
+    sparse: bool
+
+
+@dataclass(frozen=True)
+class SignatureInfo:
+    key: str
+    subgraph: int
+    inputs: dict[str, str]  # The tensor's name for each of the signature's.
+    outputs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class OperatorInfo:
+    """All the operators of one kind that compute in one type and keep their weights in one type."""
+
+    op: str
+    type: str
+    weights: str | None
+    count: int
+    version: int  # The highest among them.
+    bytes: int  # Of the constants that they are the first to read.
+
+
+@dataclass(frozen=True)
+class TargetInfo:
+    name: str
+    runs: bool  # Nothing known stops it from loading and computing right.
+    obstacles: tuple[str, ...]
+    cautions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What `fqtool inspect` shows."""
+
+    description: str
+    file_bytes: int
+    bytes: dict[str, int]  # Where they go; the parts add up to `file_bytes`.
+    subgraphs: int
+    stateful: bool
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    signatures: tuple[SignatureInfo, ...]
+    operators: tuple[OperatorInfo, ...]
+    tensors: tuple[TensorInfo, ...]
+    metadata: dict[str, int]  # The size of each entry.
+    files: dict[str, int]  # The size of each appended file.
+    target: TargetInfo | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of `fqtool inspect --json`."""
+        return {"schema": SCHEMA, **asdict(self)}
+
+
+def inspect_model(model: Model, *, target: TargetName | str | None = None) -> Inspection:
+    """Describe a .tflite file, given by its path or its content. With a `target`, say what is in the way there."""
+    name = None if target is None else TargetName.parse(target, "target")
+    graph = read_model(model)
+    assert graph.source is not None
+    size = graph.source.stat().st_size if isinstance(graph.source, Path) else len(graph.source)
+    tensors = {t: _tensor(t, number) for number, each in enumerate(graph.subgraphs) for t in each.tensors()}
+    called = [graph.subgraphs[number] for number in dict.fromkeys(call.subgraph for call in calls(graph))]
+    return Inspection(
+        description=graph.description,
+        file_bytes=size,
+        bytes=_bytes(graph, size),
+        subgraphs=len(graph.subgraphs),
+        stateful=is_stateful(graph),
+        inputs=tuple(tensors[tensor] for each in called for tensor in each.inputs),
+        outputs=tuple(tensors[tensor] for each in called for tensor in each.outputs),
+        signatures=tuple(_signatures(graph)),
+        operators=tuple(_operators(graph)),
+        tensors=tuple(tensors.values()),
+        metadata={key: len(content) for key, content in graph.metadata.items()},
+        files={key: len(content) for key, content in graph.files.items()},
+        target=None if name is None else _verdict(graph, name),
+    )
+
+
+def _tensor(tensor: Tensor, subgraph: int) -> TensorInfo:
+    found = tensor.quantization
+    blocks = found.detail_tensors[0] if found and found.detail_tensors else None
+    scales = blocks.data if blocks else found.scale if found else None
+    ends = (float(scales.min()), float(scales.max())) if scales is not None and scales.size else None
+    ends = ends if ends and all(map(math.isfinite, ends)) else None
+    single = found if found and ends and found.scale.size == 1 else None
+    return TensorInfo(
+        name=tensor.name,
+        subgraph=subgraph,
+        type=str(tensor.dtype),
+        shape=tensor.shape_signature or tensor.shape,
+        granularity=compatibility.granularity_of(tensor) if found else None,
+        scale=float(single.scale[0]) if single else None,
+        zero_point=int(single.zero_point[0]) if single else None,
+        scale_range=ends,
+        bytes=0 if tensor.data is None else tensor.data.nbytes,
+        sparse=tensor.sparsity is not None,
+    )
+
+
+def _signatures(graph: Graph) -> list[SignatureInfo]:
+    def names(positions: dict[str, int], tensors: list[Tensor]) -> dict[str, str]:
+        return {name: tensors[position].name for name, position in positions.items()}
+
+    pairs = [(each, graph.subgraphs[each.subgraph]) for each in graph.signatures]
+    return [
+        SignatureInfo(each.key, each.subgraph, names(each.inputs, body.inputs), names(each.outputs, body.outputs))
+        for each, body in pairs
+    ]
+
+
+class _Once:
+    """Counts the bytes of an array only the first time: tensors may share a buffer."""
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+
+    def __call__(self, data: Array | None) -> int:
+        if data is None or data.ctypes.data in self._seen:
+            return 0
+        self._seen.add(data.ctypes.data)
+        return data.nbytes
+
+
+def _operators(graph: Graph) -> list[OperatorInfo]:
+    groups: dict[tuple[str, str, str | None], list[Operator]] = {}
+    sizes, once = Counter[Operator](), _Once()
+    for op in graph.operators():
+        constants = [tensor for tensor in op.present if tensor.data is not None]
+        sizes[op] = sum(once(tensor.data) for tensor in constants)
+        matrices = [t for t in constants if len(t.shape) > 1 and (t.quantization or t.dtype.numpy.kind == "f")]
+        dtype = op.outputs[0].dtype if op.kind == "QUANTIZE" else compatibility.data_type(op)
+        groups.setdefault((op.label, str(dtype), str(matrices[0].dtype) if matrices else None), []).append(op)
+    rows = [
+        OperatorInfo(*key, len(ops), max(op.version for op in ops), sum(sizes[op] for op in ops))
+        for key, ops in groups.items()
+    ]
+    return sorted(rows, key=lambda row: (-row.bytes, -row.count, row.op))
+
+
+def _bytes(graph: Graph, size: int) -> dict[str, int]:
+    parts, once = Counter[str](), _Once()
+    for tensor in graph.tensors():
+        parts[f"{tensor.dtype} constants"] += once(tensor.data)
+    parts["metadata"] = sum(map(len, {*graph.metadata.values(), *graph.unnamed_metadata}))
+    # What the file may store once or compressed is counted only as far as there is room for it.
+    grids = [tensor.quantization for tensor in graph.tensors() if tensor.quantization]
+    vectors = {np.asarray(vector).tobytes() for grid in grids for vector in (grid.scale, grid.zero_point)}
+    for part, most in {
+        "scales and zero points": sum(map(len, vectors)),
+        "tensor names": sum(len(name.encode(errors="surrogateescape")) for name in {t.name for t in graph.tensors()}),
+        "appended files": sum(map(len, graph.files.values())),
+        "structure": size,
+    }.items():
+        parts[part] = min(most, size - parts.total())
+    return {part: count for part, count in parts.most_common() if count}
+
+
+def _verdict(graph: Graph, name: TargetName) -> TargetInfo:
+    target = TARGETS[name]
+    found = (*compatibility.obstacles(graph, target), *compatibility.unregistered(graph, target))
+    return TargetInfo(target.name, not found, found, tuple(compatibility.cautions(graph, target)))
