@@ -1,0 +1,1 @@
+"""A model as Python objects, and the one reader and writer of its file format."""

@@ -1,0 +1,49 @@
+"""Small edits that passes share."""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import Any
+
+from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
+from fqtool.core.graph.schema import schema
+
+# These entries list tensors or operators by position, so they would mislead the runtime after a rewrite.
+_POSITIONAL_METADATA = ("OfflineMemoryAllocation", "model_control_dependencies")
+
+
+def new_options(name: str, **values: Any) -> Any:
+    """The schema's options object of that name, such as `new_options("Conv2DOptions", strideW=1)`."""
+    return getattr(schema, f"{name}T")(**values)
+
+
+def with_options(op: Operator, **values: Any) -> None:
+    """Change an operator's options without touching the copies of the graph that share them."""
+    op.options = copy(op.options)
+    vars(op.options).update(values)
+
+
+def redirect(subgraph: Subgraph, replacements: dict[Tensor, Tensor]) -> None:
+    """Make every reader of a key read its value instead."""
+    for op in subgraph.operators:
+        op.inputs = [tensor and replacements.get(tensor, tensor) for tensor in op.inputs]
+    subgraph.outputs = [replacements.get(tensor, tensor) for tensor in subgraph.outputs]
+
+
+def drop_positional_metadata(graph: Graph) -> list[str]:
+    """Remove the metadata that a rewrite outdates, and return its names."""
+    return [name for name in _POSITIONAL_METADATA if graph.metadata.pop(name, None) is not None]
+
+
+class Names:
+    """Hands out tensor names that nothing else has."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self._taken = {name for tensor in tensors for name in (tensor.name, tensor.key)}
+
+    def fresh(self, wanted: str) -> str:
+        name, count = wanted, 1
+        while name in self._taken:
+            count += 1
+            name = f"{wanted}_{count}"
+        self._taken.add(name)
+        return name

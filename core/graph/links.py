@@ -1,0 +1,59 @@
+"""Who writes and who reads each tensor, and which subgraphs an operator calls."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
+
+_CALLEE_OPTIONS = (
+    "condSubgraphIndex",
+    "bodySubgraphIndex",
+    "thenSubgraphIndex",
+    "elseSubgraphIndex",
+    "initSubgraphIndex",
+    "decompositionSubgraphIndex",
+)
+_STATE_OPERATORS = frozenset({"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"})
+
+
+class Links:
+    """A snapshot of a graph's edges. Take a new one after changing them."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.producer: dict[Tensor, Operator] = {}
+        self._consumers: dict[Tensor, list[tuple[Operator, int]]] = defaultdict(list)
+        self.inputs = {tensor for subgraph in graph.subgraphs for tensor in subgraph.inputs}
+        self.outputs = {tensor for subgraph in graph.subgraphs for tensor in subgraph.outputs}
+        for op in graph.operators():
+            self.producer.update(dict.fromkeys(op.outputs, op))
+            for position, tensor in enumerate(op.inputs):
+                if tensor is not None:
+                    self._consumers[tensor].append((op, position))
+
+    def consumers(self, tensor: Tensor) -> list[tuple[Operator, int]]:
+        """Each operator that reads the tensor, with the position at which it does."""
+        return self._consumers.get(tensor, [])
+
+
+def callees(op: Operator) -> list[int]:
+    """The subgraphs that the operator runs: condition then body, or then-branch then else-branch."""
+    return [] if op.options is None else [op.option(name) for name in _CALLEE_OPTIONS if hasattr(op.options, name)]
+
+
+def keeps_state(op: Operator) -> bool:
+    return op.kind in _STATE_OPERATORS or any(tensor.is_variable for tensor in op.present)
+
+
+def is_stateful(graph: Graph) -> bool:
+    """Whether a run depends on the runs before it, so that samples must go through one interpreter in order."""
+    return any(map(keeps_state, graph.operators()))
+
+
+def upstream(subgraph: Subgraph, wanted: Iterable[Tensor], known: Collection[Tensor] = ()) -> list[Operator]:
+    """The operators, in order, that compute `wanted` from `known` tensors, inputs and constants."""
+    needed, kept = {tensor for tensor in wanted if tensor not in known}, []
+    for op in reversed(subgraph.operators):
+        if not op.outputs or not needed.isdisjoint(op.outputs):  # One without outputs is there for its side effect.
+            kept.append(op)
+            needed.update(tensor for tensor in op.present if tensor not in known)
+    return kept[::-1]

@@ -1,0 +1,16 @@
+"""Keep the memory of a pass over a large model near that of one tensor."""
+
+import mmap
+
+from fqtool.core.graph.model import Array
+
+_WORTH_IT = 1 << 20
+
+
+def release_pages(data: Array) -> None:
+    """If `data` is a view of a mapped file, hand the file's pages back. They are read again when next touched."""
+    owner: object = data
+    while not isinstance(owner, mmap.mmap | None):
+        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+    if owner is not None and data.nbytes >= _WORTH_IT and hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)
