@@ -1,0 +1,13 @@
+from fqtool.core.kernels.reference import (
+    dequantize as dequantize,
+    error_sums as error_sums,
+    gradient as gradient,
+    histogram as histogram,
+    min_max as min_max,
+    quantize as quantize,
+    ranges as ranges,
+    simulate as simulate,
+)
+
+def instruction_sets() -> tuple[str, ...]: ...
+def configure(instruction_set: str, threads: int, /) -> None: ...

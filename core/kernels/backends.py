@@ -1,0 +1,98 @@
+"""Which back end does the work: CUDA for CuPy arrays, else the C extension if it was built, else NumPy."""
+
+import os
+import sys
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fqtool.core.errors import InputError, suggestion
+from fqtool.core.kernels import reference
+
+KERNELS_VARIABLE = "FQTOOL_KERNELS"
+THREADS_VARIABLE = "FQTOOL_KERNEL_THREADS"
+_NATIVE = "fqtool.core.kernels._native"
+_MOST_THREADS = 8  # The kernels wait on memory, which a few cores saturate.
+
+# What the C extension takes as integers.
+NATIVE_INTEGERS = frozenset(map(np.dtype, (np.int8, np.uint8, np.int16)))
+
+
+def cpu_choices() -> tuple[str, ...]:
+    """NumPy, then the instruction sets of the C extension that this processor has, the fastest last."""
+    try:
+        return ("numpy", *import_module(_NATIVE).instruction_sets())
+    except ImportError:
+        return ("numpy",)
+
+
+def _choice() -> str:
+    choices = cpu_choices()
+    choice = os.environ.get(KERNELS_VARIABLE, "").lower() or choices[-1]
+    if choice not in choices:
+        raise InputError(f'{KERNELS_VARIABLE} is "{choice}", which is not available. {suggestion(choice, choices)}')
+    return choice
+
+
+def _threads() -> int:
+    if given := os.environ.get(THREADS_VARIABLE):
+        if not given.isdecimal() or not 1 <= int(given) <= 1024:
+            raise InputError(f'{THREADS_VARIABLE} is "{given}". Set it to a whole number from 1 to 1024, or unset it.')
+        return int(given)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)
+
+
+@cache
+def cpu() -> ModuleType:
+    """The back end for NumPy arrays. The environment is read on the first call."""
+    if (choice := _choice()) == "numpy":
+        return reference
+    native = import_module(_NATIVE)
+    native.configure(choice, _threads())
+    return native
+
+
+def is_on_gpu(array: object) -> bool:
+    cupy = sys.modules.get("cupy")  # Whoever has such an array has imported it.
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def for_array(array: Any) -> ModuleType:
+    if is_on_gpu(array):
+        return import_module("fqtool.core.kernels.cuda")
+    return cpu() if array.dtype == np.float32 else reference
+
+
+def dense(values: ArrayLike, dtype: DTypeLike | None = np.float32) -> NDArray[Any]:
+    """`values` as the CPU back ends take them: C-contiguous and aligned. It copies only if it must."""
+    array = np.asarray(values, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def gpu_problem() -> str | None:
+    """Why the CUDA back end cannot be used, if it cannot."""
+    if "cupy" not in sys.modules and not find_spec("cupy"):
+        return "CuPy is not installed; it comes with fqtool's [cuda] extra"
+    try:
+        return None if import_module("cupy").cuda.runtime.getDeviceCount() else "CuPy finds no GPU"
+    except Exception as error:  # A missing library, driver or device: each has its own type.
+        return f"CuPy finds no GPU: {' '.join(str(error).split())[:200]}"
+
+
+def describe() -> list[str]:
+    """A line for each back end, saying whether it is live and, if not, why."""
+    if (choice := _choice()) != "numpy":
+        native = f"{choice}, {_threads()} thread{'s' * (_threads() > 1)}"
+    elif len(cpu_choices()) > 1:
+        native = f"off ({KERNELS_VARIABLE} is numpy)"
+    else:
+        native = "off (the C extension is not built; install a C compiler, then fqtool again)"
+    problem = gpu_problem()
+    cuda = f"off ({problem})" if problem else f"CuPy {import_module('cupy').__version__}"
+    return [f"NumPy kernels: NumPy {np.__version__}", f"Native kernels: {native}", f"CUDA kernels: {cuda}"]

@@ -1,0 +1,65 @@
+"""One-pass summaries of a tensor: its range, its histogram and its error against another.
+
+They take arrays of any shape and strides, use one thread, and release the GIL on the native back end.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fqtool.core.kernels import reference
+from fqtool.core.kernels.backends import NATIVE_INTEGERS, cpu, dense
+from fqtool.core.kernels.spec import layout_of
+
+_NATIVE_TYPES = NATIVE_INTEGERS | {np.dtype(np.float32)}
+
+
+class ErrorSums(NamedTuple):
+    count: int  # type: ignore[assignment]
+    signal: float  # The sum of the expected values' squares.
+    noise: float  # The sum of the errors' squares.
+    total: float  # The sum of the errors.
+    max_abs_error: float
+
+
+def min_max(x: NDArray[np.float32]) -> tuple[float, float]:
+    """The least and the greatest value, ignoring NaN; (inf, -inf) when there is none."""
+    low, high = cpu().min_max(dense(x))
+    return low + 0.0, high + 0.0  # Whether -0 or 0 was found depends on the order, so both become 0.
+
+
+def channel_min_max(x: NDArray[np.float32], axis: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """`min_max` of each slice along `axis`."""
+    x = dense(x)
+    layout = layout_of(x.shape, axis)
+    ends = np.empty((2, layout[1]), np.float32)
+    (cpu() if x.size else reference).ranges(x, layout, ends, False)
+    ends += 0.0
+    return ends[0], ends[1]
+
+
+def histogram(x: NDArray[np.float32], low: float, high: float, bins: int) -> NDArray[np.int64]:
+    """Counts in equal bins from `low` to `high`. Values outside count in the end bins, and NaN nowhere."""
+    if bins < 1:
+        raise ValueError(f"a histogram needs at least one bin, not {bins}")
+    low, high = float(low), float(high)
+    counts = np.empty(bins, np.int64)
+    cpu().histogram(dense(x), low, bins / (high - low) if high > low else math.inf, counts)
+    return counts
+
+
+def error_sums(
+    expected: NDArray[np.float32], actual: NDArray[Any], scale: float = 1.0, zero_point: int = 0
+) -> ErrorSums:
+    """Sums in float64 over the errors (actual - zero_point) * scale - expected.
+
+    Equal infinities are no error. Any other error that is not finite makes `noise` and `max_abs_error` infinite.
+    `signal` and `total` leave out what is not finite.
+    """
+    expected, actual = dense(expected, None), dense(actual, None)
+    if expected.size != actual.size:
+        raise ValueError(f"cannot compare arrays of shapes {expected.shape} and {actual.shape}")
+    backend = cpu() if expected.dtype == np.float32 and actual.dtype in _NATIVE_TYPES else reference
+    return ErrorSums(expected.size, *backend.error_sums(expected, actual, float(scale), float(zero_point)))
