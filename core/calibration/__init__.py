@@ -1,0 +1,1 @@
+"""Measure the float model on samples."""

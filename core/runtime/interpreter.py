@@ -1,0 +1,180 @@
+"""The one module that imports an interpreter: LiteRT, tflite-runtime or TFLite Micro, behind one small interface."""
+
+import ctypes
+import mmap
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module, metadata, util
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from fqtool.core.choices import Kernels
+from fqtool.core.errors import InputError, suggestion
+from fqtool.core.graph.model import Array
+from fqtool.core.graph.reader import operator_kinds, read_model
+from fqtool.core.journal import DEADLINES
+from fqtool.core.runtime.patience import Patience
+
+RUNTIME_VARIABLE = "FQTOOL_RUNTIME"
+_RUNTIMES = ("ai-edge-litert", "tflite-runtime")
+_RESOLVERS = {
+    Kernels.XNNPACK: "AUTO",
+    Kernels.BUILTIN: "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
+    Kernels.REFERENCE: "BUILTIN_REF",
+}
+_LOOPS = {"WHILE", "STABLEHLO_WHILE"}
+_MAIN = -1  # Subgraph 0, too. But tflite-runtime applies XNNPACK only when it is asked for this way.
+_greeted = threading.Event()
+
+Ports = Sequence[tuple[list[int], list[int]]]
+
+
+class Interpreter(Protocol):
+    def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
+        """Run a subgraph. The results may be views that the next call of it overwrites."""
+
+
+def runtime_name() -> str:
+    """The package that runs models: the one that FQTOOL_RUNTIME names, else tflite-runtime if it was installed."""
+    if chosen := os.environ.get(RUNTIME_VARIABLE):
+        if chosen not in _RUNTIMES:
+            raise InputError(f'{RUNTIME_VARIABLE} cannot be "{chosen}". {suggestion(chosen, _RUNTIMES)}')
+        return chosen
+    usable = util.find_spec("tflite_runtime") and np.__version__.startswith("1.")
+    return "tflite-runtime" if usable else "ai-edge-litert"
+
+
+def runtime_version(kernels: Kernels = Kernels.XNNPACK) -> str:
+    """Such as "ai-edge-litert 2.4.1"."""
+    name = "tflite-micro" if kernels is Kernels.MICRO else runtime_name()
+    return f"{name} {metadata.version(name)}"
+
+
+def load(model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Sequence[Any] = ()) -> Interpreter:
+    """An interpreter, ready to run. Raises RuntimeError or ValueError, in the runtime's words, if it refuses."""
+    if kernels is Kernels.MICRO and registerers:
+        raise InputError("TFLite Micro cannot load --custom-op-library. Choose other kernels.")
+    loaded = _Micro(model, ports) if kernels is Kernels.MICRO else _Lite(model, ports, kernels, registerers)
+    return _Timed(loaded, Patience(read_model(model))) if DEADLINES.is_watched and _has_loops(model) else loaded
+
+
+def export_symbols() -> None:
+    """Let libraries that are loaded from now on link against whatever the runtime exports."""
+    if os.name == "posix" and (wrapper := getattr(_lite_module()._interpreter_wrapper, "__file__", None)):
+        ctypes.CDLL(wrapper, ctypes.RTLD_GLOBAL)
+
+
+def _has_loops(model: Path | bytes) -> bool:
+    if isinstance(model, bytes):
+        return not _LOOPS.isdisjoint(operator_kinds(model))
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return not _LOOPS.isdisjoint(operator_kinds(content))
+
+
+def _lite_module() -> Any:
+    return _module(f"{runtime_name().replace('-', '_')}.interpreter", "tflite-runtime")
+
+
+@cache
+def _module(name: str, extra: str) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            return import_module(name)
+    except ImportError as error:
+        raise InputError(f'cannot import {name} ({error}). Install fqtool with its "{extra}" extra.') from None
+
+
+class _Timed:
+    """Only a loop can run for ever. A native call cannot be stopped from inside, so a supervisor is told of each."""
+
+    def __init__(self, interpreter: Interpreter, patience: Patience) -> None:
+        self._interpreter, self._patience = interpreter, patience
+
+    def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
+        with DEADLINES.entry(self._patience.seconds(inputs)):
+            return self._interpreter.call(subgraph, inputs)
+
+
+class _Lite:
+    def __init__(self, model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Sequence[Any]) -> None:
+        module = _lite_module()
+        self._owner = module.InterpreterWithCustomOps(
+            custom_op_registerers=list(registerers),
+            experimental_op_resolver_type=module.OpResolverType[_RESOLVERS[kernels]],
+            num_threads=1,
+            **({"model_content": model} if isinstance(model, bytes) else {"model_path": str(model)}),
+        )
+        # The public class can neither run a subgraph that has no signature nor lend its tensors without a copy.
+        self._native = self._owner._interpreter
+        self._ports, self._kernels = ports, kernels
+        self._shapes: dict[int, list[tuple[int, ...]]] = {}
+        # An open height or width is stored as 1, which may be too small to run. Such a model waits for a sample.
+        if not any((each["shape_signature"][1:] < 0).any() for each in self._owner.get_input_details()):
+            with _without_greeting(kernels):
+                self._native.AllocateTensors(_MAIN)
+
+    def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
+        native, (sinks, sources) = self._native, self._ports[subgraph]
+        shapes = [value.shape for value in inputs]
+        if self._shapes.get(subgraph) != shapes:
+            self._shapes.pop(subgraph, None)
+            for index, shape in zip(sinks, shapes, strict=True):
+                native.ResizeInputTensor(index, np.array(shape, np.int32), False, subgraph)
+            with _without_greeting(self._kernels):
+                native.AllocateTensors(subgraph or _MAIN)
+            self._shapes[subgraph] = shapes
+        for index, value in zip(sinks, inputs, strict=True):
+            native.SetTensor(index, value, subgraph)
+        native.Invoke(subgraph)
+        return [self._read(index, subgraph) for index in sources]
+
+    def _read(self, index: int, subgraph: int) -> Array:
+        dtype = np.dtype(self._native.TensorType(index, subgraph))
+        try:
+            if dtype.kind in "biufc":  # Asking for a view of text crashes the runtime.
+                view: Array = self._native.tensor(self._native, index, subgraph)
+                return view
+        except ValueError:  # A tensor without elements has no memory to lend.
+            if 0 in (shape := tuple(self._native.TensorSize(index, subgraph))):
+                return np.empty(shape, dtype)
+        return np.asarray(self._native.GetTensor(index, subgraph))
+
+
+class _Micro:
+    def __init__(self, model: Path | bytes, ports: Ports) -> None:
+        runtime = _module("tflite_micro.python.tflite_micro.runtime", "micro")
+        content = model if isinstance(model, bytes) else model.read_bytes()
+        self._native = runtime.Interpreter.from_bytes(content, arena_size=(1 << 27) + 2 * len(content))
+        self._outputs = len(ports[0][1])
+
+    def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
+        if subgraph:
+            raise ValueError("TFLite Micro runs only the first subgraph")
+        for position, value in enumerate(inputs):
+            self._native.set_input(value, position)
+        self._native.invoke()
+        return [self._native.get_output(position) for position in range(self._outputs)]
+
+
+@contextmanager
+def _without_greeting(kernels: Kernels) -> Iterator[None]:
+    """Swallow the line that XNNPACK writes, past Python, to standard error when it is first used."""
+    if kernels is not Kernels.XNNPACK or _greeted.is_set():
+        yield
+        return
+    _greeted.set()
+    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(nowhere)

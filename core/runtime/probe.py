@@ -1,0 +1,86 @@
+"""Watch the tensors inside a model while it runs.
+
+A watched tensor is made a graph output, which leaves XNNPACK in charge and costs little. The subgraphs of WHILE and IF
+cannot have extra outputs, so a watched copy of each is run again on the values that the operator was given.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from fqtool.core.graph.links import callees, keeps_state
+from fqtool.core.graph.model import Array, Graph, Operator, Tensor
+from fqtool.core.graph.ports import calls
+from fqtool.core.runtime.program import Program, Runner, Runtime
+from fqtool.core.samples.spec import Sample
+
+Seen = dict[Tensor, Array]
+
+
+class Probe:
+    """A program that shows the given tensors of `graph`, as they are stored."""
+
+    def __init__(self, graph: Graph, watched: Iterable[Tensor], runtime: Runtime = Runtime()) -> None:
+        self._graph, self._watched = graph, set(watched)
+        self._probed = replace(graph, subgraphs=list(graph.subgraphs), files={}, source=None)
+        self._replayed: dict[int, list[Operator]] = {}
+        self._copies: dict[int, int] = {}
+        self._calls = calls(graph)
+        for number in dict.fromkeys(call.subgraph for call in self._calls):
+            self._expose(number, number)
+        self.program = Program(self._probed, runtime)
+
+    def watch(self, runner: Runner, sample: Sample) -> Iterator[Seen]:
+        """The watched tensors of each subgraph that the sample runs, its own first; a loop's once for each turn.
+
+        The arrays are lent: use each mapping before asking for the next.
+        """
+        number = self._calls[sample.entry].subgraph
+        yield from self._run(runner, number, number, sample.values, [])
+
+    def _expose(self, number: int, place: int) -> None:
+        subgraph = self._graph.subgraphs[number]
+        control = [op for op in subgraph.operators if op.kind in ("WHILE", "IF") and self._can_replay(op)]
+        self._replayed[number] = control
+        wanted = [t for t in subgraph.tensors() if t in self._watched] + [t for op in control for t in op.present]
+        present = set(subgraph.outputs)
+        extra = [tensor for tensor in dict.fromkeys(wanted) if tensor not in present and tensor.data is None]
+        self._probed.subgraphs[place] = replace(subgraph, outputs=[*subgraph.outputs, *extra])
+        for callee in (callee for op in control for callee in callees(op)):
+            if callee not in self._copies:
+                self._copies[callee] = len(self._probed.subgraphs)
+                self._probed.subgraphs.append(self._graph.subgraphs[callee])
+                self._expose(callee, self._copies[callee])
+
+    def _can_replay(self, op: Operator) -> bool:
+        """Handles cannot be fed from outside, and state must not be advanced twice."""
+        inner = [each for callee in callees(op) for each in self._graph.subgraphs[callee].operators]
+        return all(tensor.dtype.is_plain for tensor in op.present) and not any(
+            keeps_state(each) or (callees(each) and not self._can_replay(each)) for each in inner
+        )
+
+    def _run(
+        self, runner: Runner, number: int, place: int, inputs: Sequence[Array], results: list[Array]
+    ) -> Iterator[Seen]:
+        subgraph = self._graph.subgraphs[number]
+        seen = dict(zip(self._probed.subgraphs[place].outputs, runner.call(place, inputs), strict=True))
+        if place != number:
+            results[:] = [seen[tensor].copy() for tensor in subgraph.outputs]
+        arguments = {
+            op: [(seen[t] if t.data is None else t.data).copy() for t in op.present] for op in self._replayed[number]
+        }
+        yield {tensor: value for tensor, value in seen.items() if tensor in self._watched}
+        for op, values in arguments.items():
+            yield from self._replay(runner, op, values)
+
+    def _replay(self, runner: Runner, op: Operator, values: list[Array]) -> Iterator[Seen]:
+        first, second = callees(op)
+        if op.kind == "IF":
+            branch = first if values[0].all() else second
+            yield from self._run(runner, branch, self._copies[branch], values[1:], [])
+            return
+        while True:
+            verdict: list[Array] = []
+            yield from self._run(runner, first, self._copies[first], values, verdict)
+            if not verdict[0].all():
+                return
+            yield from self._run(runner, second, self._copies[second], list(values), values)

@@ -1,0 +1,98 @@
+"""Run a graph on samples in real units, whatever the types of its inputs and outputs."""
+
+import mmap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fqtool.core.choices import Kernels
+from fqtool.core.errors import InputError
+from fqtool.core.graph.links import is_stateful
+from fqtool.core.graph.model import Array, Graph
+from fqtool.core.graph.ports import calls
+from fqtool.core.graph.reader import port_indices
+from fqtool.core.graph.values import to_real, to_stored
+from fqtool.core.graph.writer import serialize
+from fqtool.core.operators.stand_ins import with_stand_ins
+from fqtool.core.operators.target import Target
+from fqtool.core.runtime import interpreter
+from fqtool.core.runtime.workers import ordered_map, worker_count
+from fqtool.core.samples.spec import Sample
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What runs the models: a set of kernels, and whatever registers custom ones."""
+
+    kernels: Kernels = Kernels.XNNPACK
+    registerers: tuple[Any, ...] = ()
+    host: Target | None = None  # If given, operators whose integer kernel it lacks run in float between their tensors.
+
+
+class RuntimeRefusalError(InputError):
+    """The interpreter would not load or run a model."""
+
+    def __init__(self, graph: Graph, action: str, error: Exception) -> None:
+        self.reason = " ".join(str(error).split())
+        custom = "custom op" in self.reason
+        way_out = "Give its kernels with --custom-op-library." if custom else "Check it with `fqtool inspect --target`."
+        super().__init__(f"the interpreter cannot {action} {graph.name}: {self.reason.rstrip('.')}. {way_out}")
+
+
+class Program:
+    """A graph in the form that interpreters load. One that was read from a file runs from that very file."""
+
+    def __init__(self, graph: Graph, runtime: Runtime = Runtime()) -> None:
+        graph = with_stand_ins(graph, runtime.host) if runtime.host else graph
+        self.graph, self.runtime = graph, runtime
+        self.content = graph.source or serialize(graph)
+        if isinstance(self.content, Path):
+            with self.content.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                self.ports = port_indices(mapped)
+        else:
+            self.ports = port_indices(self.content)
+
+    def start(self) -> "Runner":
+        """A fresh interpreter, for one thread."""
+        return Runner(self)
+
+    def map(self, work: Callable[["Runner", _Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+        """`work(runner, item)` for each item in order: on all cores, unless the model keeps state."""
+        return ordered_map(self.start, work, items, 1 if is_stateful(self.graph) else worker_count())
+
+    def outputs(self, samples: Iterable[Sample]) -> Iterator[list[Array]]:
+        """Each sample's outputs in real units."""
+        return self.map(Runner.run, samples)
+
+
+class Runner:
+    """One interpreter, with its own state."""
+
+    def __init__(self, program: Program) -> None:
+        self._graph, runtime = program.graph, program.runtime
+        self._calls = calls(self._graph)
+        try:
+            self._interpreter = interpreter.load(program.content, program.ports, runtime.kernels, runtime.registerers)
+        except InputError:
+            raise
+        except (RuntimeError, ValueError) as error:
+            raise RuntimeRefusalError(self._graph, "load", error) from None
+
+    def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
+        """A subgraph's outputs as it stores them, lent: the next call overwrites them. Inputs are real or stored."""
+        tensors = self._graph.subgraphs[subgraph].inputs
+        stored = [to_stored(tensor, value) for tensor, value in zip(tensors, inputs, strict=True)]
+        try:
+            return self._interpreter.call(subgraph, stored)
+        except (RuntimeError, ValueError) as error:
+            raise RuntimeRefusalError(self._graph, "run", error) from None
+
+    def run(self, sample: Sample) -> list[Array]:
+        """The sample's outputs in real units, to keep."""
+        subgraph = self._calls[sample.entry].subgraph
+        pairs = zip(self._graph.subgraphs[subgraph].outputs, self.call(subgraph, sample.values), strict=True)
+        return [to_real(tensor, value).copy() for tensor, value in pairs]

@@ -1,0 +1,69 @@
+"""Spread work over the cores, keeping its order, so that results never depend on how many there are."""
+
+import os
+import queue
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+from fqtool.core.errors import InputError
+
+WORKERS_VARIABLE = "FQTOOL_WORKERS"
+_MOST_WORKERS = 16  # Each holds an interpreter with its own activations and packed weights.
+_WORTH_THREADS = 1 << 18
+
+_State = TypeVar("_State")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def worker_count() -> int:
+    """FQTOOL_WORKERS, else the cores that this process may use."""
+    if given := os.environ.get(WORKERS_VARIABLE):
+        if not given.isdecimal() or int(given) < 1:
+            raise InputError(f'{WORKERS_VARIABLE} is "{given}". Set it to a whole number from 1 up, or unset it.')
+        return int(given)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_WORKERS)
+
+
+def ordered_map(
+    start: Callable[[], _State], work: Callable[[_State, _Item], _Result], items: Iterable[_Item], workers: int
+) -> Iterator[_Result]:
+    """`work(state, item)` for each item, in order. Each worker has a state of its own, and few items are in flight."""
+    first = start()
+    if workers == 1:
+        yield from (work(first, item) for item in items)
+        return
+    idle: queue.SimpleQueue[_State] = queue.SimpleQueue()
+    idle.put(first)
+
+    def task(item: _Item) -> _Result:
+        try:
+            state = idle.get_nowait()
+        except queue.Empty:
+            state = start()
+        try:
+            return work(state, item)
+        finally:
+            idle.put(state)
+
+    pending: deque[Future[_Result]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(copy_context().run, task, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def side_by_side(work: Callable[[_Item], _Result], items: Sequence[_Item], size: int) -> list[_Result]:
+    """`work(item)` for each item, on several cores if they hold, in `size` values, enough to pay for the threads."""
+    workers = min(worker_count(), len(items)) if size >= _WORTH_THREADS else 1
+    return list(ordered_map(lambda: None, lambda _, item: work(item), items, workers))

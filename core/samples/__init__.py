@@ -1,0 +1,1 @@
+"""Read samples and labels in the forms in which people keep them."""

@@ -1,0 +1,1 @@
+"""One reader for each form of stored data. Each gives Bundles, and reads values only when asked."""

@@ -1,0 +1,58 @@
+"""The same pixels in another form give the same model and the same verdict."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support.paths import EXAMPLES
+
+EXAMPLE = EXAMPLES / "fashion_mnist"
+MODEL = EXAMPLE / "model.tflite"
+
+
+@pytest.fixture
+def forms(tmp_path):
+    """Class subfolders of images, and the same as an array with labels, a table and a generator."""
+    labels = np.load(EXAMPLE / "labels.npy")[:40]
+    order = np.argsort(labels, kind="stable")
+    pixels = np.round(np.load(EXAMPLE / "eval.npz")["image"][order] * 255).astype(np.uint8)
+    for number, (image, label) in enumerate(zip(pixels, labels[order], strict=True)):
+        (folder := tmp_path / "images" / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0]).save(folder / f"{number}.png")
+    np.save(tmp_path / "scaled.npy", pixels.astype(np.float32) / 255)
+    np.save(tmp_path / "labels.npy", labels[order])
+    np.savetxt(tmp_path / "pixels.csv", pixels.reshape(len(pixels), -1), "%d", ";")
+    (tmp_path / "feed.py").write_text(
+        "import numpy, pathlib\n"
+        "def samples():\n"
+        "    for image in numpy.load(pathlib.Path(__file__).with_name('scaled.npy')):\n"
+        "        yield [image[None]]\n"
+    )
+    return tmp_path
+
+
+def test_every_form_gives_the_same_model(fqtool, forms):
+    models = set()
+    for data, *flags in (
+        ["scaled.npy"],
+        ["feed.py:samples"],
+        ["images", "--scale", "1/255"],
+        ["pixels.csv", "--std", "255"],
+    ):
+        run = fqtool("quantize", MODEL, "--calib", forms / data, *flags, "-o", forms / "int8.tflite")
+        assert run.returncode == 0, run.stderr
+        models.add((forms / "int8.tflite").read_bytes())
+    assert len(models) == 1
+
+
+def test_subfolders_give_the_accuracy_that_a_label_file_does(fqtool, forms):
+    fqtool("quantize", MODEL, "--calib", EXAMPLE / "calib.npz", "--effort", "fast", "-o", forms / "int8.tflite")
+    outputs = []
+    for data, *flags in (["scaled.npy", "--labels", forms / "labels.npy"], ["images", "--scale", "1/255"]):
+        arguments = ["--data", forms / data, *flags, "--max-accuracy-drop", "0.1", "--report", forms / "report.json"]
+        run = fqtool("verify", MODEL, forms / "int8.tflite", *arguments)
+        assert run.returncode == 0, run.stderr
+        outputs.append(json.loads((forms / "report.json").read_text("utf-8"))["outputs"])
+    assert outputs[0] == outputs[1]
