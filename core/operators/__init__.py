@@ -1,0 +1,1 @@
+"""What each operator and each runtime can do with quantized types, as data."""

@@ -1,0 +1,34 @@
+"""What a runtime sees in a file although the graph does not keep it."""
+
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fqtool.core.files import reading
+from fqtool.core.graph.schema import OPERATOR_CODES, schema
+
+_KINDS = {code: name for name, code in OPERATOR_CODES.items()}
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    codes: list[tuple[str, int]]  # Each operator code's kind and version, whether or not it is used.
+    has_offset_buffers: bool
+
+
+def file_facts(source: Path | bytes) -> FileFacts:
+    """For a file that the reader has accepted."""
+    if isinstance(source, bytes):
+        return _facts(source)
+    with reading(source) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        return _facts(mapped)
+
+
+def _facts(content: Any) -> FileFacts:
+    root = schema.Model.GetRootAs(content, 0)
+    codes = map(root.OperatorCodes, range(root.OperatorCodesLength()))
+    return FileFacts(
+        [(_KINDS.get(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), ""), code.Version()) for code in codes],
+        any(root.Buffers(index).Offset() > 1 for index in range(root.BuffersLength())),
+    )

@@ -1,0 +1,105 @@
+"""From a prepared graph, its statistics and a recipe to a plan."""
+
+from collections.abc import Mapping
+
+from fqtool.core.calibration.statistics import Extremes
+from fqtool.core.errors import InputError, listing
+from fqtool.core.graph.dtypes import FLOAT32, DType
+from fqtool.core.graph.links import Links
+from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
+from fqtool.core.graph.ports import calls
+from fqtool.core.graph.record import Range
+from fqtool.core.planning import lstm
+from fqtool.core.planning.bonds import find_bonds
+from fqtool.core.planning.plan import FLOAT, Encoding, Plan, Step, Style
+from fqtool.core.planning.ranges import Ranges, find_ranges
+from fqtool.core.planning.recipe import Recipe
+from fqtool.core.planning.roles import data_inputs, hybrid_matrices
+from fqtool.core.planning.scales import Scales
+from fqtool.core.planning.spans import width
+from fqtool.core.planning.styles import UNREACHED, choose_styles
+
+_MOST_LISTED = 12
+
+
+def make_plan(
+    graph: Graph,
+    observed: Mapping[str, Extremes],
+    recipe: Recipe,
+    *,
+    limits: Mapping[str, Range] = {},
+    thorough: bool = False,
+) -> Plan:
+    """`limits` replace tensors' ranges, by key. A `thorough` plan clips all that no consumer can see."""
+    links = Links(graph)
+    bonds = find_bonds(graph, links)
+    ranges = find_ranges(graph, links, observed, recipe, thorough)
+    styles, notes = choose_styles(graph, links, bonds, ranges, observed, recipe)
+    _check(graph, styles, recipe, calibrated=bool(observed))
+    ranges.activations |= {tensor: limits[tensor.key] for tensor in ranges.activations if tensor.key in limits}
+    scales = Scales(links, ranges, styles, bonds, recipe.runtime)
+
+    ports: dict[Subgraph, tuple[DType, DType]] = {}
+    for bond in bonds:
+        compute = styles.get(bond.operators[0], Style()).compute
+        ports |= dict.fromkeys(bond.subgraphs, (compute, compute))
+    for call in calls(graph):
+        ports[graph.subgraphs[call.subgraph]] = (
+            recipe.port_type(recipe.input_type),
+            recipe.port_type(recipe.output_type),
+        )
+
+    def encodings(subgraph: Subgraph, tensors: list[Tensor], side: int) -> list[Encoding | None]:
+        dtype = ports.get(subgraph, (FLOAT32, FLOAT32))[side]
+        for tensor in tensors if dtype is not FLOAT32 else ():
+            span = ranges.activations.get(tensor)
+            if tensor.dtype is FLOAT32 and tensor.data is None and not (span and width(span) < 1e30):
+                raise InputError(
+                    f'"{tensor.name}" of {graph.name} cannot be {dtype}: it has no finite range. '
+                    "Give --calib with samples for every signature, or leave the inputs and outputs float."
+                )
+        return [None if t.dtype is not FLOAT32 else FLOAT if dtype is FLOAT32 else scales.of(t, dtype) for t in tensors]
+
+    return Plan(
+        steps={op: _step(op, style, scales, ranges) for op, style in styles.items()},
+        inputs={subgraph: encodings(subgraph, subgraph.inputs, 0) for subgraph in graph.subgraphs},
+        outputs={subgraph: encodings(subgraph, subgraph.outputs, 1) for subgraph in graph.subgraphs},
+        visible=ranges.visible,
+        groups=scales.free_groups(),
+        notes=[*ranges.notes, *notes, *scales.notes.values()] if any(s.is_integer for s in styles.values()) else [],
+    )
+
+
+def _step(op: Operator, style: Style, scales: Scales, ranges: Ranges) -> Step:
+    if not style.is_integer:
+        inputs, outputs = (
+            [FLOAT if t and t.dtype is FLOAT32 else None for t in side] for side in (op.inputs, op.outputs)
+        )
+        for position, matrix in hybrid_matrices(op) if style.hybrid else ():
+            inputs[position] = lstm.matrix(matrix)
+        return Step(style, inputs, outputs)
+    outputs = [scales.of_output(op, tensor) if tensor.dtype is FLOAT32 else None for tensor in op.outputs]
+    if op.kind in lstm.KINDS and outputs[0]:
+        inputs = lstm.lstm_inputs(op, scales.of_input(op, 0), outputs[0], ranges.of_input(op, lstm.CELL_STATE))
+        return Step(style, inputs, outputs, lstm.lstm_intermediates(outputs[0]))
+    if op.kind == lstm.SVDF:
+        return Step(style, lstm.svdf_inputs(op, scales.of_input(op, 0), ranges.of_input(op, lstm.MEMORY)), outputs)
+    wanted = {position: scales.of_input(op, position) for position, _ in data_inputs(op)}
+    return Step(style, [wanted.get(position) for position in range(len(op.inputs))], outputs)
+
+
+def _check(graph: Graph, styles: dict[Operator, Style], recipe: Recipe, *, calibrated: bool) -> None:
+    unreached = [op.key for op, style in styles.items() if style.reason == UNREACHED]
+    if unreached and not calibrated:
+        raise InputError(
+            f"{graph.name} needs calibration data, for the ranges of {listing(unreached, 3)}. "
+            "Give --calib DATA, or use --mode dynamic, which needs none."
+        )
+    left = [f'  {op.label} "{op.key}": {style.reason}' for op, style in styles.items() if not style.is_integer]
+    if left and recipe.fully_quantize:
+        more = [f"  and {len(left) - _MOST_LISTED} more"] if len(left) > _MOST_LISTED else []
+        way_out = (
+            "Drop --fully-quantize to leave them in float; --input-type and --output-type still give integer ends."
+        )
+        heading = f"{graph.name} cannot be fully quantized, because these operators stay in float:"
+        raise InputError("\n".join([heading, *left[:_MOST_LISTED], *more, way_out]))

@@ -1,0 +1,63 @@
+"""Which of an operator's tensors are data, weights and bias."""
+
+from fqtool.core.graph.dtypes import FLOAT32
+from fqtool.core.graph.model import Operator, Tensor
+from fqtool.core.operators.spec import Flow, OpSpec, Weights
+from fqtool.core.operators.table import OPERATORS
+
+_NO_ROW = OpSpec(versions={})
+
+
+def spec_of(op: Operator) -> OpSpec:
+    """The operator's row, or one of defaults."""
+    return OPERATORS.get(op.kind, _NO_ROW)
+
+
+def floats(op: Operator) -> list[Tensor]:
+    return [tensor for tensor in (*op.present, *op.outputs) if tensor.dtype is FLOAT32]
+
+
+def float_inputs(op: Operator) -> list[tuple[int, Tensor]]:
+    return [(position, tensor) for position, tensor in enumerate(op.inputs) if tensor and tensor.dtype is FLOAT32]
+
+
+def constant_weights(op: Operator) -> tuple[Weights, Tensor] | None:
+    """The operator's weights, if it has float ones that are constant."""
+    where = spec_of(op).weights
+    tensor = op.input(where.input) if where else None
+    return (where, tensor) if where and tensor and tensor.dtype is FLOAT32 and tensor.data is not None else None
+
+
+def data_inputs(op: Operator) -> list[tuple[int, Tensor]]:
+    """The float inputs that an integer kernel takes with one scale each: all but a layer's weights and bias."""
+    where = spec_of(op).weights
+    apart = (where.bias, where.input if constant_weights(op) else None) if where and where.required else ()
+    return [(position, tensor) for position, tensor in float_inputs(op) if position not in apart]
+
+
+def computed_inputs(op: Operator) -> list[Tensor]:
+    """The data inputs that are not constants."""
+    return [tensor for _, tensor in data_inputs(op) if tensor.data is None]
+
+
+def normalizes(op: Operator) -> bool:
+    """Whether only each value's distance to the largest of its row counts."""
+    return spec_of(op).flow is Flow.NORMALIZES or op.kind == "LOG_SOFTMAX"
+
+
+def hybrid_matrices(op: Operator) -> list[tuple[int, Tensor]]:
+    """What a recurrent layer's hybrid kernel takes in int8, if it has that kernel and they are all constant."""
+    found = [(position, tensor) for position, tensor in float_inputs(op) if position in spec_of(op).hybrid_inputs]
+    other_kernel = op.option("kernelType") or op.option("diagonalRecurrentTensors")
+    return [] if other_kernel or any(tensor.data is None for _, tensor in found) else found
+
+
+def channel_axis(op: Operator, where: Weights, weights: Tensor) -> int:
+    """The axis of the weights that has a scale for each index."""
+    return (where.axis - bool(op.option("adjY"))) % max(len(weights.shape), 1)
+
+
+def is_conversion(op: Operator) -> bool:
+    """Whether it is a QUANTIZE or DEQUANTIZE with a grid: in a prepared graph, half of a range learned in training."""
+    stored = op.outputs[0] if op.kind == "QUANTIZE" else op.input(0) if op.kind == "DEQUANTIZE" else None
+    return stored is not None and stored.quantization is not None and stored.quantization.scale.size == 1

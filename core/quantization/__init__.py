@@ -1,0 +1,1 @@
+"""Rewrite a float graph as a plan says."""

@@ -1,0 +1,148 @@
+"""Round a layer's weights and bias, and store them in the form that its kernel reads."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fqtool.core.errors import InputError
+from fqtool.core.graph.dtypes import FLOAT16, INT4, INT8, INT16, INT32, INT64
+from fqtool.core.graph.model import Array, Operator, Quantization, Tensor
+from fqtool.core.graph.schema import schema
+from fqtool.core.graph.values import pack_int4
+from fqtool.core.kernels.affine import quantize
+from fqtool.core.kernels.reductions import channel_min_max, min_max
+from fqtool.core.operators.spec import Weights
+from fqtool.core.planning.plan import Encoding, Rounded, Step, Style
+from fqtool.core.planning.roles import channel_axis, constant_weights
+from fqtool.core.planning.scales import MOST_RATIO
+from fqtool.core.planning.spans import magnitude
+
+_BIAS_BITS = {INT8: 30, INT16: 44}  # One bit short of the accumulator, for the sum that joins the bias.
+_FINEST_RATIO = 2.0**-30  # Of an accumulator's step to the output's; kernels flush smaller multipliers to zero.
+_FAR = 16
+_LEAST_SCALE = 1e-20
+_LEAST_HALF = 2.0**-14  # XNNPACK refuses subnormal float16 scales.
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """An operator whose constant weights are to become integers."""
+
+    op: Operator
+    step: Step
+    where: Weights
+    tensor: Tensor
+
+    @classmethod
+    def of(cls, op: Operator, step: Step) -> "Layer | None":
+        found = constant_weights(op)
+        if not found or step.style.weights not in (INT4, INT8) or (step.style.is_integer and not found[0].required):
+            return None
+        return cls(op, step, *found)
+
+    @property
+    def style(self) -> Style:
+        return self.step.style
+
+    @property
+    def weights(self) -> Array:
+        assert self.tensor.data is not None
+        return self.tensor.data
+
+    @cached_property
+    def bias(self) -> Array | None:
+        """One that saturates its channel whatever the input, as a mask does, is cut to the least that does so."""
+        tensor, output = self.op.input(self.where.bias), self.step.outputs[0]
+        bias = None if tensor is None else tensor.data
+        if bias is None or output is None or magnitude(min_max(bias)) <= _FAR * magnitude(output.span):
+            return bias
+        others = tuple(axis for axis in range(self.weights.ndim) if axis != self.axis)
+        reach = np.abs(self.weights).sum(others, np.float64) * magnitude(self.input.span)
+        return np.asarray(np.clip(bias.ravel(), output.span[0] - reach, output.span[1] + reach), np.float32)
+
+    @property
+    def axis(self) -> int:
+        return channel_axis(self.op, self.where, self.tensor)
+
+    @property
+    def limit(self) -> int:
+        return self.style.weights.limits[1]
+
+    @property
+    def least(self) -> int:
+        """Kernels rely on int8 weights never being -128, but take all 16 values of int4."""
+        return max(self.style.weights.limits[0], -127)
+
+    @property
+    def input(self) -> Encoding:
+        encoding = self.step.inputs[self.where.data or 0]
+        assert encoding is not None
+        return encoding
+
+    def scale_bounds(self, bias: Array | None) -> tuple[Array, float]:
+        """The least scale of each channel and the greatest of any, for its bias to fit and its kernel to load."""
+        least, output = np.full(self.tensor.shape[self.axis], _LEAST_SCALE), self.step.outputs[0]
+        if not self.style.is_integer or output is None:
+            return least, np.inf
+        unit = output.scale / self.input.scale
+        least = np.maximum(least, unit * _FINEST_RATIO)
+        if bias is not None:
+            least = np.maximum(
+                least, np.abs(bias.ravel()) / np.float64(self.input.scale) / 2.0 ** _BIAS_BITS[self.style.compute]
+            )
+        return least, unit * (MOST_RATIO + 5)
+
+
+def nearest(layer: Layer, learned: Quantization | None) -> tuple[Rounded, int]:
+    """Each weight at its nearest step, and how many channels needed coarser steps for the sake of their bias."""
+    weights, axis, limit = layer.weights, layer.axis, layer.limit
+    if layer.style.granularity == "block":
+        blocks = weights.reshape(-1, layer.style.block_size)
+        scale = block_scales(_largest(layer, blocks, 0) / limit)
+        values = quantize(blocks, scale, 0, -limit, limit, np.int8, 0).reshape(weights.shape)
+        return Rounded(values, scale.reshape(len(weights), -1), layer.bias), 0
+    per_channel = layer.style.granularity == "channel"
+    largest = _largest(layer, weights, axis if per_channel else None)
+    scale = largest / limit
+    if learned and (learned.scale.size == 1 or (per_channel and learned.axis == axis)):
+        scale = np.where(largest <= (limit + 1.5) * learned.scale, learned.scale, scale)  # Its grid may reach -8.
+    least = layer.scale_bounds(layer.bias)[0]
+    least = least if per_channel else least.max(keepdims=True)
+    widened = int(np.count_nonzero((least > scale) & (least > layer.scale_bounds(None)[0][0])))
+    scale = np.maximum(scale, least).astype(np.float32)
+    return Rounded(quantize(weights, scale, 0, layer.least, limit, np.int8, axis), scale, layer.bias), widened
+
+
+def block_scales(wanted: Array) -> Array:
+    """The nearest scales that float16 holds."""
+    return np.clip(wanted, _LEAST_HALF, 65504).astype(np.float16).astype(np.float32)
+
+
+def _largest(layer: Layer, weights: Array, axis: int | None) -> Array:
+    low, high = np.array([min_max(weights)], np.float32).T if axis is None else channel_min_max(weights, axis)
+    largest: Array = np.maximum(-low, high)
+    if not np.isfinite(largest).all():
+        raise InputError(f'the weights "{layer.tensor.name}" hold infinities. Check the training or export.')
+    return largest
+
+
+def stored_weights(layer: Layer, rounded: Rounded, name: str) -> Tensor:
+    style, axis = layer.style, layer.axis
+    if style.granularity == "block":
+        scales = Tensor(f"{name}/scales", FLOAT16, rounded.scale.shape, rounded.scale.astype(np.float16))
+        details = schema.BlockwiseQuantizationT(blockSize=style.block_size)
+        quantization = replace(Quantization.of([]), details=details, detail_tensors=(scales, None))
+    else:
+        scale = np.broadcast_to(rounded.scale, layer.tensor.shape[axis]) if style.repeat_scale else rounded.scale
+        quantization = Quantization.of(scale, 0, axis if scale.size > 1 else 0)
+    data = pack_int4(rounded.values) if style.weights is INT4 else rounded.values
+    return Tensor(name, style.weights, layer.tensor.shape, data, quantization)
+
+
+def stored_bias(bias: Array, data: Encoding, weight_scale: Array, name: str) -> Tensor:
+    """The bias of an integer layer, in the units of its accumulator. Only int64 keeps 16-bit sums from wrapping."""
+    dtype, scale = INT64 if data.dtype is INT16 else INT32, np.float32(data.scale) * weight_scale
+    most = 2.0 ** (_BIAS_BITS[data.dtype] + 1) - 1
+    values = np.clip(np.rint(np.nan_to_num(bias.astype(np.float64).ravel()) / scale), -most, most)
+    return Tensor(name, dtype, values.shape, values.astype(dtype.numpy), Quantization.of(scale))
