@@ -1,0 +1,63 @@
+"""Find the parts of an output that hold unlike quantities, such as boxes in pixels beside scores."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from fqtool.core.graph.model import Array
+
+_GAP = 10.0  # Columns of unlike quantities differ by this factor, with none in between.
+_MOST_RUNS = 5  # With more, the sizes are scattered, as in an embedding or in interleaved coordinates.
+_NOTHING = 1e-6  # Of the largest value.
+_FEWEST_ROWS = 8  # With fewer, a column can be small by chance.
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A summary of each index of the last axis. Summaries of several samples add up."""
+
+    low: Array
+    high: Array
+    nonzero: Array
+    rows: int
+
+    @classmethod
+    def of(cls, values: Array) -> "Columns":
+        table = np.asarray(values).reshape(-1, values.shape[-1])
+        if not (finite := np.isfinite(table)).all():
+            table = np.where(finite, table, 0)
+        return cls(table.min(0, initial=0), table.max(0, initial=0), np.count_nonzero(table, 0), len(table))
+
+    def __add__(self, other: "Columns") -> "Columns":
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Columns(low, high, self.nonzero + other.nonzero, self.rows + other.rows)
+
+    def slices(self) -> list[slice]:
+        whole = [slice(0, len(self.low))]
+        peaks = np.maximum(-self.low.astype(np.float64), self.high)
+        # A unit that hardly ever fires, or that is zero but for rounding, is of no kind and joins its neighbours.
+        telling = (self.nonzero > np.median(self.nonzero) / 2) & (peaks > _NOTHING * peaks.max())
+        if self.rows < _FEWEST_ROWS or np.count_nonzero(telling) < 2:
+            return whole
+        scores = (self.low >= 0) & (self.high <= 1) & telling
+        peaks[scores] = peaks[scores].max(initial=0)  # A class that never came up is a score like the others.
+        columns, ordered = np.flatnonzero(telling), np.sort(peaks[telling])
+        tiers = np.searchsorted(ordered[1:][ordered[1:] >= _GAP * ordered[:-1]], peaks[columns], side="right")
+        if np.count_nonzero(np.diff(tiers)) >= _MOST_RUNS:
+            return whole
+        # Amid larger values, one small column is just a quiet one, such as the depth of the origin, unless a score.
+        quiet = (tiers[1:-1] < tiers[:-2]) & (tiers[:-2] == tiers[2:]) & ~(scores & (peaks > 0.1))[columns[1:-1]]
+        tiers[1:-1][quiet] = tiers[:-2][quiet]
+        ends = [0, *columns[1:][np.diff(tiers) != 0].tolist(), len(self.low)]
+        return [slice(*run) for run in pairwise(ends)]
+
+
+def distinct_slices(values: Array) -> list[slice]:
+    """The runs of the last axis that hold unlike quantities, or one for the whole of an ordinary output.
+
+    `values` are a float model's outputs, with the samples along the leading axes.
+    """
+    if values.ndim < 2 or not values.size or values.dtype.kind != "f":
+        return [slice(0, values.shape[-1] if values.ndim else 1)]
+    return Columns.of(values).slices()

@@ -1,0 +1,185 @@
+"""`--effort balanced` and `best`: apply each technique in turn, and keep the result only if it beats plain min/max."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fqtool.core.accuracy.channels import find_freedom, rescaled
+from fqtool.core.accuracy.clipping import find_tradeoffs
+from fqtool.core.accuracy.equalize import choose_factors
+from fqtool.core.accuracy.fitting import fit_layers
+from fqtool.core.accuracy.layer_norm import fuse_layer_norms
+from fqtool.core.accuracy.range_choice import choose_ranges
+from fqtool.core.accuracy.reference import Reference
+from fqtool.core.accuracy.sensitivity import sensitivities
+from fqtool.core.accuracy.survey import Profile, survey
+from fqtool.core.calibration.collect import activations
+from fqtool.core.calibration.statistics import KEPT_SAMPLES, Extremes
+from fqtool.core.choices import Effort
+from fqtool.core.graph.dtypes import INT4, INT8
+from fqtool.core.graph.links import Links
+from fqtool.core.graph.model import Graph
+from fqtool.core.notes import Note
+from fqtool.core.planning.planner import make_plan
+from fqtool.core.planning.recipe import Recipe
+from fqtool.core.planning.roles import constant_weights
+from fqtool.core.quantization.design import Design, Job
+from fqtool.core.samples.spec import Sample
+
+_WORTH_NEW_OPERATORS_DB = 3.0
+_FAR_BETTER_DB = 30.0  # An output so far above the worst gains nothing by being better still.
+_FEWEST_SAMPLES = 24  # However large the model.
+_VALUES_PER_OPERATOR = 2000  # Calling a kernel takes as long as computing about so many values.
+_VALUES_PER_PRODUCT = 1 / 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Techniques:
+    """What an effort does, and how much of it. Work is counted in values, so that results never depend on a clock."""
+
+    sample_work: float = 1.2e9  # Bounds the samples that tuning uses.
+    trial_work: float = 3e8  # Bounds how many of the equalizations are tried.
+    range_work: float = 2.5e9  # Bounds the runs that choose ranges.
+    most_runs: int = 5
+    rows: int = 4096  # For each layer's fit.
+    scale_work: float = 3e8  # For each layer's search for weight scales.
+    weight_shares: tuple[float, ...] = (0.25, 0.06, 1.0)  # Equalizations, by how much the weights' noise counts.
+    polish: "Techniques | None" = None  # Applied once more, to the equalization that won.
+    # Each technique has a switch, so that benchmarks/accuracy.py can measure it alone.
+    visible: bool = True
+    ranges: bool = True
+    rounding: bool = True
+    bias: bool = True
+
+
+TECHNIQUES = {
+    Effort.BALANCED: Techniques(),
+    Effort.BEST: Techniques(
+        sample_work=2.5e9, trial_work=3e9, polish=Techniques(range_work=6e10, most_runs=200, rows=16384, scale_work=4e9)
+    ),
+}
+
+
+def tune(job: Job, recipe: Recipe, techniques: Techniques | None = None) -> Design:
+    """The most accurate design that the recipe's effort finds."""
+    plain = Design.plain(job, recipe)
+    styles = [step.style for step in plain.plan.steps.values()]
+    if recipe.effort is Effort.FAST or not any(style.is_integer or style.weights in (INT4, INT8) for style in styles):
+        return plain
+    if not job.samples:
+        if job.observed:
+            plain.notes.append(Note("the statistics hold no samples to tune on, so this is --effort fast."))
+        return plain
+    techniques = techniques or TECHNIQUES[recipe.effort]
+    job = replace(job, samples=affordable(job.graph, job.samples[:KEPT_SAMPLES], techniques.sample_work))
+    # One thread each keeps the order of BLAS's sums, and so the model's bytes, the same on any number of cores.
+    with threadpool_limits(1), np.errstate(all="ignore"):
+        job.on_progress("Measuring channels", 0, None)
+        reference = Reference(job.graph, job.samples, job.runtime, recipe.output_range)
+        floor = _Scored.of(plain, reference)
+        # A budget's rules name the source's operators, so its search keeps them.
+        if not recipe.held_out and (fused := fuse_layer_norms(job, recipe)):
+            rebuilt = _Scored.of(Design.plain(fused, recipe), reference)
+            if rebuilt.worst >= floor.worst + _WORTH_NEW_OPERATORS_DB:
+                text = "rebuilt the layer normalisations around L2_NORMALIZATION, which int8 computes far better."
+                best = _best(fused, recipe, techniques, reference, rebuilt)
+                return replace(best, notes=[*best.notes, Note(text)])
+        return _best(job, recipe, techniques, reference, floor)
+
+
+def work_of(graph: Graph) -> float:
+    """For one sample, in values computed."""
+    work = float(sum(math.prod(tensor.shape) + _VALUES_PER_OPERATOR for tensor in activations(graph)))
+    for op in graph.operators():
+        if (found := constant_weights(op)) and found[0].data is not None and op.outputs[0].shape:
+            work += math.prod(found[1].shape) * (math.prod(op.outputs[0].shape[:-1]) + 20) * _VALUES_PER_PRODUCT
+    return work
+
+
+def affordable(graph: Graph, samples: Sequence[Sample], work: float) -> list[Sample]:
+    return list(samples[: max(int(work / (work_of(graph) + 1)), _FEWEST_SAMPLES)])
+
+
+@dataclass(frozen=True)
+class _Scored:
+    design: Design
+    worst: float  # The SQNR of the worst output.
+    mean: float
+
+    @classmethod
+    def of(cls, design: Design, reference: Reference) -> "_Scored":
+        found = list(reference.sqnr_db(design.build().graph).values()) or [0.0]
+        return cls(design, min(found), float(np.mean(np.minimum(found, min(found) + _FAR_BETTER_DB))))
+
+    def merit(self) -> float:
+        return self.worst + self.mean
+
+
+def _best(job: Job, recipe: Recipe, techniques: Techniques, reference: Reference, floor: _Scored) -> Design:
+    """Where all techniques together do not reach the floor, fewer may."""
+    tuner = _Tuner(job, recipe, reference)
+    unequalized = replace(techniques, weight_shares=(), polish=None)
+    for attempt in dict.fromkeys([techniques, unequalized, replace(unequalized, ranges=False, visible=False)]):
+        shares: Sequence[float | None] = attempt.weight_shares[: max(int(attempt.trial_work / tuner.work), 1)] or [None]
+        tried = [_Scored.of(tuner.design(attempt, share), reference) for share in shares]
+        if attempt.polish:
+            share = shares[tried.index(max(tried, key=_Scored.merit))]
+            tried.append(_Scored.of(tuner.design(attempt.polish, share), reference))
+        if passing := [each for each in tried if each.worst >= floor.worst and each.mean >= floor.mean]:
+            return max(passing, key=_Scored.merit).design
+    floor.design.notes.append(Note("tuning did not beat plain min/max on the calibration samples, so that was kept."))
+    return floor.design
+
+
+class _Tuner:
+    def __init__(self, job: Job, recipe: Recipe, reference: Reference) -> None:
+        self._job, self._recipe, self._reference = job, recipe, reference
+        self._profiles = survey(job.graph, job.samples, job.runtime)
+        self._sensitivity = sensitivities(job.graph, self._profiles)
+        self._frozen = _frozen(job, recipe)
+        self.work = work_of(job.graph) * len(job.samples)  # Of one run over the samples.
+
+    def design(self, techniques: Techniques, weight_share: float | None) -> Design:
+        """With no `weight_share`, the channels stay as they are."""
+        job, recipe, profiles, sensitivity = self._job, self._recipe, self._profiles, self._sensitivity
+        graph, observed, factors = job.graph, job.observed, {}
+        plan = make_plan(graph, observed, recipe, thorough=techniques.visible)
+        if weight_share is not None:
+            freedom = find_freedom(graph, plan, profiles, self._frozen)
+            factors = choose_factors(graph, plan, freedom, profiles, sensitivity, weight_share)
+            graph = rescaled(graph, freedom, factors)
+            profiles = profiles | {key: profiles[key].scaled(each) for key, each in factors.items()}
+            sensitivity = sensitivity | {key: sensitivity[key] / np.square(each) for key, each in factors.items()}
+            observed = observed | {key: _extremes(profiles[key]) for key in factors}
+            plan = make_plan(graph, observed, recipe, thorough=techniques.visible)
+        design = Design(job, recipe, graph, plan, factors)
+        if techniques.ranges and plan.groups:
+            job.on_progress("Choosing ranges", 0, None)
+            groups = [group for group in plan.groups if self._frozen.isdisjoint(t.key for t in group.tensors)]
+            tradeoffs = find_tradeoffs(design, groups, profiles, sensitivity)
+            runs = min(techniques.range_work / self.work, techniques.most_runs)
+            design = choose_ranges(design, tradeoffs, self._reference, runs)
+            design.plan = make_plan(graph, observed, recipe, limits=design.limits, thorough=techniques.visible)
+        if techniques.rounding or techniques.bias:
+            work = techniques.scale_work if techniques.rounding else None
+            design.plan.weights = fit_layers(design, sensitivity, self._frozen, techniques.rows, work)
+        return design
+
+
+def _extremes(profile: Profile) -> Extremes:
+    return Extremes(-float(profile.extremes[0].max()), float(profile.extremes[1].max()))
+
+
+def _frozen(job: Job, recipe: Recipe) -> set[str]:
+    """What training or the recipe fixed, and weights that layers share, which must stay alike to be stored once."""
+    links = Links(job.graph)
+    weights = [found[1] for op in job.graph.operators() if (found := constant_weights(op))]
+    contents = {t: (t.shape, zlib.crc32(np.ascontiguousarray(t.data).data)) for t in weights if t.data is not None}
+    uses = Counter(contents[tensor] for tensor in weights)
+    fixed = [t for t in activations(job.graph) if recipe.fixed_range(getattr(links.producer.get(t), "label", None), t)]
+    return {*job.learned, *(tensor.key for tensor in fixed), *(t.key for t in weights if uses[contents[t]] > 1)}
