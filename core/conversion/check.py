@@ -1,0 +1,133 @@
+"""Run a converted model beside its source, and judge the difference."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from fqtool.core.decibels import LIMIT_DB
+from fqtool.core.errors import InputError
+from fqtool.core.graph.model import Array, Graph
+from fqtool.core.graph.ports import entries
+from fqtool.core.notes import Note
+from fqtool.core.runtime.program import Program
+from fqtool.core.samples.spec import Entry, Input, Sample
+
+FLOAT_FLOOR_DB: Final = 40.0
+# Where a model rounds, a difference in the last bit can flip a whole step, and the layers after it flip more.
+ROUNDING_FLOOR_DB: Final = 15.0
+MIN_AGREEMENT: Final = 0.99
+_MADE_UP_SAMPLES: Final = 4
+_MADE_UP_EXTENT: Final = 64  # For a dynamic axis: the stored 1 is too small for most convolutions.
+
+RunSource = Callable[[str, Mapping[str, Array]], Mapping[str, Array]]
+
+
+class MismatchError(InputError):
+    """The converted model does not compute what its source does."""
+
+
+@dataclass(frozen=True)
+class OutputMatch:
+    """How close one output is to the source's: by SQNR if it is real-valued, else by the share of equal values."""
+
+    name: str
+    sqnr_db: float | None = None
+    max_abs_error: float | None = None
+    agreement: float | None = None
+
+
+@dataclass
+class _Tally:
+    real: bool = True
+    count: int = 0
+    equal: int = 0
+    signal: float = 0.0
+    noise: float = 0.0
+    largest: float = 0.0
+
+    def add(self, expected: Array, actual: Array) -> None:
+        self.real = expected.dtype.kind in "fc"
+        if self.real:
+            defined = np.isfinite(expected)  # Made-up samples can lie outside a logarithm's domain.
+            wide = np.promote_types(expected.dtype, np.float64)
+            expected, actual = expected[defined].astype(wide), actual[defined]
+            error = np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf)
+            self.signal += float(np.square(np.abs(expected)).sum())
+            self.noise += float(np.square(error).sum())
+            self.largest = max(self.largest, float(error.max(initial=0)))
+        self.count += expected.size
+        self.equal += int(np.count_nonzero(expected == actual))
+
+    def match(self, name: str) -> OutputMatch:
+        if not self.real:
+            return OutputMatch(name, agreement=self.equal / self.count)
+        ratio = (self.signal or self.count) / self.noise if self.noise else math.inf  # Zeros are judged against ones.
+        return OutputMatch(name, min(10 * math.log10(ratio), LIMIT_DB) if ratio else -math.inf, self.largest)
+
+
+def made_up_samples(calls: Sequence[Entry]) -> Iterator[Sample]:
+    rng = np.random.default_rng(0)
+
+    def value(spec: Input, signed: bool) -> Array:
+        shape = [_MADE_UP_EXTENT if axis and spec.dynamic[axis] else size for axis, size in enumerate(spec.shape)]
+        if spec.dtype.kind in "fc":
+            return np.asarray(rng.normal(size=shape) if signed else rng.random(shape), spec.dtype)
+        # Bytes are pixels. Other integers may be indices or masks, for which 0 and 1 are safe.
+        return np.asarray(rng.integers(0, 256 if spec.dtype == np.uint8 else 2, shape)).astype(spec.dtype)
+
+    for number in range(_MADE_UP_SAMPLES):
+        for index, entry in enumerate(calls):
+            yield Sample(index, tuple(value(spec, signed=number % 2 == 1) for spec in entry.inputs))
+
+
+def compare(program: Program, run_source: RunSource, samples: Iterable[Sample]) -> tuple[list[OutputMatch], int]:
+    """A figure for each output that had values to compare, and the number of samples."""
+    graph, count = program.graph, 0
+    runner, calls = program.start(), entries(graph)
+    tallies: dict[str, _Tally] = defaultdict(_Tally)
+    for sample in samples:
+        count += 1
+        signature = graph.signatures[sample.entry]
+        names = (spec.name for spec in calls[sample.entry].inputs)
+        expected = run_source(signature.key, dict(zip(names, sample.values, strict=True)))
+        actual = runner.run(sample)
+        for name, position in signature.outputs.items():
+            label = f"{signature.key}/{name}" if len(calls) > 1 else name
+            if expected[name].shape != actual[position].shape:
+                raise MismatchError(
+                    f'output "{label}" of {graph.name} has shape {actual[position].shape}, but {expected[name].shape} '
+                    "in the source. Nothing was written.\n  Fix the inputs' shapes, or keep the model with --no-check."
+                )
+            tallies[label].add(expected[name], actual[position])
+    return [tally.match(name) for name, tally in tallies.items() if tally.count], count
+
+
+def judge(graph: Graph, matches: Sequence[OutputMatch], min_sqnr: float | None) -> list[Note]:
+    """Raise MismatchError for the worst output that fails. Warn of those that pass only because the model rounds."""
+    doubtful = []
+    if min_sqnr is None:
+        rounds = any(op.kind in ("QUANTIZE", "FAKE_QUANT") for op in graph.operators())
+        min_sqnr = ROUNDING_FLOOR_DB if rounds else FLOAT_FLOOR_DB
+        doubtful = [match for match in matches if match.sqnr_db is not None and match.sqnr_db < FLOAT_FLOOR_DB]
+    for match in sorted(matches, key=lambda match: math.inf if match.sqnr_db is None else match.sqnr_db):
+        way_out = "--no-check"
+        if match.agreement is not None and match.agreement < MIN_AGREEMENT:
+            found = f"{match.agreement:.1%} of its values are equal, and {MIN_AGREEMENT:.0%} must be"
+        elif match.sqnr_db == -math.inf:
+            found = "it has NaN or infinity where the source has numbers"
+        elif match.sqnr_db is not None and match.sqnr_db < min_sqnr:
+            found = f"its SQNR is {match.sqnr_db:.1f} dB, and {min_sqnr:g} dB is required"
+            way_out = f"--min-sqnr {math.floor(match.sqnr_db * 10) / 10}"
+        else:
+            continue
+        raise MismatchError(
+            f'output "{match.name}" of {graph.name} differs from the source\'s: {found}. Nothing was written.\n'
+            "  Check that the model was saved for inference, and try real samples with --data. "
+            f"`fqtool convert {way_out}` keeps it as it is."
+        )
+    advice = "Values near a tie may round the other way, so measure the converted model's accuracy."
+    return [Note(f'"{m.name}" matches to only {m.sqnr_db:.1f} dB. {advice}', warning=True) for m in doubtful]

@@ -1,0 +1,126 @@
+"""Keep a framework in a process of its own, so that its crash or its pages of log become one message."""
+
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Final
+
+from fqtool.core.errors import InputError
+from fqtool.core.files import PathLike, write_file
+
+_START: Final = "import sys; sys.path[:] = sys.argv[1:]; from fqtool.core.conversion.child import serve; serve()"
+_ENVIRONMENT: Final = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "NO_COLOR": "1"}
+_LONGEST_CAUSE: Final = 400
+
+
+class FrameworkError(Exception):
+    """The framework raised an exception or died. The text is one line, in its words."""
+
+
+class Child:
+    """One object that lives in another process: `create` makes it, and `call` runs its methods."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", log: Path) -> None:
+        self._process, self._log = process, log
+
+    def create(self, factory: Callable[..., object], *arguments: object) -> None:
+        self._ask(factory, arguments)
+
+    def call(self, method: str, *arguments: object) -> Any:
+        return self._ask(method, arguments)
+
+    def _ask(self, what: object, arguments: tuple[object, ...]) -> Any:
+        assert self._process.stdin
+        assert self._process.stdout
+        try:
+            pickle.dump((what, arguments), self._process.stdin)
+            self._process.stdin.flush()
+            reply = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise FrameworkError(_death(self._process.wait(), self._log.read_text("utf-8", "replace"))) from None
+        if isinstance(reply, InputError | FrameworkError):
+            raise reply
+        return reply
+
+
+@contextmanager
+def child_process(log: PathLike | None = None) -> Iterator[Child]:
+    """A child that is gone, with its temporary files, when the block ends. What it printed goes to `log`, if given."""
+    with tempfile.TemporaryDirectory(prefix="fqtool-", ignore_cleanup_errors=True) as folder:
+        printed = Path(folder, "log")
+        with printed.open("wb") as file:
+            process = subprocess.Popen(
+                [sys.executable, "-c", _START, *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=file,
+                env={**os.environ, **_ENVIRONMENT, "TMPDIR": folder},
+            )
+        try:
+            yield Child(process, printed)
+        finally:
+            process.kill()
+            with suppress(OSError), process:  # Closes the pipes, which may be broken, and waits.
+                pass
+            if log is not None:
+                write_file(log, printed.read_bytes())
+
+
+def serve() -> None:
+    """The child's side: answer requests until the parent hangs up."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # What the framework prints must not mix with the replies.
+    subject = None
+    while requests.peek(1):
+        reply = None
+        try:
+            what, arguments = pickle.load(requests)
+            if callable(what):
+                subject = what(*arguments)
+            else:
+                reply = getattr(subject, what)(*arguments)
+        except Exception as error:
+            traceback.print_exc()
+            reply = InputError(str(error)) if isinstance(error, InputError) else FrameworkError(cause(error))
+        sys.stdout.flush()
+        sys.stderr.flush()
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+def cause(error: BaseException) -> str:
+    """The one line that matters in an exception's text, which for a converter can run to pages."""
+    while error.__cause__ is not None and str(error.__cause__).strip():
+        error = error.__cause__
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    if diagnosis := re.search(r"\berror: (?:loc\(.*?\)+: )?(.+)", text):  # The first of MLIR's diagnostics.
+        line = diagnosis[1]
+    elif inner := re.findall(r"^\s*(?:\w+\.)*\w*Error: (.+)", text, re.MULTILINE):  # The end of a quoted traceback.
+        line = inner[-1]
+    else:
+        line = next((line for line in text.splitlines() if line.strip()), type(error).__name__)
+    return _shortened(line)
+
+
+def _death(code: int, log: str) -> str:
+    name = next((each.name for each in signal.Signals if each == -code), f"exit code {code}")
+    if name == "SIGKILL":
+        return "its process was killed, most likely for lack of memory"
+    last_words = re.findall(
+        r"(?:^F\d{4} .*?\] |: F \S+\] |LLVM ERROR: |what\(\): +|^\w*Error: )(.+)", log, re.MULTILINE
+    )
+    return f"its process crashed ({name})" + (f": {_shortened(last_words[-1])}" if last_words else "")
+
+
+def _shortened(line: str) -> str:
+    line = " ".join(line.split()).rstrip(".:")
+    return line if len(line) <= _LONGEST_CAUSE else f"{line[:_LONGEST_CAUSE]} [...]"

@@ -1,0 +1,1 @@
+"""Store pruned weights in the runtime's sparse formats."""

@@ -1,0 +1,80 @@
+"""Find a model's weights, bring sparse ones back to dense, and prune them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fqtool.core.graph.edit import redirect
+from fqtool.core.graph.links import Links
+from fqtool.core.graph.model import Graph, Operator, Tensor
+from fqtool.core.graph.values import real_constant
+from fqtool.core.sparsity.encoding import densify
+
+LOOKUPS = {"GATHER": (0,), "EMBEDDING_LOOKUP": (1,)}
+_LSTM = (*range(1, 9), 16)
+_POSITIONS = {
+    **dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "FULLY_CONNECTED"], (1,)),
+    **dict.fromkeys(["RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "SVDF"], (1, 2)),
+    **dict.fromkeys(["LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"], _LSTM),
+    "BATCH_MATMUL": (0, 1),
+    **LOOKUPS,
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A constant that nothing reads but layers, as their weights."""
+
+    tensor: Tensor
+    layers: tuple[Operator, ...]
+    widened: bool  # Whether it reaches any of them through a DEQUANTIZE.
+
+
+def find_weights(graph: Graph) -> list[Weights]:
+    links, found = Links(graph), []
+    for tensor in graph.tensors():
+        if tensor.data is None or len(tensor.shape) < 2 or tensor.is_variable:
+            continue
+        copies = [op.outputs[0] for op, _ in links.consumers(tensor) if op.kind == "DEQUANTIZE"]
+        uses = [use for each in (tensor, *copies) for use in links.consumers(each) if use[0].kind != "DEQUANTIZE"]
+        exposed = any(each in links.outputs or each in links.inputs for each in (tensor, *copies))
+        if uses and not exposed and all(position in _POSITIONS.get(op.kind, ()) for op, position in uses):
+            found.append(Weights(tensor, tuple(op for op, _ in uses), bool(copies)))
+    return found
+
+
+def expand(graph: Graph) -> None:
+    """Make sparse constants dense, and drop the operators that did so at run time."""
+    expanded = {t for t in graph.tensors() if t.sparsity and t.data is not None and t.dtype.is_plain}
+    # A DENSIFY that writes an output must stay, and it takes nothing but a sparse constant.
+    outputs = {tensor for subgraph in graph.subgraphs for tensor in subgraph.outputs}
+    expanded -= {op.present[0] for op in graph.operators() if op.kind == "DENSIFY" and op.outputs[0] in outputs}
+    for tensor in expanded:
+        tensor.data, tensor.sparsity = densify(tensor), None
+    for subgraph in graph.subgraphs:
+        origins: dict[Tensor, Tensor] = {}
+        for op in subgraph.operators:
+            if op.kind in ("DENSIFY", "RESHAPE") and op.outputs[0] not in outputs:
+                origin = origins.get(op.present[0], op.present[0])
+                if origin in expanded and (op.kind == "DENSIFY" or origin.shape == op.outputs[0].shape):
+                    origins[op.outputs[0]] = origin
+        subgraph.operators = [op for op in subgraph.operators if not (op.outputs and op.outputs[0] in origins)]
+        redirect(subgraph, origins)
+
+
+def prune_weights(weights: Weights, fraction: float) -> None:
+    """Make that share of a layer's weights zero, the smallest in real units. Lookup tables hold data, and stay."""
+    tensor = weights.tensor
+    assert tensor.data is not None
+    count = min(int(np.ceil(fraction * tensor.data.size - 1e-6)), tensor.data.size)
+    shifted = tensor.quantization and tensor.quantization.zero_point.any()
+    if not count or shifted or not tensor.dtype.is_plain or any(op.kind in LOOKUPS for op in weights.layers):
+        return
+    sizes = np.abs(real_constant(tensor)).ravel()
+    limit = np.partition(sizes, count - 1)[count - 1]
+    dropped = sizes < limit
+    # Integer weights tie often. Taking evenly spaced ones favours no channel, and is the same on every machine.
+    ties, missing = np.flatnonzero(sizes == limit), count - np.count_nonzero(dropped)
+    if ties.size:
+        dropped[ties[np.arange(missing) * ties.size // missing]] = True
+    tensor.data = np.where(dropped.reshape(tensor.shape), tensor.data.dtype.type(0), tensor.data)
