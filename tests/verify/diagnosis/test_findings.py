@@ -1,0 +1,164 @@
+import json
+import shlex
+
+import numpy as np
+import pytest
+
+from fqtool import quantize, sparsify
+from fqtool.core.graph.model import Quantization
+from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.record import Adjustment, Record
+from fqtool.core.graph.writer import serialize
+from fqtool.verify.pipeline import verify_models
+from support import damage
+from support.damage import anonymous, coarsened, edited, plain_int8
+from support.models import Net
+from support.paths import SHARED
+
+
+def first_finding(model, broken, data, **options):
+    finding = verify_models(model, broken, data, **options).findings[0]
+    return finding.tensor, finding.cause
+
+
+def worst_gate(report):
+    return min(gate.measured for gate in report.gates)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("make", damage.TRAPS)
+def test_the_first_finding_names_the_culprit_and_the_cause(make, seed):
+    trap = make(seed)
+    tensor, cause = first_finding(trap.model, anonymous(trap.broken) if seed else trap.broken, trap.data)
+    assert tensor in trap.culprits
+    assert cause in trap.causes
+
+
+@pytest.mark.parametrize("make", [make for make in damage.TRAPS if make is not damage.narrow_range])
+def test_following_the_advice_improves_the_model(make, fqtool, tmp_path):
+    trap = make(1)
+    before = verify_models(trap.model, trap.broken, trap.data)
+    finding, model, better = before.findings[0], tmp_path / "model.tflite", tmp_path / "better.tflite"
+    model.write_bytes(trap.model)
+    np.savez(tmp_path / "calib.npz", **trap.calib)
+    assert finding.flags
+    for flags in filter(None, (finding.flags, finding.fallback_flags)):
+        assert shlex.join(flags) in finding.advice
+        assert fqtool("quantize", model, "--calib", tmp_path / "calib.npz", "-o", better, *flags).returncode == 0
+        after = verify_models(model, better, trap.data)
+        assert after.passed
+        assert worst_gate(after) > worst_gate(before) + 10
+
+
+@pytest.mark.parametrize("name", ["a(b)[c] 'd'$e+", "net/head.concat;net/head/add"])
+def test_advice_survives_a_name_full_of_punctuation(name):
+    trap = damage.boxes_and_scores(0)
+    model = edited(trap.model, lambda tensors: setattr(tensors["joined"], "name", name))
+    advice = verify_models(model, plain_int8(model, trap.calib), trap.data).findings[0].advice
+    _, pattern = shlex.split(advice.partition("Quantize with ")[2].partition(" to give")[0])
+    assert verify_models(model, quantize(model, calib=trap.calib, keep_float=[pattern]).model, trap.data).passed
+
+
+def test_findings_are_ranked_by_effect_and_not_by_own_error():
+    net = Net()
+    x = net.input("x", 1, 16)
+    side, main = net.dense(x, 16, name="side"), net.dense(x, 16, name="main")
+    model, data = net.model(net.add(net.mul(side, [0.3]), main, name="out")), net.samples(64)
+    broken = coarsened(coarsened(plain_int8(model, data), "side/weights", by=250), "main/weights", by=100)
+    report = verify_models(model, broken, data)
+    own = {tensor.name: tensor.local_sqnr_db for tensor in report.tensors}
+    assert own["side"] < own["main"] - 3
+    assert [finding.tensor for finding in report.findings] == ["main", "side"]
+    assert report.findings[0].effect_db == pytest.approx(own["main"] + 0.4, abs=1.5)
+
+
+def test_one_bad_layer_is_found_among_hundreds():
+    net = Net()
+    x = net.input("x", 1, 8)
+    for layer in range(100):
+        weights = net.random(8, 8, spread=0.5 if layer == 61 else 0.01)
+        x = net.add(x, net.dense(x, 8, weights=weights, bias=np.zeros(8, np.float32), name=f"layer{layer}"))
+    model, data = net.model(x), net.samples(8)
+    broken = coarsened(plain_int8(model, data), "layer61/weights", by=250)
+    assert first_finding(model, broken, data) == ("layer61", "coarse-weights")
+
+
+def test_error_that_many_layers_share_is_called_so():
+    net = Net()
+    x = net.input("x", 1, 32)
+    for _ in range(16):
+        x = net.dense(x, 32, weights=np.linalg.qr(net.random(32, 32))[0])
+    model, data = net.model(x), net.samples()
+    assert first_finding(model, plain_int8(model, data), data, min_sqnr=40)[1] == "accumulated-error"
+
+
+def test_a_wrong_bias_and_a_scale_that_is_not_handed_on(cnn):
+    def flip_bias(tensors):
+        tensors["logits/bias"].data = tensors["logits/bias"].data * -20
+
+    assert first_finding(cnn.model, edited(cnn.quantized, flip_bias), cnn.data) == ("logits", "wrong-bias")
+    net = Net()
+    model = net.model(net.dense(net.reshape(net.input("x", 1, 2, 4), 1, 8, name="flat"), 4))
+    data = net.samples()
+    broken = edited(
+        plain_int8(model, data), lambda tensors: setattr(tensors["flat"], "quantization", Quantization.of(0.2))
+    )
+    assert first_finding(model, broken, data, kernels="builtin", min_sqnr=60) == ("flat", "scale-mismatch")
+
+
+def test_a_rare_tail_that_was_cut_on_purpose_is_no_finding_while_the_gates_hold():
+    net = Net()
+    model, data = net.model(net.dense(net.input("x", 1, 16), 8)), net.samples(32)
+    graph = read_model(plain_int8(model, data)).copy()
+    data["x"][0, 0, 0] = 9
+    assert first_finding(model, serialize(graph), data) == ("x", "clipped-range")
+    Record({"x": Adjustment(trimmed=True)}).store(graph)
+    assert verify_models(model, serialize(graph), data).findings == ()
+    assert first_finding(model, serialize(graph), data, min_sqnr=30) == ("x", "outlier-range")
+
+
+def test_pruning_is_not_taken_for_rounding(cnn):
+    pruned = sparsify(cnn.model, prune=0.8).model
+    assert {finding.cause for finding in verify_models(cnn.model, pruned, cnn.data, min_sqnr=60).findings} == {
+        "changed-weights"
+    }
+
+
+def test_the_factor_of_a_mismatch_is_named():
+    trap = damage.scaled_twice(0)
+    assert "0 to 255 against 0 to 1" in verify_models(trap.model, trap.broken, trap.data).findings[0].evidence
+
+
+def test_between_two_quantized_models_the_one_that_differs_is_not_taken_for_wrong():
+    trap = damage.unseen_tail(1)
+    sound = quantize(trap.model, calib=trap.calib, effort="fast").model
+    assert first_finding(trap.broken, sound, trap.data) == ("expand", "other-encoding")
+
+
+def test_a_sound_model_has_no_findings_but_for_its_float_operators(cnn):
+    assert verify_models(*cnn.pair, cnn.data).findings == ()
+    mixed = quantize(cnn.model, calib=cnn.calib, keep_float=["ADD"], effort="fast").model
+    (finding,) = verify_models(cnn.model, mixed, cnn.data).findings
+    assert (finding.tensor, finding.cause, finding.severity) == ("sum", "float-operators", "info")
+
+
+def test_an_output_with_a_far_tail_gets_a_range_suggested():
+    net = Net()
+    wide = net.op("EXP", [net.mul(net.input("x", 1, 200), [2.5])], name="out")
+    model, data = net.model(wide), net.samples()
+    narrow = {"x": data["x"].clip(None, 3)}
+    report = verify_models(model, plain_int8(model, narrow), data)
+    finding = next(each for each in report.findings if each.cause == "output-outliers")
+    better = quantize(model, calib=narrow, output_range=finding.flags[1]).model
+    assert verify_models(model, better, data).outputs[0].sqnr_db > report.outputs[0].sqnr_db + 10
+
+
+@pytest.mark.shared
+@pytest.mark.parametrize(
+    "name", ["attention_mask", "box_score_concat", "hard_swish_tail", "hot_channel", "layer_norm_rsqrt"]
+)
+def test_models_that_tensorflow_ruined(name):
+    folder = SHARED / "traps" / name
+    report = verify_models(folder / "model.tflite", folder / "broken.tflite", folder / "eval.npz")
+    assert not report.passed
+    assert report.findings[0].tensor in json.loads((folder / "trap.json").read_text())["culprit"]

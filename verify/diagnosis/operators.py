@@ -1,0 +1,178 @@
+"""Why an operator computes something else than its float twin, even before its result is rounded."""
+
+import math
+
+import numpy as np
+
+from fqtool.core.graph.dtypes import FLOAT32, INT4, INT32
+from fqtool.core.graph.model import Tensor
+from fqtool.core.graph.values import real_constant, to_real
+from fqtool.core.operators.spec import Scale
+from fqtool.core.operators.table import OPERATORS
+from fqtool.core.sparsity.encoding import densify
+from fqtool.verify.diagnosis import ranges
+from fqtool.verify.diagnosis.advice import BEST_EFFORT, Advice, Explanation, keep_float, try_flags
+from fqtool.verify.diagnosis.suspects import Suspect, inputs_of
+from fqtool.verify.measure.pairs import Pair
+from fqtool.verify.measure.tallies import Error
+from fqtool.verify.measure.values import range_of, step_of
+from fqtool.verify.reports.wording import short
+
+_EXACT_DB = 90.0  # As weights are that were trained on the grid.
+_SAME_DB = 35.0  # Constants that are this close differ only by their rounding.
+
+
+def miscomputed(suspect: Suspect) -> Explanation:
+    uneven = (ranges.uneven_channels(suspect, pair) for pair in inputs_of(suspect.pairing, suspect.pair))
+    return (
+        _changed_weights(suspect)
+        or _other_encoding(suspect)
+        or _bias(suspect)
+        or _scale_mismatch(suspect)
+        or ranges.sentinel(suspect)
+        or _constants(suspect, next(filter(None, uneven), None))
+        or _kernel(suspect)
+    )
+
+
+def _constant_pair(suspect: Suspect, position: int | None) -> tuple[Tensor, Tensor] | None:
+    """An input of the operator in the reference and in the quantized model, if it is a dense constant in both."""
+    pairing, op, source_op = suspect.pairing, suspect.pair.op, suspect.source_op
+    if not op or not source_op or not (source := source_op.input(position)) or not (tensor := op.input(position)):
+        return None
+    source, tensor = pairing.reference.root(source), pairing.quantized.root(tensor)
+    dense = source in pairing.reference.constants(source_op) and tensor in pairing.quantized.constants(op)
+    return (source, tensor) if dense and source.shape == tensor.shape else None
+
+
+def _changed_weights(suspect: Suspect) -> Explanation | None:
+    """Weights that differ for another reason than rounding: they were pruned, or trained further."""
+    pairing, op, source_op = suspect.pairing, suspect.pair.op, suspect.source_op
+    weights = spec.weights if (spec := OPERATORS.get(suspect.pair.label)) else None
+    if not op or not source_op or not weights or pairing.was_tuned:
+        return None
+    if not (source := source_op.input(weights.input)) or not (tensor := op.input(weights.input)):
+        return None
+    source, tensor = pairing.reference.root(source), pairing.quantized.root(tensor)
+    if source.data is None or source.sparsity or tensor.data is None or source.shape != tensor.shape:
+        return None
+    if tensor.dtype is not FLOAT32 and not tensor.sparsity:
+        return None
+    wanted, got = real_constant(source), to_real(tensor, densify(tensor) if tensor.sparsity else tensor.data)
+    if (sqnr_db := Error.between(wanted, got).sqnr_db) > _SAME_DB:
+        return None
+    evidence = (
+        f"Its weights {short(source.name)} have an SQNR of {sqnr_db:.1f} dB, and {np.mean(got == 0):.0%} of them are "
+        f"zero, against {np.mean(wanted == 0):.0%} in the original."
+    )
+    advice = Advice("If they were pruned, prune less or fine-tune. Otherwise check that the models belong together.")
+    return Explanation("changed-weights", evidence, advice, model_wide=True)
+
+
+def _other_encoding(suspect: Suspect) -> Explanation | None:
+    """Between two quantized models with the same constants, the difference may just as well be the reference's."""
+    op = suspect.pair.op
+    constants = filter(None, (_constant_pair(suspect, position) for position in range(len(op.inputs) if op else 0)))
+    if not op or any(Error.between(*map(real_constant, each)).sqnr_db < _SAME_DB for each in constants):
+        return None
+    # The reference's operator rounds what it is fed to its own steps, so the cause may lie in an input.
+    pair = max([suspect.pair, *inputs_of(suspect.pairing, suspect.pair)], key=_disparity)
+    if not _disparity(pair):
+        return None
+    first, second = (
+        f"{tensor.dtype} from {ranges.span_text(*ends)}" if (ends := range_of(tensor)) else str(tensor.dtype)
+        for tensor in (pair.reference, pair.tensor)
+    )
+    advice = Advice("Verify each against the float model to see which of them errs.")
+    return Explanation("other-encoding", f"The first model holds it as {first}, the second as {second}.", advice, pair)
+
+
+def _disparity(pair: Pair) -> float:
+    """How far a quantized reference's step is from the other model's."""
+    theirs, ours = step_of(pair.reference), pair.step
+    return 0.0 if theirs is None else math.inf if ours is None else abs(math.log(theirs / ours))
+
+
+def _bias(suspect: Suspect) -> Explanation | None:
+    spec = OPERATORS.get(suspect.pair.label)
+    if not spec or not spec.weights or not (found := _constant_pair(suspect, spec.weights.bias)):
+        return None
+    source, tensor = found
+    if any(each.adjustment.is_rescaled for each in (suspect.pair, *inputs_of(suspect.pairing, suspect.pair))):
+        return None  # It is meant to differ.
+    wanted, got = real_constant(source), real_constant(tensor)
+    misses = np.nan_to_num(got - wanted).astype(np.float64)
+    worst = int(np.abs(misses).argmax())
+    example = f"in channel {worst} it is {got.flat[worst]:.3g} instead of {wanted.flat[worst]:.3g}"
+    spared = keep_float(suspect.pairing, suspect.source_op)
+    if np.mean(np.square(misses)) < 0.5 * np.mean(np.square(suspect.residue)):
+        return None
+    most = INT32.limits[1] * tensor.quantization.scale if tensor.dtype is INT32 and tensor.quantization else np.inf
+    if over := int(np.count_nonzero(np.abs(wanted) > 0.999 * most)):
+        evidence = (
+            f"In {over} of {wanted.size} channels, the bias {short(source.name)} does not fit 32 bits: {example}."
+        )
+        why = "or any other effort, since fqtool widens the weights' scale until the bias fits"
+        return Explanation("saturated-bias", evidence, try_flags(BEST_EFFORT, why, spared))
+    if suspect.pairing.is_ours and np.abs(misses).max() < np.abs(wanted).max():  # Refitted on purpose.
+        return None
+    evidence = f"The bias {short(source.name)} is not the original's: {example}."
+    return Explanation("wrong-bias", evidence, try_flags(BEST_EFFORT, "to compute it afresh", spared))
+
+
+def _scale_mismatch(suspect: Suspect) -> Explanation | None:
+    pair, spec = suspect.pair, OPERATORS.get(suspect.pair.label)
+    ends = pair.ends
+    others = [each for each in inputs_of(suspect.pairing, pair) if each.ends not in (None, ends)]
+    if not spec or spec.scale is not Scale.SAME or not ends or not others:
+        return None
+    evidence = (
+        f"{pair.label} copies integers without rescaling them, yet its range is {ranges.span_text(*ends)} and that of "
+        f"its input {others[0].source_name} is {ranges.span_text(*(others[0].ends or ends))}."
+    )
+    return Explanation("scale-mismatch", evidence, try_flags(BEST_EFFORT, "or any other effort, which ties the two"))
+
+
+def _constants(suspect: Suspect, uneven_input: Explanation | None) -> Explanation | None:
+    pair = suspect.pair
+    stored = suspect.pairing.quantized.constants(pair.op) if pair.op else []
+    if not stored or pair.op is None:
+        return None
+    tensor = max(stored, key=lambda each: (each.dtype is not INT32, each.data.size if each.data is not None else 0))
+    position = [each and suspect.pairing.quantized.root(each) for each in pair.op.inputs].index(tensor)
+    found, facts = _constant_pair(suspect, position), [f"are {tensor.dtype}"]
+    sqnr_db = Error.between(*map(real_constant, found)).sqnr_db if found else None
+    if sqnr_db is not None and sqnr_db > _EXACT_DB:
+        return uneven_input
+    one_scale = tensor.quantization is not None and tensor.quantization.scale.size == 1
+    if tensor.quantization and tensor.quantization.scale.size:
+        facts[0] += " with one scale" if one_scale else " with a scale for each channel"
+    levels = np.unique(tensor.data).size if tensor.data is not None and tensor.dtype.numpy.itemsize == 1 else 256
+    if few_levels := levels < 32 and tensor.dtype is not INT4 and np.prod(tensor.shape) > 8 * levels:
+        facts.append(f"take only {levels} different values")
+    if sqnr_db is not None and not suspect.pairing.was_tuned:
+        facts.append(f"have an SQNR of {sqnr_db:.1f} dB")
+    name = short((found[0] if found else tensor).name)
+    told = " and ".join(filter(None, [", ".join(facts[:-1]), facts[-1]]))
+    evidence = f"Its weights {name} {told}."
+    if uneven_input and not few_levels and tensor.dtype is not INT4:
+        return uneven_input
+    spared, spec = keep_float(suspect.pairing, suspect.source_op), OPERATORS.get(pair.label)
+    per_tensor = one_scale and spec and spec.weights and spec.weights.required
+    before = "Leave out --disable-per-channel if the target allows it. " if per_tensor else ""
+    if tensor.dtype is INT4:
+        advice = try_flags(("--weight-bits", "8"), "for finer weights", spared, before)
+    elif not spec or not spec.weights or not tensor.quantization or (suspect.pairing.was_tuned and not few_levels):
+        advice = try_flags(spared, "to spare this operator", before=before)
+    else:
+        advice = try_flags(BEST_EFFORT, "to round the weights against their inputs", spared, before)
+    return Explanation("coarse-weights", evidence, advice, model_wide=bool(per_tensor) or tensor.dtype is INT4)
+
+
+def _kernel(suspect: Suspect) -> Explanation:
+    largest, step = float(np.abs(suspect.residue).max()), suspect.pair.step
+    size = f"{largest / step:.3g} steps" if step else f"{largest:.3g}"
+    evidence = f"On the same inputs, it differs from the original's {suspect.pair.label} by up to {size}."
+    before = "Verify with other --kernels to see whether the runtime is at fault. "
+    advice = try_flags(keep_float(suspect.pairing, suspect.source_op), "to spare it", before=before)
+    return Explanation("kernel-error", evidence, advice)

@@ -1,0 +1,234 @@
+"""Why a tensor's range or steps do not suit its values."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fqtool.core.accuracy.slices import distinct_slices
+from fqtool.core.graph.dtypes import INT16
+from fqtool.core.graph.model import Array, Operator
+from fqtool.core.graph.record import UNBOUNDED, Range
+from fqtool.core.graph.values import real_constant
+from fqtool.core.operators.spec import Scale
+from fqtool.core.operators.table import OPERATORS
+from fqtool.verify.diagnosis.advice import BEST_EFFORT, SIXTEEN_BITS, Advice, Explanation, keep_tensor_float, try_flags
+from fqtool.verify.diagnosis.suspects import Harm, Suspect, same_scale
+from fqtool.verify.measure.pairs import Pair
+
+_STRETCHED = 6.0  # A range this many times what matters has lost over two bits.
+_SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its end.
+RARE = 0.02  # The share of values that is still a tail.
+_BUDGET = ("--min-sqnr", "30")
+
+
+def clipped(suspect: Suspect) -> Explanation:
+    pair, values = suspect.pair, suspect.values[suspect.pair]
+    low, high = pair.ends or UNBOUNDED
+    share = _clipped_share(suspect)
+    evidence = (
+        f"Its range is {span_text(low, high)}, but the values reach {span_text(values.min(), values.max())}, "
+        f"and {100 * share:.3g}% of them are clipped."
+    )
+    if not share:
+        evidence = f"Its range of {span_text(low, high)} fits the original, but earlier errors push values out of it."
+        return Explanation("clipped-range", evidence, try_flags(_BUDGET, "to find what must stay in float"))
+    if is_incidental(suspect):
+        why = "to spare it; the quantizer cut this tail for finer steps"
+        return Explanation("outlier-range", evidence, try_flags(keep_tensor_float(suspect.pairing, pair), why))
+    advice = "Quantize again, with --calib on more samples that are like these and preprocessed in the same way."
+    return Explanation("clipped-range", evidence, Advice(advice))
+
+
+def is_incidental(suspect: Suspect) -> bool:
+    """Whether all that it clips is a rare tail which was given up for finer steps, or the damage of others."""
+    share = _clipped_share(suspect)
+    return suspect.harm is Harm.CLIPPING and (not share or (suspect.pair.adjustment.trimmed and share < RARE))
+
+
+def too_coarse(suspect: Suspect) -> Explanation:
+    rules: tuple[Callable[[Suspect], Explanation | None], ...]
+    rules = (sentinel, _shared_scale, _inherited_scale, _before_a_pole, _unseen_tail, _uneven, _outliers)
+    found = next(filter(None, (rule(suspect) for rule in rules)), None)
+    return found or _too_few_bits(suspect)
+
+
+def sentinel(suspect: Suspect) -> Explanation | None:
+    """One huge value that stands for "ignore this", in the tensor or in one that has its scale."""
+    for pair in (suspect.pair, *same_scale(suspect.pairing, suspect.pair)):
+        if pair in suspect.values and (found := _far_value(suspect.values[pair])):
+            far, share, rest = found
+            op = _writer(suspect, pair)
+            if op and (spec := OPERATORS.get(op.kind)) and spec.weights and spec.weights.bias is not None:
+                continue  # A layer computes its extremes; nobody put them there as a marker.
+            constants = suspect.pairing.reference.constants(op) if op else []
+            origin = next((t for t in constants if np.abs(real_constant(t)).max(initial=0) >= abs(far) / 2), None)
+            evidence = (
+                f"{share:.0%} of the values of {pair.source_name} are near {far:.3g}"
+                f"{f', from the constant {origin.name}' if origin else ''}, and the others are within {rest:.3g}. "
+                f"A step of {suspect.pair.source_name} is therefore {suspect.pair.step or 0:.3g}."
+            )
+            if origin is None:
+                return Explanation("outlier-range", evidence, try_flags(_BUDGET, "to find what must stay in float"))
+            return Explanation("sentinel-range", evidence, _tuning(suspect, "to leave that value out of the range"))
+    return None
+
+
+def uneven_channels(suspect: Suspect, pair: Pair) -> Explanation | None:
+    values, step = suspect.values.get(pair), pair.step
+    if values is None or values.shape[1] < 2 or len(values) < 8:
+        return None
+    peaks = np.abs(values).max(0)
+    widest, live = int(peaks.argmax()), peaks[peaks > 0]
+    if live.size < 2 or peaks[widest] < 2 * _STRETCHED * (usual := float(np.quantile(live, 0.4, method="lower"))):
+        return None
+    column = np.abs(values[:, widest])
+    if np.mean(column > _STRETCHED * usual) < 0.05:  # It is wide only now and then, which is an outlier.
+        return None
+    steps = f", which is {usual / step:.2g} steps" if step else ""
+    evidence = f"Channel {widest} reaches {peaks[widest]:.3g}, but a typical one only {usual:.3g}{steps}."
+    return Explanation("uneven-channels", evidence, _tuning(suspect, "to even out the channels", pair), pair=pair)
+
+
+def span_text(low: float, high: float) -> str:
+    return f"{low + 0.0:.3g} to {high + 0.0:.3g}"
+
+
+def _clipped_share(suspect: Suspect) -> float:
+    values, (low, high) = suspect.values[suspect.pair], suspect.pair.ends or UNBOUNDED
+    slack = (suspect.pair.step or 0) / 2
+    return float(np.mean((values < low - slack) | (values > high + slack)))
+
+
+def _shared_scale(suspect: Suspect) -> Explanation | None:
+    pairing, pair, own = suspect.pairing, suspect.pair, suspect.values[suspect.pair]
+    step, peak = pair.step or 0, float(np.abs(own).max())
+    why = "to give each quantity a scale of its own, or make them separate outputs of the model"
+    for other in same_scale(pairing, pair):
+        spec = OPERATORS.get(other.label)
+        reach = float(np.abs(suspect.values[other]).max()) if other in suspect.values else 0
+        if spec and spec.scale is Scale.SAME and reach > _STRETCHED * peak:
+            evidence = (
+                f"Its values reach {peak:.3g}, but {other.label} {other.source_name} joins them with values up to "
+                f"{reach:.3g} under one scale, whose step is {step:.3g}."
+            )
+            flags = keep_tensor_float(pairing, pair, with_writer=pair.parent is None)
+            return Explanation("shared-scale", evidence, try_flags(flags, why, SIXTEEN_BITS))
+    last = [pair, *same_scale(pairing, pair)][-1]
+    if len(parts := distinct_slices(own)) > 1 and (pair.label == "CONCATENATION" or _is_output(suspect, last)):
+        sizes = ", ".join(f"[{part.start}:{part.stop}] up to {np.abs(own[:, part]).max():.3g}" for part in parts)
+        evidence = f"Its last axis holds unlike quantities under one scale, whose step is {step:.3g}: {sizes}."
+        return Explanation("shared-scale", evidence, try_flags(keep_tensor_float(pairing, pair), why, SIXTEEN_BITS))
+    return None
+
+
+def _inherited_scale(suspect: Suspect) -> Explanation | None:
+    pair, spec = suspect.pair, OPERATORS.get(suspect.pair.label)
+    (low, high), own = pair.ends or UNBOUNDED, suspect.values[pair]
+    if not spec or spec.scale is not Scale.SAME or np.ptp(own) * _STRETCHED / 2 > high - low:
+        return None
+    evidence = (
+        f"{pair.label} has to keep the range of its input, {span_text(low, high)}, but its own values only run from "
+        f"{span_text(own.min(), own.max())}."
+    )
+    return Explanation("shared-scale", evidence, _tuning(suspect, "to narrow that range"))
+
+
+def _before_a_pole(suspect: Suspect) -> Explanation | None:
+    pair, values = suspect.pair, np.abs(suspect.values[suspect.pair])
+    step, root = pair.step or 0, suspect.pairing.reference.root(pair.reference)
+    for op in suspect.pairing.reference.readers(root):
+        spec = OPERATORS.get(op.kind)
+        steep = op.kind == "LOG" or (spec and (spec.pole or op.input(spec.divisor) is pair.reference))
+        if steep and (share := float(np.mean(values < 2 * step))):
+            evidence = (
+                f"{share:.0%} of its values, down to {values.min():.3g}, are within two steps of zero (a step is "
+                f"{step:.3g}), where the {op.kind} that reads it is steepest."
+            )
+            return Explanation("small-values-lost", evidence, try_flags(_BUDGET, "to find what must stay in float"))
+    return None
+
+
+def _unseen_tail(suspect: Suspect) -> Explanation | None:
+    pair, values = suspect.pair, suspect.pairing.reference
+    root = values.root(pair.reference)
+    readers, (low, high) = values.readers(root), pair.ends or UNBOUNDED
+    if not readers or values.is_output(root):
+        return None
+    lows, highs = zip(*map(_visible, readers), strict=True)
+    seen_low, seen_high = max(low, min(lows)), min(high, max(highs))
+    if not 0 < 4 * (seen_high - seen_low) < high - low:
+        return None
+    steps = (seen_high - seen_low) / (pair.step or 1)
+    evidence = (
+        f"Its range is {span_text(low, high)}, though the {readers[0].kind} that reads it tells apart only "
+        f"{span_text(seen_low, seen_high)}. That part gets {steps:.0f} steps."
+    )
+    return Explanation("outlier-range", evidence, _tuning(suspect, "to cut off what nothing can see"))
+
+
+def _uneven(suspect: Suspect) -> Explanation | None:
+    return uneven_channels(suspect, suspect.pair)
+
+
+def _outliers(suspect: Suspect) -> Explanation | None:
+    pair, values = suspect.pair, suspect.values[suspect.pair]
+    low, high = pair.ends or UNBOUNDED
+    live = values[values != 0]  # The zeros of a ReLU are exact in any range.
+    bulk_low, bulk_high = np.quantile(live, [0.01, 0.99]).tolist() if live.size else (0.0, 0.0)
+    bulk = max(bulk_high, 0) - min(bulk_low, 0)
+    if high - low < _STRETCHED * bulk:
+        return None
+    evidence = (
+        f"Its range is {span_text(low, high)}, but 98% of its values lie in {span_text(bulk_low, bulk_high)}, "
+        f"which gets {bulk / (pair.step or 1):.0f} steps."
+    )
+    if np.ptp(values) * _STRETCHED < high - low:
+        evidence += " None comes near the ends, so the calibration data held outliers or was scaled otherwise."
+    return Explanation("outlier-range", evidence, _tuning(suspect, "to choose the range by error, not by extremes"))
+
+
+def _too_few_bits(suspect: Suspect) -> Explanation:
+    pair = suspect.pair
+    evidence = (
+        f"Its range of {span_text(*(pair.ends or UNBOUNDED))} suits its values, but the outputs depend on "
+        f"differences finer than its step of {pair.step or 0:.3g}."
+    )
+    spared = keep_tensor_float(suspect.pairing, pair)
+    first = spared if pair.tensor.dtype is INT16 else SIXTEEN_BITS
+    return Explanation("coarse-activations", evidence, try_flags(first, "for finer steps", spared))
+
+
+def _tuning(suspect: Suspect, why: str, pair: Pair | None = None) -> Advice:
+    """Plain min/max models have most to gain from more effort. One that had it needs float."""
+    spared = keep_tensor_float(suspect.pairing, pair or suspect.pair)
+    if suspect.pairing.was_tuned:
+        return try_flags(spared, "to spare this tensor", SIXTEEN_BITS)
+    return try_flags(BEST_EFFORT, why, spared)
+
+
+def _far_value(values: Array) -> tuple[float, float, float] | None:
+    """The value at which a share of them sit, far from all others; that share; and how far the others reach."""
+    far = float(values.flat[np.abs(values).argmax()])
+    near = np.abs(values - far) <= 0.1 * abs(far)
+    rest = float(np.abs(values[~near]).max(initial=0))
+    in_one_channel = values.shape[1] > 2 and near.any(0).sum() == 1 and near.any(1).all()
+    if 0 < rest * 2 * _STRETCHED < abs(far) and near.mean() >= 0.01 and not in_one_channel:
+        return far, float(near.mean()), rest
+    return None
+
+
+def _visible(op: Operator) -> Range:
+    if (spec := OPERATORS.get(op.kind)) is None:
+        return UNBOUNDED
+    reach = _SIGMOID_REACH / spec.saturates if spec.saturates else math.inf
+    return max(spec.visible[0], -reach), min(spec.visible[1], reach)
+
+
+def _writer(suspect: Suspect, pair: Pair) -> Operator | None:
+    values = suspect.pairing.reference
+    return values.links.producer.get(values.root(pair.reference))
+
+
+def _is_output(suspect: Suspect, pair: Pair) -> bool:
+    return suspect.pairing.reference.is_output(suspect.pairing.reference.root(pair.reference))

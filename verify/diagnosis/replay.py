@@ -1,0 +1,147 @@
+"""Run a few samples again, quantized up to some point and in float from there on.
+
+With no operator quantized that gives the reference's outputs, and with all of them the quantized model's. What changes
+from one point to the next is therefore the effect of that one operator on the outputs.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from fqtool.core.graph.links import is_stateful
+from fqtool.core.graph.model import Array
+from fqtool.core.graph.values import to_real
+from fqtool.core.samples.spec import Sample
+from fqtool.verify.measure.compare import Measurements
+from fqtool.verify.measure.pairs import Pair
+from fqtool.verify.measure.rewiring import Rewiring, program_of
+from fqtool.verify.measure.watch import Watcher, real_outputs
+
+_KEPT_BYTES = 48 << 20  # Of the quantized model's tensors, for all samples together.
+_FEWEST_SAMPLES = 2
+_COMPARED_VALUES = 1 << 17  # Of each output.
+
+Deviation = list[Array]
+"""From the reference, for each output or slice of one. Its square sum is that part's noise over its signal."""
+
+
+@dataclass(frozen=True)
+class _Trace:
+    sample: Sample
+    stored: dict[Pair, Array]
+    expected: list[Array]
+    actual: list[Array]
+
+
+def noises(one: Deviation, other: Deviation) -> list[float]:
+    """For each part, the noise that lies between two runs, over its signal."""
+    return [float(np.square(a - b, dtype=np.float64).sum()) for a, b in zip(one, other, strict=True)]
+
+
+class Replay:
+    def __init__(self, measured: Measurements, watcher: Watcher, entry: int) -> None:
+        self._watcher, self._pairing = watcher, measured.pairing
+        self._call = self._pairing.calls[entry]
+        self._tallies = [measured.outputs[output] for output in self._call.outputs]
+        self._traces = list(self._trace(_telling_samples(measured, entry)))
+        self.samples = [trace.sample for trace in self._traces]
+        pairs = self._pairing.by_subgraph[self._call.reference_subgraph]
+        self.steps = [pair for pair in pairs if all(pair in trace.stored for trace in self._traces)]
+        self._places = {pair: place for place, pair in enumerate(self.steps)}
+        self._expected = self._parts([trace.expected for trace in self._traces])
+        self._actual = self._parts([trace.actual for trace in self._traces])
+        # The samples are not typical, so each part is scaled to end at the SQNR that all of the data gave.
+        figures = [db for t in self._tallies for db in [part.sqnr_db for part in t.parts()] or [t.worst_db]]
+        self._weights = [1.0] * len(figures)
+        sums = (float(np.square(each, dtype=np.float64).sum()) for each in self._deviation(self._actual))
+        self._weights = [10 ** (-db / 20) / math.sqrt(n) if n else 0.0 for db, n in zip(figures, sums, strict=True)]
+        self._cuts = {0: self._deviation(self._expected), len(self.steps): self._deviation(self._actual)}
+
+    def at(self, cut: int) -> Deviation:
+        """With the first `cut` steps quantized."""
+        if cut not in self._cuts:
+            (self._cuts[cut],) = self.varied(cut, [{}])
+        return self._cuts[cut]
+
+    def expected_values(self, position: int) -> Array:
+        """All that the reference gave at one of its outputs."""
+        return np.concatenate([trace.expected[position].ravel() for trace in self._traces])
+
+    def varied(self, cut: int, variants: Sequence[Mapping[Pair, Sequence[Array]]]) -> list[Deviation]:
+        """As `at`, but each variant replaces some pairs' values, sample by sample."""
+
+        def latest(pair: Pair | None) -> Pair | None:
+            while pair and self._places.get(pair, cut) >= cut:
+                pair = pair.parent
+            return pair
+
+        graph, number = self._pairing.reference.graph, self._call.reference_subgraph
+        source, rewiring = graph.subgraphs[number], Rewiring(self._pairing, latest, self._watcher.shapes)
+        operators = [rewiring.operator(op) for op in source.operators]
+        outputs = [
+            rewiring.tensor(each.reference, self._pairing.pair_of.get(each.tensor)) for each in self._call.outputs
+        ]
+        subgraph = rewiring.subgraph(operators, outputs, source.inputs)
+        program, deviations = program_of(graph, {number: subgraph}, self._watcher.host), []
+        for variant in variants:
+            runner, results = program.start(), []
+            for index, trace in enumerate(self._traces):
+                values = dict(zip(source.inputs, trace.sample.values, strict=True))
+                for tensor in subgraph.inputs:
+                    if pair := rewiring.feeds.get(tensor):
+                        given = variant[pair][index] if pair in variant else pair.actual(trace.stored[pair])
+                        values[tensor] = pair.for_reference(given)
+                stored = runner.call(number, [values[tensor] for tensor in subgraph.inputs])
+                results.append([to_real(tensor, value).copy() for tensor, value in zip(outputs, stored, strict=True)])
+            deviations.append(self._deviation(self._parts(results)))
+        return deviations
+
+    def _trace(self, samples: list[Sample]) -> Iterator[_Trace]:
+        runners, kept = self._watcher.start(with_twins=False), 0
+        for count, sample in enumerate(samples):
+            if kept > _KEPT_BYTES and count >= _FEWEST_SAMPLES:
+                return
+            for run in islice(self._watcher.passes(runners, sample), 1):
+                stored = {pair: values.copy() for pair, values in run.actual.stored.items()}
+                kept += sum(value.nbytes for value in stored.values())
+                expected = real_outputs(self._pairing, sample, run)
+                yield _Trace(sample, stored, expected, self._watcher.outputs(runners, sample))
+
+    def _parts(self, results: list[list[Array]]) -> list[Array]:
+        parts = []
+        for position, tally in enumerate(self._tallies):
+            pairs = zip(self._traces, results, strict=True)
+            values = [tally.comparable(trace.expected[position], result[position]) for trace, result in pairs]
+            if tally.is_real:
+                cuts = [[part.of(actual) for _, actual in values] for part in tally.parts()] or [[a for _, a in values]]
+            else:
+                cuts = [[(expected != actual).astype(np.float32) for expected, actual in values]]
+            for cut in cuts:
+                flat = np.concatenate([each.ravel() for each in cut])
+                parts.append(flat[:: flat.size // _COMPARED_VALUES | 1].astype(np.float64))
+        return parts
+
+    def _deviation(self, parts: list[Array]) -> Deviation:
+        deviations = []
+        for values, expected, actual, weight in zip(parts, self._expected, self._actual, self._weights, strict=True):
+            # Float operators make infinities of inputs that the integer ones survive, so stay within the real damage.
+            with np.errstate(all="ignore"):
+                final, now = actual - expected, values - expected
+            reach = max(np.abs(each).max(initial=0, where=np.isfinite(each)) for each in (final, expected))
+            final = np.where(np.isfinite(final), final, np.where(np.isfinite(expected), reach, 0))
+            bounded = np.clip(np.where(np.isfinite(now), now, final), -reach, reach)
+            deviations.append((bounded * weight).astype(np.float32))
+        return deviations
+
+
+def _telling_samples(measured: Measurements, entry: int) -> list[Sample]:
+    """The worst and the first by turns; for a model with state, just the first, in their order."""
+    first = [sample for sample in measured.first if sample.entry == entry]
+    worst = [bad.sample for bad in measured.worst_samples() if bad.sample.entry == entry]
+    if first and is_stateful(measured.pairing.reference.graph):
+        return first
+    ranked = sorted([*enumerate(worst), *enumerate(first)], key=lambda item: item[0])
+    return list({id(sample): sample for _, sample in ranked}.values())

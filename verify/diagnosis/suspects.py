@@ -1,0 +1,124 @@
+"""Gather the evidence on a tensor: its values, those around it, and which part of its own error does the harm."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import pairwise
+
+import numpy as np
+
+from fqtool.core.graph.links import callees
+from fqtool.core.graph.model import Array, Operator
+from fqtool.core.graph.values import to_real, to_stored
+from fqtool.verify.diagnosis.blame import Span
+from fqtool.verify.diagnosis.replay import Replay, noises
+from fqtool.verify.measure.compare import Measurements
+from fqtool.verify.measure.pairs import Pair, Pairing
+from fqtool.verify.measure.tallies import Error
+from fqtool.verify.measure.values import step_of
+from fqtool.verify.measure.watch import Watcher, some_rows
+
+_MOST_NEIGHBOURS = 8
+_MOST_PASSES = 64
+
+
+class Harm(Enum):
+    CLIPPING = auto()  # Values lie outside the tensor's range.
+    ROUNDING = auto()  # Its steps are too coarse.
+    OPERATOR = auto()  # What remains: weights, bias, constants and the kernel.
+
+
+@dataclass(frozen=True)
+class Suspect:
+    pairing: Pairing
+    pair: Pair
+    effect: float
+    harm: Harm
+    residue: Array  # The part of the own error that is neither clipping nor rounding, as rows of channels.
+    values: dict[Pair, Array]  # The reference's, in the quantized tensors' units: its own and its neighbours'.
+
+    @property
+    def source_op(self) -> Operator | None:
+        values = self.pairing.reference
+        return values.links.producer.get(values.root(self.pair.reference))
+
+
+def inputs_of(pairing: Pairing, pair: Pair) -> list[Pair]:
+    read = (pairing.pair_of.get(tensor) for tensor in pair.op.present) if pair.op else ()
+    return [each for each in read if each and each.listed]
+
+
+def same_scale(pairing: Pairing, pair: Pair) -> list[Pair]:
+    """The later tensors to which it hands on its scale, and which may therefore have dictated it."""
+    found, step = [pair], pair.step
+    for each in found:
+        for op, _ in pairing.quantized.links.consumers(each.tensor):
+            later = (pairing.pair_of.get(tensor) for tensor in op.outputs if step and step_of(tensor) == step)
+            found += [other for other in later if other and other not in found and len(found) <= _MOST_NEIGHBOURS]
+    return found[1:]
+
+
+def examine(measured: Measurements, watcher: Watcher, replay: Replay, spans: list[Span]) -> list[Suspect]:
+    pairing = measured.pairing
+    pairs = [_innermost(measured, replay.steps[span.start]) for span in spans]
+    nearby = {each for pair in pairs for each in (pair, *inputs_of(pairing, pair), *same_scale(pairing, pair))}
+    rows: dict[Pair, list[Array]] = defaultdict(list)
+    own: dict[Pair, list[tuple[Array, Array]]] = defaultdict(list)
+    runners = watcher.start()
+    for run in (run for sample in replay.samples for run in watcher.passes(runners, sample)):
+        for pair in nearby & run.actual.keys():
+            if pair.listed and len(rows[pair]) < _MOST_PASSES:
+                rows[pair].append(some_rows(pair, run.expected[pair]))
+                if pair in pairs:
+                    actual = run.actual[pair].copy()
+                    local = run.local.get(pair, run.expected[pair]).reshape(actual.shape)
+                    own[pair].append((np.where(np.isfinite(local), local, actual), actual))
+    values = {pair: _stacked(each) for pair, each in rows.items() if each}
+    suspects = []
+    for span, pair in zip(spans, pairs, strict=True):
+        if own[pair] and values[pair].size:
+            stages = [list(stage) for stage in zip(*(_stages(pair, *each) for each in own[pair]), strict=True)]
+            harms = _harms(replay, span, pair, stages)
+            residue = _stacked([some_rows(pair, actual - rounded) for rounded, actual in zip(*stages[2:], strict=True)])
+            suspects.append(Suspect(pairing, pair, span.blame, list(Harm)[int(np.argmax(harms))], residue, values))
+    return suspects
+
+
+def _innermost(measured: Measurements, pair: Pair) -> Pair:
+    """For a loop or a branch, the tensor inside it with the largest own error."""
+    values = measured.pairing.reference
+    op = values.links.producer.get(values.root(pair.reference))
+    numbers = callees(op) if op and not pair.parent else []
+    for number in numbers:
+        numbers += {n for each in values.graph.subgraphs[number].operators for n in callees(each)} - set(numbers)
+    inner = [each for number in numbers for each in measured.pairing.by_subgraph[number] if each in measured.tensors]
+    return min(inner, key=lambda each: measured.tensors[each].own.sqnr_db, default=pair)
+
+
+def _stages(pair: Pair, local: Array, actual: Array) -> tuple[Array, Array, Array, Array]:
+    """From what the operator should have given to what it gave: exact, clipped, rounded, and as computed."""
+    if (ends := pair.ends) is None:
+        return local, local, local, actual
+    adjustment, slack = pair.adjustment, (pair.step or 0) / 2  # So little is rounding, not clipping.
+    low, high = np.float32(ends[0] - slack), np.float32(ends[1] + slack)
+    scaled = np.asarray(np.clip(adjustment.rescale(local), low, high))
+    rounded = to_real(pair.tensor, to_stored(pair.tensor, scaled))
+    return local, adjustment.to_source(scaled), adjustment.to_source(rounded), actual
+
+
+def _harms(replay: Replay, span: Span, pair: Pair, stages: list[list[Array]]) -> list[float]:
+    if pair is replay.steps[span.start] and len(stages[0]) == len(replay.samples):
+        between = replay.varied(span.stop, [{pair: stage} for stage in stages[1:3]])
+        points = [replay.at(span.start), *between, replay.at(span.stop)]
+        return [sum(noises(one, other)) for one, other in pairwise(points)]
+    # Inside a loop nothing can be fed, so the size of each part has to stand for its effect.
+    return [
+        sum(Error.between(pair.visible(a), pair.visible(b)).noise for a, b in zip(one, other, strict=True))
+        for one, other in pairwise(stages)
+    ]
+
+
+def _stacked(tables: list[Array]) -> Array:
+    same_width = len({table.shape[1] for table in tables}) == 1
+    table = np.concatenate(tables if same_width else [table.reshape(-1, 1) for table in tables])
+    return np.nan_to_num(table.astype(np.float64), posinf=3e38, neginf=-3e38)

@@ -1,0 +1,1 @@
+"""Run two models on the same samples and measure how they differ."""

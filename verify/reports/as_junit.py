@@ -1,0 +1,33 @@
+"""The report as JUnit XML: a test case for each gate."""
+
+from xml.etree import ElementTree
+
+from fqtool.verify.reports import wording
+from fqtool.verify.reports.report import Report
+from fqtool.verify.reports.wording import printable
+
+
+def as_junit(report: Report) -> str:
+    failures = sum(not gate.passed for gate in report.gates)
+    counts = {"tests": str(len(report.gates)), "failures": str(failures), "errors": "0"}
+    root = ElementTree.Element("testsuites", counts, name="fqtool verify")
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(report.quantized), skipped="0")
+    findings = [
+        printable(line)
+        for finding in report.findings
+        for line in (wording.finding_title(finding), f"  {finding.evidence}", f"  {finding.advice}")
+    ]
+    for gate in report.gates:
+        title, measured, limit, _, detail = map(printable, wording.gate_cells(gate))
+        # A CI server follows a case from run to run by its name, so the worst tensor's is left out of it.
+        name = title.partition(", worst at ")[0]
+        case = ElementTree.SubElement(suite, "testcase", classname=f"fqtool.{gate.kind}", name=name)
+        result = f"{title}: {measured}, limit {limit}"
+        if gate.passed:
+            ElementTree.SubElement(case, "system-out").text = result
+        else:
+            ElementTree.SubElement(case, "failure", message=f"{result}; {detail}").text = "\n".join(findings)
+    remarks = [wording.headline(report), *wording.facts(report), *(note.text for note in report.notes)]
+    ElementTree.SubElement(suite, "system-out").text = "\n".join([*map(printable, remarks), *findings])
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -1,0 +1,107 @@
+"""The sentences and figures that every form of the report shares."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator
+
+from fqtool.verify.reports.report import Finding, Gate, Report, SampleResult, TensorResult
+
+_LONG_TAIL = 30
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out: XML forbids them, and they would break a row of a table."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def short(name: str) -> str:
+    """TensorFlow joins the names of all that it fused. For people, the first will do."""
+    head, _, tail = name.partition(";")
+    return f"{head};..." if len(tail) > _LONG_TAIL else name  # A short tail may be all that makes it unique.
+
+
+def verdict(report: Report) -> str:
+    return "PASSED" if report.passed else "FAILED"
+
+
+def headline(report: Report) -> str:
+    failed, gates = sum(not gate.passed for gate in report.gates), counted(len(report.gates), "gate")
+    subject = (
+        report.quantized if report.quantized == report.reference else f"{report.quantized} against {report.reference}"
+    )
+    outcome = f"{failed} of {gates} failed" if failed else f"{gates} held"
+    return f"{subject}: {outcome}, on {counted(report.samples, 'sample')}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def figure(value: float | None, unit: str = "") -> str:
+    if value is None:
+        return "-"
+    if not math.isfinite(value):
+        return "infinite"
+    return f"{value:.1f} dB" if unit == "dB" else f"{value:.3g} {unit}".strip()
+
+
+def gate_cells(gate: Gate) -> tuple[str, str, str, str, str]:
+    """The title, the figure, the limit, the verdict and what would have passed."""
+    measured, limit = figure(gate.measured, gate.unit), figure(gate.limit, gate.unit)
+    if measured == limit and not gate.passed and gate.measured is not None:
+        measured = f"{gate.measured:.6g} {gate.unit}".strip()
+    return gate.title, measured, limit, "ok" if gate.passed else "FAIL", gate.detail
+
+
+def effect(finding: Finding) -> str:
+    return "" if finding.effect_db is None else f", alone it leaves the outputs at {finding.effect_db:.1f} dB"
+
+
+def finding_title(finding: Finding) -> str:
+    return f"{short(finding.tensor)} ({finding.op}): {finding.cause}{effect(finding)}"
+
+
+def advice_parts(finding: Finding) -> Iterator[tuple[str, bool]]:
+    """The advice in pieces, each with whether it is flags to paste."""
+    flags = [shlex.join(each) for each in (finding.flags, finding.fallback_flags) if each]
+    pattern = "|".join(map(re.escape, sorted(flags, key=len, reverse=True)))
+    pieces = re.split(f"({pattern})", finding.advice) if flags else [finding.advice]
+    return ((piece, bool(position % 2)) for position, piece in enumerate(pieces) if piece)
+
+
+def facts(report: Report) -> Iterator[str]:
+    """What was compared, and the task's figures whether or not they are gated."""
+    for output in report.outputs:
+        if output.output_range:
+            low, high = ("" if end is None else f"{end:g}" for end in output.output_range)
+            yield f"{output.name} was clipped to {low}:{high} in both models."
+        if output.agreement is not None:
+            yield f"The models agree on {output.agreement:.1%} of the choices of {output.name}."
+        if output.host_sqnr_db is not None:
+            yield (
+                f"{output.name} comes from the device. This machine reaches {figure(output.host_sqnr_db, 'dB')}, "
+                f"and the device is {figure(output.device_to_host_sqnr_db, 'dB')} from it."
+            )
+    if accuracy := report.accuracy:
+        yield f"Accuracy: {accuracy.reference:.1%} before, {accuracy.quantized:.1%} after."
+    matched, conditions = report.matched, report.conditions
+    found = matched.by_name + matched.by_structure
+    yield (
+        f"Matched {found} of {counted(found + len(matched.unmatched), 'tensor')}: {matched.by_name} by name, "
+        f"{matched.by_structure} by structure. Ran on {conditions.runtime} with {conditions.kernels} kernels."
+    )
+
+
+def sample_classes(sample: SampleResult) -> str:
+    """Such as "3 became 5, label 3"."""
+    before, after = sample.reference_class, sample.quantized_class
+    parts = [] if before is None else [f"class {before}" if before == after else f"class {before} became {after}"]
+    return ", ".join([*parts, *([] if sample.label is None else [f"label {sample.label}"])])
+
+
+def worst_tensors(report: Report, count: int) -> list[TensorResult]:
+    """By their operators' own error."""
+    measured = (each for each in report.tensors if each.local_sqnr_db is not None)
+    return sorted(measured, key=lambda each: each.local_sqnr_db or 0)[:count]

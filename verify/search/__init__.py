@@ -1,0 +1,1 @@
+"""Find the cheapest model that meets a budget."""
