@@ -1,0 +1,57 @@
+"""`fqtool calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fqtool.cli import options
+from fqtool.cli.console import progress, say, show_notes
+
+
+def calibrate(
+    output: options.OutputPath,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="MODEL | SHARDS...", help="A float .tflite file or, with --merge, calibration files."),
+    ] = None,
+    calib: Annotated[str | None, typer.Option("--calib", "--data", metavar="DATA", help="Calibration samples.")] = None,
+    merge: Annotated[bool, typer.Option("--merge", help="Add up calibration files of one model.")] = False,
+    keep_samples: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Samples to store for tuning; 0 stores none of your data.")
+    ] = 256,
+    custom_op_library: options.CustomOpLibraries = None,
+    resize: options.Resize = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    bgr: options.Bgr = False,
+    max_samples: options.MaxSamples = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Measure a model on samples and save the statistics, for `quantize --calib`."""
+    from fqtool.core.calibration import api
+    from fqtool.core.calibration.stored import is_calibration_file
+
+    shards = list(files or [])
+    if not merge and len(shards) > 1:
+        raise typer.BadParameter("give one model, or add --merge to add up calibration files.")
+    has_model = shards and (not merge or (shards[0].suffix == ".tflite" and not is_calibration_file(shards[0])))
+    with progress() as advance:
+        done = api.calibrate(
+            shards.pop(0) if has_model else None,
+            output,
+            calib=calib,
+            merge=shards,
+            keep_samples=keep_samples,
+            custom_op_library=custom_op_library or (),
+            on_progress=advance,
+            resize=resize,
+            scale=scale,
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            max_samples=max_samples,
+        )
+    show_notes(done.notes)
+    say(f"Wrote {output}: the statistics of {done.samples} samples, and {done.kept_samples} of them for tuning", "bold")

@@ -1,0 +1,93 @@
+"""`fqtool convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fqtool.cli.console import progress, say, show_error, show_notes
+from fqtool.cli.options import ExitCode, OutputPath, Quiet
+
+_GRAPH, _CUSTOM, _CHECK = "GraphDef", "Custom operators", "The check against the source"
+
+
+def convert(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SOURCE",
+            help="A SavedModel folder, or a .keras, .h5, .pb, .pbtxt or .pt2 file.",
+            show_default=False,
+        ),
+    ],
+    output: OutputPath,
+    input_shape: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=N,N,...", help="Fix the open sizes of an input. Repeatable.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[,NAME]", help="Where the model starts.", rich_help_panel=_GRAPH)
+    ] = None,
+    outputs: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[,NAME]", help="Where the model ends.", rich_help_panel=_GRAPH)
+    ] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="PREFIX", help="The variables of a graph that is not frozen.", rich_help_panel=_GRAPH),
+    ] = None,
+    custom_opdefs: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Their OpDefs, as protobuf text. Repeatable.", rich_help_panel=_CUSTOM),
+    ] = None,
+    allow_custom_ops: Annotated[
+        bool,
+        typer.Option(
+            "--allow-custom-ops", help="Keep operators that TFLite lacks as custom ones.", rich_help_panel=_CUSTOM
+        ),
+    ] = False,
+    data: Annotated[
+        str | None,
+        typer.Option("--data", metavar="DATA", help="Samples to use, not random ones.", rich_help_panel=_CHECK),
+    ] = None,
+    min_sqnr: Annotated[
+        float | None,
+        typer.Option(
+            metavar="DB", help="Floor for each output: 40, or 15 if the model rounds inside.", rich_help_panel=_CHECK
+        ),
+    ] = None,
+    check: Annotated[bool, typer.Option(help="Whether to check at all.", rich_help_panel=_CHECK)] = True,
+    log: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep all that the converter prints.")] = None,
+    quiet: Quiet = False,
+) -> None:
+    """Convert a TensorFlow, Keras or PyTorch model to TFLite, and check it against the source."""
+    from fqtool.core import conversion
+    from fqtool.core.conversion.check import MismatchError
+
+    try:
+        with progress() as advance:
+            done = conversion.convert(
+                source,
+                output,
+                inputs=inputs,
+                outputs=outputs,
+                input_shape=input_shape,
+                checkpoint=checkpoint,
+                custom_opdefs=custom_opdefs,
+                allow_custom_ops=allow_custom_ops,
+                data=data,
+                check=check,
+                min_sqnr=min_sqnr,
+                log=log,
+                on_progress=advance,
+            )
+    except MismatchError as error:
+        show_error(str(error))
+        raise typer.Exit(ExitCode.GATE_FAILED) from None
+    show_notes(done.notes)
+    samples = f"{done.samples} {'random ' if data is None else ''}sample{'s' * (done.samples != 1)}"
+    verdict = f"matches {source} on {samples}" if done.outputs else "was not checked"
+    say(f"Wrote {output} ({len(done.model):,} bytes), which {verdict}", "bold")
+    for match in done.outputs:
+        if match.agreement is None:
+            say(f"  {match.name}: SQNR {match.sqnr_db:.1f} dB, largest error {match.max_abs_error:.2g}")
+        else:
+            say(f"  {match.name}: {match.agreement:.1%} of the values are equal")

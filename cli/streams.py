@@ -1,0 +1,34 @@
+"""Standard output and error that outlive their reader, as in `fqtool verify ... | head -1`."""
+
+import errno
+import io
+import sys
+from typing import Any
+
+from fqtool.core.errors import InputError
+
+_GONE = (errno.EPIPE, errno.EINVAL, errno.ECONNRESET)  # Windows gives EINVAL.
+
+
+class _Forgiving(io.FileIO):
+    """Drops what nobody reads, so that the files are still written and the exit code still tells the verdict."""
+
+    _failed = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self._failed else super().write(data)
+        except OSError as error:
+            self._failed = True
+            if error.errno in _GONE or self.fileno() != 1:
+                return len(data)
+            raise InputError(f"cannot write to standard output: {error.strerror}. Send it elsewhere.") from None
+
+
+def forgive_closed_pipes() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is not None and stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            stream.flush()
+            raw = io.BufferedWriter(_Forgiving(stream.fileno(), "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True))

@@ -1,0 +1,67 @@
+"""Every release reads what earlier ones wrote. Never make the files in v1/ again: add a folder for a new version."""
+
+import json
+import math
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fqtool import InputError, calibrate, verify_models
+from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.record import Record
+from fqtool.core.planning.recipe_file import read_recipe
+from support.judging import holds, quantized
+from support.oracle import tensors
+
+FOLDER = Path(__file__).with_name("v1")
+FLOAT, SAMPLES = (FOLDER / "float.tflite").read_bytes(), {"x": np.load(FOLDER / "samples.npy")}
+
+
+def test_the_recipe():
+    recipe = read_recipe(FOLDER / "recipe.toml")
+    assert (recipe.held_out, recipe.output_range) == (0.25, {"logits": (-2.0, 2.5)})
+    done = quantized(FLOAT, SAMPLES, recipe=FOLDER / "recipe.toml")
+    assert done.operators == {"int8": 2, "int16": 1, "float32": 1}
+    found = tensors(done.model)
+    assert found["x"].quantization.scale == pytest.approx([0.1])
+    assert (found["hidden/weights"].type, len(found["hidden/weights"].quantization.scale)) == (17, 1)
+
+
+def test_the_calibration_file():
+    opened = calibrate(merge=[FOLDER / "calibration.stats"])
+    assert (opened.samples, opened.kept_samples) == (32, 8)
+    done = holds(FLOAT, SAMPLES, 18, calib=FOLDER / "calibration.stats")
+    assert tensors(done.model)["hidden"].quantization.scale == pytest.approx([30.42241 / 255])
+
+
+def test_the_metadata():
+    record = Record.of(read_model(FOLDER / "quantized.tflite"))
+    assert record.output_ranges == {"logits": (-2.0, 2.5)}
+    assert record.adjustments["masked"].visible == (-7.3699196, math.inf)
+    assert record.adjustments["hidden"].trimmed
+    np.testing.assert_allclose(record.adjustments["hidden"].factors[[0, 7]], [2 ** (20 / 8), 2 ** (-13 / 8)], 1e-6)
+
+
+def test_verify_allows_for_the_metadata_and_knows_the_calibration_data():
+    report = verify_models(FLOAT, FOLDER / "quantized.tflite", data=SAMPLES, min_sqnr=30)
+    assert report.passed
+    assert {each.name: each.sqnr_db for each in report.tensors}["hidden"] > 30
+    assert any("calibrat" in str(note) for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(zlib.compress(json.dumps({"version": 2}).encode()), "newer"), (b"junk", "damaged")]
+)
+def test_metadata_that_is_newer_or_damaged_is_refused(content, message):
+    graph = read_model(FOLDER / "quantized.tflite")
+    graph.metadata["fqtool"] = content
+    with pytest.raises(InputError, match=message):
+        Record.of(graph)
+
+
+def test_a_newer_recipe_is_refused(tmp_path):
+    (tmp_path / "recipe.toml").write_text("version = 2\nnovelty = true")
+    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+        read_recipe(tmp_path / "recipe.toml")

@@ -1,0 +1,105 @@
+"""Sound files of each form, and a check that a damaged one is either read or refused. The fuzzer uses these too."""
+
+import io
+from contextlib import suppress
+
+import numpy as np
+from PIL import Image
+
+from fqtool.core.documents import Table, read_json, read_toml
+from fqtool.core.errors import InputError
+from fqtool.core.samples.fitting.metadata import stated_normalisation
+from fqtool.core.samples.labels import read_labels
+from fqtool.core.samples.options import DataOptions
+from fqtool.core.samples.spec import Entry
+from support.data_files import metadata_with, model, ramp, read, spec, takes
+
+MODELS = [
+    takes(1, 3),
+    takes(None, None, 3),
+    takes(2, 3, dtype=np.int32),
+    takes(1, dtype=np.bytes_),
+    model(spec("x", 1, 2), spec("flag", dtype=bool)),
+    [Entry("one", (spec("x", 1, 3),)), Entry("two", (spec("y", 1, None),))],
+]
+
+
+def _as_samples(path):
+    for entries in MODELS:
+        with suppress(InputError):
+            read(path, entries, max_samples=1000)
+    read(path, MODELS[0], max_samples=1000, mean=1)
+
+
+def _as_image(path):
+    read(path, takes(1, 4, 4, 3), resize="letterbox")
+
+
+def _as_labels(path):
+    folder = path.parent / "images"
+    for name in ("cat/a.png", "cat/b.png", "dog/c.png"):
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).touch()
+    with suppress(InputError):
+        assert len(read_labels(path, ramp(3, 3), options=DataOptions(), entries=MODELS[0])) == 3
+    labels = read_labels(path, folder, options=DataOptions(max_samples=2), class_names=["dog", "cat"], classes=2)
+    assert len(labels) == 2
+    assert set(labels) <= {0, 1}
+
+
+def _as_table(document):
+    table = Table(document, "document", version=1)
+    for key in table.values:
+        for use in (table.text, table.texts, table.flag, table.integer, table.number, table.numbers, table.tables):
+            with suppress(InputError):
+                use(key)
+
+
+def _saved(save, *arguments, **keywords):
+    save(file := io.BytesIO(), *arguments, **keywords)
+    return file.getvalue()
+
+
+def _image(kind, mode="RGB"):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return _saved(Image.fromarray(ramp(6, 8, 3, dtype=np.uint8)).convert(mode).save, kind, exif=exif)
+
+
+# The name of the file, how it is read, and its sound content.
+CASES = [
+    ("plain.npy", _as_samples, _saved(np.save, ramp(4, 3))),
+    ("fortran.npy", _as_samples, _saved(np.save, np.asfortranarray(ramp(4, 3, dtype=">f8")))),
+    ("plain.npz", _as_samples, _saved(np.savez, x=ramp(4, 3), flag=np.ones(4, bool), y=ramp(2, 5))),
+    ("packed.npz", _as_samples, _saved(np.savez_compressed, x=ramp(40, 3))),
+    ("plain.bin", _as_samples, ramp(4, 3).tobytes()),
+    ("plain.csv", _as_samples, b"time,x_0,x_1,flag\n0,0.5,1e3,1\n1,-2,3,0\n2,4,5,true\n"),
+    ("sheet.csv", _as_samples, '\ufeffTitle\r\na;b;c\r\n0,5;"1.200,5";3\r\n;;\r\n4;5;6\r\n'.encode()),
+    ("wide.txt", _as_samples, "# a b c\n1 2 3\n4 5 6\n".encode("utf-16")),
+    ("palette.png", _as_image, _image("PNG", "P")),
+    *((f"image.{kind}", _as_image, _image(kind)) for kind in ("jpeg", "bmp", "gif", "tiff", "webp", "ppm")),
+    ("files.csv", _as_labels, b"file,label\ncat/a.png,cat\nb.png,cat\nc.png,dog\n"),
+    ("one_hot.tsv", _as_labels, b"0\t1\n0\t1\n1\t0\n"),
+    ("order.txt", _as_labels, b"0 dog\n1 cat\n"),
+    ("names.npy", _as_labels, _saved(np.save, np.array(["cat", "cat", "dog"]))),
+    ("one_hot.npz", _as_labels, _saved(np.savez, labels=np.eye(2)[[1, 1, 0]])),
+    ("a.toml", lambda path: _as_table(read_toml(path)), b'version = 1\na = [1, 2.5]\n[[rule]]\nb.c = "d" # e\n'),
+    ("a.json", lambda path: _as_table(read_json(path)), b'{"version": 1, "a": [1, 2.5], "rule": [{"b": "c"}]}'),
+    (
+        "metadata",
+        lambda path: stated_normalisation({"TFLITE_METADATA": path.read_bytes()}, 0, 0),
+        metadata_with([1], [2])["TFLITE_METADATA"],
+    ),
+]
+
+
+def is_read(case, content, folder):
+    """False if it is refused with an InputError. Any other exception is a fault."""
+    name, use, _ = case
+    (folder / name).write_bytes(content)
+    try:
+        use(folder / name)
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,89 @@
+"""Describe a model's inputs in a line, and read data for them."""
+
+from dataclasses import dataclass
+
+import flatbuffers
+import numpy as np
+
+from fqtool.core.samples.options import DataOptions
+from fqtool.core.samples.sources import open_samples
+from fqtool.core.samples.spec import Entry, Input
+
+
+def spec(name, *shape, dtype=np.float32, tensor=None):
+    """None stands for a dynamic axis."""
+    stored = tuple(length or 1 for length in shape)
+    return Input(name, tensor or f"{name}_tensor:0", np.dtype(dtype), stored, tuple(length is None for length in shape))
+
+
+def model(*inputs):
+    return [Entry("serving_default", inputs)]
+
+
+def takes(*shape, dtype=np.float32):
+    return model(spec("x", *shape, dtype=dtype))
+
+
+@dataclass
+class Read:
+    samples: list
+    notes: list
+
+    def column(self, position=0, entry=0):
+        return [sample.values[position] for sample in self.samples if sample.entry == entry]
+
+    @property
+    def x(self):
+        return np.concatenate(self.column())
+
+    @property
+    def said(self):
+        return "\n".join(note.text for note in self.notes)
+
+    @property
+    def warned(self):
+        return "\n".join(note.text for note in self.notes if note.warning)
+
+
+def read(data, entries, metadata=None, **options):
+    """All the samples, checked against the promises of Sample and SampleStream."""
+    notes = []
+    stream = open_samples(data, entries, options=DataOptions(**options), metadata=metadata or {}, notes=notes)
+    samples = list(stream.samples)
+    assert stream.count in (None, len(samples))
+    for sample in samples:
+        for value, wanted in zip(sample.values, entries[sample.entry].inputs, strict=True):
+            assert value.flags.c_contiguous
+            assert value.dtype == wanted.dtype or value.dtype.kind == "S"
+            assert value.dtype.kind != "f" or np.isfinite(value).all()
+            axes = zip(value.shape, wanted.shape, wanted.dynamic, strict=True)
+            assert all(length == stored or free for length, stored, free in axes)
+    return Read(samples, notes)
+
+
+def ramp(*shape, dtype=np.float32):
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+
+
+def metadata_with(mean, std):
+    """TFLITE_METADATA that gives the first input this normalisation."""
+    builder = flatbuffers.Builder()
+
+    def table_with_list(field, item):
+        builder.StartVector(4, 1, 4)
+        builder.PrependUOffsetTRelative(item)
+        items = builder.EndVector()
+        builder.StartObject(field + 1)
+        builder.PrependUOffsetTRelativeSlot(field, items, 0)
+        return builder.EndObject()
+
+    vectors = [builder.CreateNumpyVector(np.array(values, np.float32)) for values in (mean, std)]
+    builder.StartObject(2)
+    for field, vector in enumerate(vectors):
+        builder.PrependUOffsetTRelativeSlot(field, vector, 0)
+    options = builder.EndObject()
+    builder.StartObject(2)
+    builder.PrependUint8Slot(0, 1, 0)
+    builder.PrependUOffsetTRelativeSlot(1, options, 0)
+    builder.Finish(table_with_list(3, table_with_list(2, table_with_list(4, builder.EndObject()))), b"M001")
+    return {"TFLITE_METADATA": bytes(builder.Output())}

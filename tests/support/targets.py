@@ -1,0 +1,36 @@
+"""Run a test once for each target, on that target's own runtime."""
+
+from dataclasses import replace
+from inspect import isfunction
+
+import pytest
+
+from fqtool.core.choices import Kernels, TargetName
+from fqtool.core.operators.targets import TARGETS
+from fqtool.core.runtime.interpreter import runtime_name
+
+LITERT, TFLITE_RUNTIME, MICRO = (TARGETS[name] for name in TargetName)
+KERNELS = {
+    LITERT.name: (Kernels.XNNPACK, Kernels.BUILTIN),
+    TFLITE_RUNTIME.name: (Kernels.XNNPACK, Kernels.BUILTIN),
+    MICRO.name: (Kernels.MICRO,),
+}
+_MARKS = {
+    LITERT.name: pytest.mark.skipif(runtime_name() != LITERT.package, reason="another runtime takes LiteRT's place"),
+    TFLITE_RUNTIME.name: pytest.mark.tflite_runtime,
+    MICRO.name: pytest.mark.micro,
+}
+
+
+def on(target, *values):
+    """A parameter set that starts with the target, and runs only where its runtime is."""
+    names = [value.__name__ if isfunction(value) else str(value) for value in values]  # No addresses, for xdist.
+    return pytest.param(target, *values, marks=_MARKS[target.name], id="-".join([target.name, *names]))
+
+
+EACH_TARGET = [on(target) for target in TARGETS.values()]
+
+
+def pretend(monkeypatch, target, **fields):
+    """Make the quantizer believe these things of the target, so that it writes what the target would refuse."""
+    monkeypatch.setitem(TARGETS, TargetName(target.name), replace(target, **fields))
