@@ -37,6 +37,11 @@ class Adjustment:
         """Whether the tensor is meant to cut some values off."""
         return self.trimmed or self.visible != UNBOUNDED
 
+    @property
+    def visible_in_source(self) -> tuple[Array, Array]:
+        low, high = (self.to_source(np.asarray(end, np.float32)) for end in self.visible)
+        return low, high
+
     def rescale(self, source_values: Array) -> Array:
         """Values of the source's tensor in the units of the quantized model's."""
         return source_values if self.factors is None else source_values * self.factors

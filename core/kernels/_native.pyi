@@ -7,6 +7,7 @@ from fqtool.core.kernels.reference import (
     quantize as quantize,
     ranges as ranges,
     simulate as simulate,
+    stored_errors as stored_errors,
 )
 
 def instruction_sets() -> tuple[str, ...]: ...

@@ -24,6 +24,15 @@ class ErrorSums(NamedTuple):
     max_abs_error: float
 
 
+class Storage(NamedTuple):
+    """How integers stand for real values. Each array is float32: one value, or one for each index of the last axis."""
+
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.float32]
+    visible: tuple[NDArray[np.float32], NDArray[np.float32]]  # All real values are clipped to these ends.
+    limits: tuple[float, float]  # The integers at which saturation is no miss.
+
+
 def min_max(x: NDArray[np.float32]) -> tuple[float, float]:
     """The least and the greatest value, ignoring NaN; (inf, -inf) when there is none."""
     low, high = cpu().min_max(dense(x))
@@ -63,3 +72,18 @@ def error_sums(
         raise ValueError(f"cannot compare arrays of shapes {expected.shape} and {actual.shape}")
     backend = cpu() if expected.dtype == np.float32 and actual.dtype in _NATIVE_TYPES else reference
     return ErrorSums(expected.size, *backend.error_sums(expected, actual, float(scale), float(zero_point)))
+
+
+def stored_errors(
+    stored: NDArray[Any], storage: Storage, expected: NDArray[np.float32], local: NDArray[np.float32]
+) -> tuple[ErrorSums, ErrorSums, float]:
+    """A quantized tensor's `error_sums` against two references, and its largest miss of the second, in steps."""
+    stored, expected, local = dense(stored, None), dense(expected), dense(local)
+    if not stored.size == expected.size == local.size:
+        raise ValueError(f"cannot compare arrays of shapes {stored.shape}, {expected.shape} and {local.shape}")
+    if not stored.size:
+        return ErrorSums(0, 0, 0, 0, 0), ErrorSums(0, 0, 0, 0, 0), 0.0
+    layout = layout_of(stored.shape, -1 if storage.scales.size > 1 else None)
+    backend = cpu() if stored.dtype in NATIVE_INTEGERS else reference
+    first, second, steps = backend.stored_errors(stored, layout, *storage, expected, local)
+    return ErrorSums(stored.size, *first), ErrorSums(stored.size, *second), steps

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fqtool.core.kernels.spec import Form, Layout, Rule
 
 Array = NDArray[Any]
+Sums = tuple[float, float, float, float]
 
 
 def _flushed(values: Array) -> Array:
@@ -130,7 +131,7 @@ def histogram(x: Array, low: float, factor: float, out: Array) -> None:
     out[...] = np.bincount(np.fmin(np.fmax(positions, 0), out.size - 1).astype(np.intp), minlength=out.size)
 
 
-def error_sums(expected: Array, actual: Array, scale: float, zero_point: float) -> tuple[float, float, float, float]:
+def error_sums(expected: Array, actual: Array, scale: float, zero_point: float) -> Sums:
     """The signal, the noise, the sum of the errors and the largest error."""
     with np.errstate(all="ignore"):
         wanted = expected.ravel().astype(np.float64)
@@ -140,3 +141,22 @@ def error_sums(expected: Array, actual: Array, scale: float, zero_point: float) 
         sizes = np.where(finite, np.abs(errors), np.inf)
         signal = np.square(wanted[np.isfinite(wanted)]).sum()
         return float(signal), float(np.square(sizes).sum()), float(errors[finite].sum()), float(sizes.max(initial=0))
+
+
+def stored_errors(
+    q: Array,
+    layout: Layout,
+    scales: Array,
+    zero_points: Array,
+    visible: tuple[Array, Array],
+    limits: tuple[float, float],
+    expected: Array,
+    local: Array,
+) -> tuple[Sums, Sums, float]:
+    """The sums against `expected` and against `local`, and the most steps from `local` saturated at the `limits`."""
+    step, zero, low, high = (each.reshape(-1, 1) for each in (scales, zero_points, *visible))
+    with np.errstate(all="ignore"):
+        actual = (q.reshape(layout).astype(np.float32) - zero) * step
+        actual, expected, local = (_clamped(each.reshape(layout), low, high) for each in (actual, expected, local))
+        steps = float((np.abs(actual - _clamped(local, *((np.float32(n) - zero) * step for n in limits))) / step).max())
+    return error_sums(expected, actual, 1, 0), error_sums(local, actual, 1, 0), np.inf if np.isnan(steps) else steps

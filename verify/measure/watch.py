@@ -10,7 +10,7 @@ import numpy as np
 from fqtool.core.choices import Kernels
 from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.graph.values import to_real, to_stored
-from fqtool.core.kernels.reductions import channel_min_max
+from fqtool.core.kernels.reductions import stored_errors
 from fqtool.core.notes import Note
 from fqtool.core.runtime.probe import Probe, Seen
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
@@ -20,7 +20,6 @@ from fqtool.verify.measure.rewiring import Actual, Twins
 from fqtool.verify.measure.tallies import Error, Spread, TensorTally
 
 _SOME_VALUES = 1 << 13  # About how many of a large tensor go into its histogram, from each sample.
-_CHANNELS_ONE_BY_ONE = 3
 
 
 @dataclass(frozen=True)
@@ -124,43 +123,25 @@ class Watcher:
 
 
 def tally(pair: Pair, run: Pass, with_histogram: bool) -> TensorTally:
-    expected, actual = pair.visible(run.expected[pair]), pair.visible(run.actual[pair])
-    spread = Spread.of(some_rows(pair, run.expected[pair])) if with_histogram else None
+    expected = run.expected[pair]
+    spread = Spread.of(some_rows(pair, expected)) if with_histogram else None
     if pair not in run.local:
-        return TensorTally(Error.between(expected, actual), spread=spread)
-    local = pair.visible(run.local[pair].reshape(actual.shape))
-    if math.isinf((own := Error.between(local, actual)).noise):
+        return TensorTally(Error.between(pair.visible(expected), pair.visible(run.actual[pair])), spread=spread)
+    local = run.local[pair].reshape(expected.shape)
+    built_up, own, steps = _errors(pair, run, local)
+    if math.isinf(own.noise):
         # The float operator has no answer for an input that was rounded to zero, so the reference's has to do.
-        local = np.where(np.isfinite(local), local, expected)
-        own = Error.between(local, actual)
-    return TensorTally(Error.between(expected, actual), own, _steps(pair, local, actual, own), spread)
+        built_up, own, steps = _errors(pair, run, np.where(np.isfinite(pair.visible(local)), local, expected))
+    return TensorTally(built_up, own, steps, spread)
 
 
-def _steps(pair: Pair, local: Array, actual: Array, own: Error) -> float | None:
-    """The NumericVerify rule, but for the values that the quantizer chose to let saturate."""
-    adjustment = pair.adjustment
-    if pair.step is None or pair.ends is None:
-        return None
-    if not local.size or (adjustment.factors is None and not adjustment.trimmed):
-        return own.largest / pair.step
-    local, actual = (values.reshape(-1, values.shape[-1] if values.ndim else 1) for values in (local, actual))
-    low, high = channel_min_max(actual - local, 1)
-    factors = np.ones_like(low) if adjustment.factors is None else adjustment.factors
-    bounds = np.maximum(-low, high) * factors
-    if not adjustment.trimmed:
-        return float(bounds.max()) / pair.step
-    # Leaving out saturation can only lessen a channel's error, so few channels need a second look.
-    least, most = (np.broadcast_to(adjustment.to_source(np.array(end, np.float32)), low.shape) for end in pair.ends)
-    largest = 0.0
-    for count, channel in enumerate(np.argsort(-bounds)):
-        if not bounds[channel] > largest:
-            break
-        part = channel if count < _CHANNELS_ONE_BY_ONE else slice(None)
-        misses = np.abs(actual[:, part] - local[:, part].clip(least[part], most[part])) * factors[part]
-        largest = max(largest, float(misses.max()))
-        if isinstance(part, slice):
-            break
-    return largest / pair.step
+def _errors(pair: Pair, run: Pass, local: Array) -> tuple[Error, Error, float | None]:
+    """The last is the NumericVerify rule, but for the values that the quantizer chose to let saturate."""
+    if pair.storage:
+        built_up, own, steps = stored_errors(run.actual.stored[pair], pair.storage, run.expected[pair], local)
+        return Error(*built_up), Error(*own), steps
+    actual = pair.visible(run.actual[pair])
+    return Error.between(pair.visible(run.expected[pair]), actual), Error.between(pair.visible(local), actual), None
 
 
 def some_rows(pair: Pair, values: Array) -> Array:

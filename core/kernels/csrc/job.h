@@ -22,7 +22,7 @@ typedef struct {
     size_t size, width, run;
     float *table;
     Rule rule;
-    int type; /* Of the integers, for quantize and dequantize. */
+    int type; /* Of the integers, for quantize, dequantize and stored_errors. */
     const void *x;
     const float *gradients;
     void *out;
@@ -36,6 +36,11 @@ typedef struct {
     double signal, noise, total, worst;
 } ErrorSums;
 
+typedef struct {
+    ErrorSums built_up, own;
+    float steps;
+} StoredErrors;
+
 /* Equal values in a row would wait on one counter, so a large histogram is counted in this many copies. */
 #define HISTOGRAM_COPIES 4
 
@@ -48,6 +53,7 @@ typedef struct {
     void (*histogram)(const float *x, size_t size, double low, double factor, int bins, int64_t *counts, int copies);
     ErrorSums (*error_sums)(const float *expected, const void *actual, int type, size_t size, double scale,
                             double zero_point);
+    StoredErrors (*stored_errors)(const Job *job, const float *expected, const float *local);
 } Loops;
 
 #endif

@@ -304,6 +304,12 @@ static const float *floats_at(const void *array, int type, size_t start, size_t 
     }
 }
 
+INLINE ErrorSums gathered(ErrorLanes *lanes) {
+    ErrorSums sums = {lane_sum(lanes->signal), lane_sum(lanes->noise), lane_sum(lanes->total), 0};
+    for (size_t i = 0; i < LANES; i++) sums.worst = sums.worst < lanes->worst[i] ? lanes->worst[i] : sums.worst;
+    return sums;
+}
+
 INLINE ErrorSums sum_errors(const float *expected, const void *actual, int type, size_t size, double scale,
                             double zero_point, int careful) {
     ErrorLanes lanes = {{0}, {0}, {0}, {0}};
@@ -313,9 +319,7 @@ INLINE ErrorSums sum_errors(const float *expected, const void *actual, int type,
         const float *values = floats_at(actual, type, first, count, block);
         EACH_IN_LANES(count, add_error(&lanes, lane, expected[i], (values[i] - zero_point) * scale, careful));
     }
-    ErrorSums sums = {lane_sum(lanes.signal), lane_sum(lanes.noise), lane_sum(lanes.total), 0};
-    for (size_t i = 0; i < LANES; i++) sums.worst = sums.worst < lanes.worst[i] ? lanes.worst[i] : sums.worst;
-    return sums;
+    return gathered(&lanes);
 }
 
 static ErrorSums error_sums(const float *expected, const void *actual, int type, size_t size, double scale,
@@ -324,8 +328,45 @@ static ErrorSums error_sums(const float *expected, const void *actual, int type,
     return sums.noise < INFINITY ? sums : sum_errors(expected, actual, type, size, scale, zero_point, 1);
 }
 
-#define DEFINE_LOOPS(name)                                                          \
-    const Loops name##_loops = {#name,    make_grids, simulate,  gradient,  ranges, \
-                                quantize, dequantize, histogram, error_sums}
+/* Part of a stored tensor and of its two references, each clipped to its channel's LOW and HIGH. */
+typedef struct {
+    float actual[BLOCK], expected[BLOCK], local[BLOCK], steps[BLOCK];
+} Compared;
+
+INLINE void compare(Compared *block, size_t i, float stored, float expected, float local, Grid grid, Rule rule) {
+    block->actual[i] = at_least(at_most((stored - grid.zero) * grid.step, grid.high), grid.low);
+    block->expected[i] = at_least(at_most(expected, grid.high), grid.low);
+    block->local[i] = at_least(at_most(local, grid.high), grid.low);
+    float least = (rule.lowest - grid.zero) * grid.step, most = (rule.highest - grid.zero) * grid.step;
+    float steps = fabsf(block->actual[i] - at_least(at_most(block->local[i], most), least)) / grid.step;
+    block->steps[i] = steps == steps ? steps : UNBOUNDED;
+}
+
+INLINE StoredErrors sum_stored_errors(const Job *job, const float *expected, const float *local, int careful) {
+    ErrorLanes built_up = {{0}, {0}, {0}, {0}}, own = built_up;
+    float steps[LANES] = {0}, converted[BLOCK];
+    Compared block;
+    Rule rule = job->rule;
+    for (size_t begin = 0; begin < job->size; begin += BLOCK) {
+        size_t count = smaller(job->size - begin, BLOCK), end = begin + count;
+        const float *stored = floats_at(job->x, job->type, begin, count, converted);
+        EACH_ELEMENT(compare(&block, i - begin, stored[i - begin], expected[i], local[i], grid, rule));
+        EACH_IN_LANES(count, add_error(&built_up, lane, block.expected[i], block.actual[i], careful));
+        EACH_IN_LANES(count, add_error(&own, lane, block.local[i], block.actual[i], careful));
+        EACH_IN_LANES(count, steps[lane] = at_least(steps[lane], block.steps[i]));
+    }
+    StoredErrors errors = {gathered(&built_up), gathered(&own), 0};
+    for (size_t i = 0; i < LANES; i++) errors.steps = at_least(errors.steps, steps[i]);
+    return errors;
+}
+
+static StoredErrors stored_errors(const Job *job, const float *expected, const float *local) {
+    StoredErrors errors = sum_stored_errors(job, expected, local, 0);
+    return errors.built_up.noise + errors.own.noise < INFINITY ? errors : sum_stored_errors(job, expected, local, 1);
+}
+
+#define DEFINE_LOOPS(name)                                                             \
+    const Loops name##_loops = {#name,    make_grids, simulate,  gradient,   ranges,   \
+                                quantize, dequantize, histogram, error_sums, stored_errors}
 #define EXPAND_AND_DEFINE_LOOPS(name) DEFINE_LOOPS(name)
 EXPAND_AND_DEFINE_LOOPS(INSTRUCTION_SET);

@@ -11,7 +11,7 @@ static size_t most_threads = 1;
 
 /* What one call holds until it returns. After a failure, which sets an exception, the helpers below do nothing. */
 typedef struct {
-    Py_buffer views[6];
+    Py_buffer views[7];
     void *blocks[3];
     int view_count, block_count, failed;
 } Call;
@@ -128,6 +128,7 @@ static void tabulate(Call *call, Job *job, Layout layout, int field, PyObject *o
 
 #define LAYOUT(layout) &layout.outer, &layout.channels, &layout.inner
 #define RULE(rule) &rule.form, &rule.lowest, &rule.highest, &rule.clamp
+#define SUMS(sums) sums.signal, sums.noise, sums.total, sums.worst
 #define FUNCTION(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *args)
 
 FUNCTION(simulate) {
@@ -289,7 +290,32 @@ FUNCTION(error_sums) {
     PyThreadState *state = release_gil(actual.size);
     ErrorSums sums = loops->error_sums(expected, actual.data, actual.type, actual.size, scale, zero_point);
     retake_gil(state);
-    return finish(&call, Py_BuildValue("dddd", sums.signal, sums.noise, sums.total, sums.worst));
+    return finish(&call, Py_BuildValue("dddd", SUMS(sums)));
+}
+
+FUNCTION(stored_errors) {
+    PyObject *q, *scales, *zero_points, *lows, *highs, *first, *second;
+    Layout layout;
+    Rule rule = {0};
+    if (!PyArg_ParseTuple(args, "O(nnn)OO(OO)(ff)OO", &q, LAYOUT(layout), &scales, &zero_points, &lows, &highs,
+                          &rule.lowest, &rule.highest, &first, &second))
+        return NULL;
+    Call call = {0};
+    Array integers = borrow(&call, q, INTEGERS, PyBUF_SIMPLE);
+    Job job = start_job(&call, integers, layout);
+    job.rule = rule;
+    job.type = integers.type;
+    const float *expected = borrow_floats(&call, first, job.size, PyBUF_SIMPLE);
+    const float *local = borrow_floats(&call, second, job.size, PyBUF_SIMPLE);
+    tabulate(&call, &job, layout, STEP, scales);
+    tabulate(&call, &job, layout, ZERO, zero_points);
+    tabulate(&call, &job, layout, LOW, lows);
+    tabulate(&call, &job, layout, HIGH, highs);
+    if (call.failed) return finish(&call, NULL);
+    PyThreadState *state = release_gil(job.size);
+    StoredErrors found = loops->stored_errors(&job, expected, local);
+    retake_gil(state);
+    return finish(&call, Py_BuildValue("(dddd)(dddd)d", SUMS(found.built_up), SUMS(found.own), (double)found.steps));
 }
 
 static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
@@ -325,6 +351,7 @@ static PyMethodDef functions[] = {
     {"dequantize", dequantize, METH_VARARGS, NULL},
     {"histogram", histogram, METH_VARARGS, NULL},
     {"error_sums", error_sums, METH_VARARGS, NULL},
+    {"stored_errors", stored_errors, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"configure", configure, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

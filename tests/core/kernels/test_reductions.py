@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from fqtool.core.kernels.reductions import channel_min_max, error_sums, histogram, min_max
+from fqtool.core.kernels.reductions import Storage, channel_min_max, error_sums, histogram, min_max, stored_errors
 from support.kernels import (
     CPU_BACKENDS,
     LARGE_SHAPES,
@@ -102,6 +102,15 @@ class TestOnEachBackend:
             for axis in range(x.ndim):
                 assert_same_bits(channel_min_max(copy, axis), channel_min_max(x, axis))
 
+    @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32])
+    @pytest.mark.parametrize(("limits", "steps"), [((-INF, INF), 4), ((0, 14), 1)])
+    def test_stored_errors(self, dtype, limits, steps):
+        visible = np.float32([-1, -INF]), np.float32([INF, INF])
+        storage = Storage(np.float32([0.5, 2]), np.float32([10]), visible, limits)
+        stored = np.array([[12, 14], [0, 9]], dtype)  # 1, 8; -5 (seen as -1), -2.
+        found = stored_errors(stored, storage, np.float32([[1, 7], [-9, -4]]), np.float32([[1.5, 16], [-3, -2]]))
+        assert found == ((4, 67, 5, 3, 2), (4, 263.25, 64.25, -8.5, 8), steps)
+
     def test_mistakes_are_refused(self):
         with pytest.raises(ValueError, match="cannot compare"):
             error_sums(np.float32([1, 2]), np.float32([1]))
@@ -128,3 +137,18 @@ def test_native_equals_the_reference(backend, random, shape, bins, dtype):
     assert sums.max_abs_error == expected_sums.max_abs_error
     if math.isfinite(sums.noise):
         assert sums.total == pytest.approx(expected_sums.total, abs=1e-12 * x.size * sums.max_abs_error)
+
+
+@pytest.mark.parametrize("backend", NATIVE_BACKENDS)
+@given(random=RANDOM, shape=SHAPES, dtype=st.sampled_from(["i1", "u1", "i2"]), by_channel=st.booleans())
+def test_native_stored_errors_equal_the_reference(backend, random, shape, dtype, by_channel):
+    stored = np.asarray(random.integers(1 << 16, size=shape)).astype(dtype)
+    scales = random.uniform(0.001, 0.1, shape[-1:] if by_channel else 1).astype(np.float32)
+    visible = scales * np.float32(random.choice([-INF, -20])), scales * np.float32(random.choice([INF, 30]))
+    storage = Storage(scales, np.float32([5]), visible, (-3, 40) if random.integers(2) else (-INF, INF))
+    references, results = (some_values(random, shape), some_values(random, shape)), []
+    for each in (backend, "numpy"):
+        with using(each):
+            *sums, steps = stored_errors(stored, storage, *references)
+            results.append([steps, *(value for each in sums for value in each._replace(total=0))])
+    assert results[0] == pytest.approx(results[1], rel=1e-12)
