@@ -42,6 +42,7 @@ class Tradeoff:
     seen: Array  # [side, candidate]: the noise of the samples' values that pass that end.
     unseen: Array  # The same for samples yet to come.
     beyond: Array | None = None  # The share of values that pass it. None if the costs are exact, not estimates.
+    spread: Range = (1.0, 1.0)  # By what share of itself the next record on each side is expected to pass the last.
 
     def by_error(self, weight: float = 1.0) -> Range:
         """`weight` says how much worse saturation is than rounding noise of the same power."""
@@ -93,7 +94,8 @@ def find_tradeoffs(
             if sources[0] in links.inputs:
                 seen[:, (_ENDS > _NEARLY) & (_ENDS < 1)] = _FORBIDDEN
             if rounding > 0 and np.isfinite(costs).all():
-                found.append(Tradeoff(group, ends, float(rounding) / (last - first) ** 2, seen, unseen, beyond))
+                rounding, spread = float(rounding) / (last - first) ** 2, _spread([profiles[t.key] for t in sources])
+                found.append(Tradeoff(group, ends, rounding, seen, unseen, beyond, spread))
     return found
 
 
@@ -109,6 +111,14 @@ def _saturation(ends: Array, span: Range, counts: Array, profile: Profile, weigh
         costs[1, side] = _unseen(records[outer], widths[outer], ends[side]) @ weight[outer] / (profile.samples + 1)
         costs[2, side] = count / counts.sum()
     return costs
+
+
+def _spread(profiles: Sequence[Profile]) -> Range:
+    records = np.concatenate([each.extremes for each in profiles], axis=1)
+    widths = np.concatenate([each.tail_width for each in profiles], axis=1)
+    outer = np.argsort(records, axis=1)[:, -8:]
+    low, high = np.take_along_axis(widths, outer, axis=1).mean(axis=1) / np.maximum(records.max(axis=1), 1e-30)
+    return float(low), float(high)
 
 
 def _is_ranked(tensor: Tensor, links: Links) -> bool:

@@ -10,9 +10,11 @@ from functools import cache
 import numpy as np
 
 from fqtool.core.accuracy.clipping import Tradeoff
-from fqtool.core.accuracy.isolation import isolated
+from fqtool.core.accuracy.isolation import clipped, isolated
+from fqtool.core.accuracy.narrowing import MOST_PROBES, narrowed
 from fqtool.core.accuracy.reference import Reference
-from fqtool.core.graph.model import Array
+from fqtool.core.graph.links import Links
+from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.record import Range
 from fqtool.core.planning.plan import Encoding, Group
 from fqtool.core.planning.spans import clamp, width
@@ -27,11 +29,9 @@ _RULES: tuple[tuple[Callable[[Tradeoff], Range], float], ...] = (
     (lambda each: each.by_share(1e-2), 2.0),
 )
 _GLANCE = 0.25  # The share of the samples on which groups are ranked.
-_NOTABLE = 0.03  # The share of the noise from which a group's own range is worth a search.
-_STRIDE = 2**0.25
-_MOST_STRIDES = 16
-_SURPRISE = 0.03  # The chance allowed for that other samples are two strides larger than these.
-_CLEARLY_BETTER = 0.6  # Smaller gains are mostly luck, which other samples do not share.
+_NOTABLE = 0.01  # The share of the noise from which a group's own range is worth a search.
+_LEAST_GAIN = 0.05
+_LEAST_INPUT_GAIN = 0.4  # An input's range is the application's to know.
 
 Spans = dict[Group, Range]
 
@@ -39,10 +39,7 @@ Spans = dict[Group, Range]
 def choose_ranges(design: Design, tradeoffs: Sequence[Tradeoff], reference: Reference, runs: float) -> Design:
     """The design with its `limits`, found in about that many runs over the reference's samples."""
     search = _Search(design, reference, runs)
-    spans = search.best_rule(tradeoffs)
-    for group in search.noisiest({each.group: spans[each.group] for each in tradeoffs if each.rounding}):
-        for side in (1, 0):
-            spans[group] = search.best_end(group, spans[group], side)
+    spans = search.refine([each for each in tradeoffs if each.rounding], search.best_rule(tradeoffs))
     cut = [each.group for each in tradeoffs if width(spans[each.group]) < width(each.by_error())]
     limits = {tensor.key: span for group, span in spans.items() for tensor in group.tensors}
     return replace(design, limits=limits, harmless=[tensor.key for group in cut for tensor in group.tensors])
@@ -61,46 +58,48 @@ class _Search:
             return candidates[0]
         # Headroom is for other samples, so on these it would only count against the rules that leave some.
         tight = [{group: clamp(span, group.span) for group, span in spans.items()} for spans in candidates]
-        noises = [self._noises(spans, self._reference) for spans in tight]
+        noises = [self._noises(self._rounded(spans), self._reference) for spans in tight]
         self._weights = 1 / np.sqrt(noises[0] + 1e-20)  # The worst output counts the most, but none is given up for it.
         costs = [noise @ self._weights * handicap for noise, (_, handicap) in zip(noises, rules, strict=True)]
         return candidates[int(np.argmin(costs))]
 
-    def noisiest(self, spans: Spans) -> list[Group]:
-        """The groups that make a notable share of the noise, worst first, if the runs suffice to measure them all."""
-        if self._runs < len(spans) * _GLANCE + _MOST_STRIDES:
-            return []
-        few = self._reference.first(max(int(len(self._reference.samples) * _GLANCE), 1))
-        noises = {group: self._noises({group: span}, few) @ self._weights for group, span in spans.items()}
-        notable = [group for group, noise in noises.items() if noise > _NOTABLE * sum(noises.values())]
-        return sorted(notable, key=lambda group: -noises[group])
+    def refine(self, tradeoffs: Sequence[Tradeoff], spans: Spans) -> Spans:
+        """Give the noisiest groups ranges of their own, worst first, if the runs suffice to rank them all."""
+        if self._runs < len(tradeoffs) * _GLANCE + 2 * MOST_PROBES:
+            return spans
+        exact, spans = self._reference.against(self._design.graph), dict(spans)
+        few, inputs = exact.first(max(int(len(exact.samples) * _GLANCE), 1)), Links(self._design.graph).inputs
+        noises = {each: self._cost(self._rounded({each.group: spans[each.group]}), few) for each in tradeoffs}
+        for each in sorted(noises, key=lambda each: -noises[each]):
+            if self._runs >= MOST_PROBES and noises[each] > _NOTABLE * sum(noises.values()):
+                gain = _LEAST_GAIN if inputs.isdisjoint(each.group.tensors) else _LEAST_INPUT_GAIN
+                spans[each.group] = self._best_span(each, spans[each.group], exact, gain)
+        return spans
 
-    def best_end(self, group: Group, span: Range, side: int) -> Range:
-        """Move one end inwards for as long as that pays, but not up to a cliff."""
+    def _best_span(self, tradeoff: Tradeoff, span: Range, exact: Reference, least_gain: float) -> Range:
+        """Rounding noise is measured once and then scaled with the width: measured anew for each, luck would decide."""
 
-        def moved(strides: int) -> Range:
-            end = span[side] * _STRIDE**-strides
-            both = (span[0] * _STRIDE**-strides, span[1] * _STRIDE**-strides)
-            return both if group.symmetric else (span[0], end) if side else (end, span[1])
+        def saturating(span: Range) -> Graph:
+            return clipped(self._design.graph, {tensor.key: span for tensor in tradeoff.group.tensors})
 
         @cache
-        def noise(strides: int) -> float:
-            return float(self._noises({group: moved(strides)}, self._reference, doubt=1.0) @ self._weights)
+        def saturation(span: Range) -> float:
+            return self._cost(saturating(span), exact, doubt=1.0)
 
-        if abs(span[side]) < (span[1] - span[0]) / 4 or self._runs < 4:
-            return span
-        costs = {0: noise(0) * _CLEARLY_BETTER}
-        for strides in range(1, _MOST_STRIDES):
-            if self._runs <= 0 or noise(strides) > 2.5 * min(costs.values()):
-                break
-            costs[strides] = noise(strides) + _SURPRISE * noise(strides + 2)
-        return moved(min(costs, key=costs.__getitem__))
+        self._runs -= 1
+        rounding = self._cost(self._rounded({tradeoff.group: span}), exact.against(saturating(span)))
+        return narrowed(span, tradeoff, rounding, saturation, least_gain)
 
-    def _noises(self, spans: Spans, reference: Reference, doubt: float = 0.0) -> Array:
-        """Of each output, with only these groups rounded."""
-        self._runs -= len(reference.samples) / len(self._reference.samples)
+    def _rounded(self, spans: Spans) -> Graph:
+        """The float graph with only these groups rounded."""
         grids = {
             group: Encoding.covering(span, group.dtype, symmetric=group.symmetric) for group, span in spans.items()
         }
-        graph = isolated(self._design, {tensor: grid for group, grid in grids.items() for tensor in group.tensors})
+        return isolated(self._design, {tensor: grid for group, grid in grids.items() for tensor in group.tensors})
+
+    def _cost(self, graph: Graph, reference: Reference, doubt: float = 0.0) -> float:
+        return float(self._noises(graph, reference, doubt) @ self._weights)
+
+    def _noises(self, graph: Graph, reference: Reference, doubt: float = 0.0) -> Array:
+        self._runs -= len(reference.samples) / len(self._reference.samples)
         return np.minimum(list(reference.noise(reference.run(graph), doubt).values()), 1e6)
