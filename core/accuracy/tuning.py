@@ -33,6 +33,8 @@ from fqtool.core.samples.spec import Sample
 
 _WORTH_NEW_OPERATORS_DB = 3.0
 _FAR_BETTER_DB = 30.0  # An output so far above the worst gains nothing by being better still.
+_TIE_DB = 0.5  # Within this, the usual equalization wins.
+_LUCK_DB = 2.0  # The best of several trials can lead by this much on the samples that picked it, and on no others.
 _FEWEST_SAMPLES = 24  # However large the model.
 _VALUES_PER_OPERATOR = 2000  # Calling a kernel takes as long as computing about so many values.
 _VALUES_PER_PRODUCT = 1 / 200
@@ -117,7 +119,10 @@ class _Scored:
         return cls(design, min(found), float(np.mean(np.minimum(found, min(found) + _FAR_BETTER_DB))))
 
     def merit(self) -> float:
-        return self.worst + self.mean
+        return (self.worst + self.mean) / 2
+
+    def reaches(self, floor: "_Scored") -> bool:
+        return self.worst >= floor.worst and self.mean >= floor.mean
 
 
 def _best(job: Job, recipe: Recipe, techniques: Techniques, reference: Reference, floor: _Scored) -> Design:
@@ -128,9 +133,11 @@ def _best(job: Job, recipe: Recipe, techniques: Techniques, reference: Reference
         shares: Sequence[float | None] = attempt.weight_shares[: max(int(attempt.trial_work / tuner.work), 1)] or [None]
         tried = [_Scored.of(tuner.design(attempt, share), reference) for share in shares]
         if attempt.polish:
-            share = shares[tried.index(max(tried, key=_Scored.merit))]
-            tried.append(_Scored.of(tuner.design(attempt.polish, share), reference))
-        if passing := [each for each in tried if each.worst >= floor.worst and each.mean >= floor.mean]:
+            merits = [each.merit() - _TIE_DB * bool(place) for place, each in enumerate(tried)]
+            polished = _Scored.of(tuner.design(attempt.polish, shares[int(np.argmax(merits))]), reference)
+            if polished.reaches(floor) and polished.merit() >= max(merits) - _LUCK_DB:
+                return polished.design
+        if passing := [each for each in tried if each.reaches(floor)]:
             return max(passing, key=_Scored.merit).design
     floor.design.notes.append(Note("tuning did not beat plain min/max on the calibration samples, so that was kept."))
     return floor.design
