@@ -34,7 +34,7 @@ from fqtool.core.samples.spec import Sample
 _WORTH_NEW_OPERATORS_DB = 3.0
 _FAR_BETTER_DB = 30.0  # An output so far above the worst gains nothing by being better still.
 _TIE_DB = 0.5  # Within this, the usual equalization wins.
-_LUCK_DB = 2.0  # The best of several trials can lead by this much on the samples that picked it, and on no others.
+_LUCK_DB = 2.0  # By so much, a trial can lead the polished design on the samples at hand and on no others.
 _FEWEST_SAMPLES = 24  # However large the model.
 _VALUES_PER_OPERATOR = 2000  # Calling a kernel takes as long as computing about so many values.
 _VALUES_PER_PRODUCT = 1 / 200
@@ -135,7 +135,7 @@ def _best(job: Job, recipe: Recipe, techniques: Techniques, reference: Reference
         if attempt.polish:
             merits = [each.merit() - _TIE_DB * bool(place) for place, each in enumerate(tried)]
             polished = _Scored.of(tuner.design(attempt.polish, shares[int(np.argmax(merits))]), reference)
-            if polished.reaches(floor) and polished.merit() >= max(merits) - _LUCK_DB:
+            if polished.reaches(floor) and polished.merit() >= np.median(merits) - _LUCK_DB:
                 return polished.design
         if passing := [each for each in tried if each.reaches(floor)]:
             return max(passing, key=_Scored.merit).design
