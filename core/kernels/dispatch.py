@@ -15,6 +15,8 @@ from fqtool.core.kernels.spec import Layout, Rule, layout_of
 
 Array = Any  # Of NumPy or of CuPy.
 
+_FLOAT32 = np.dtype(np.float32)  # Quicker to compare with than np.float32.
+
 
 def array_module(array: Array) -> Any:
     return sys.modules["cupy"] if is_on_gpu(array) else np
@@ -27,8 +29,10 @@ def whole_number(name: str, value: Any) -> int:
         raise InputError(f"{name} must be a whole number, not {value!r}.") from None
 
 
-def floats(name: str, values: Any, dtype: DTypeLike = np.float32) -> Array:
+def floats(name: str, values: Any, dtype: DTypeLike = _FLOAT32) -> Array:
     """Real numbers of any type and strides as a dense array of `dtype`, on the device where they are."""
+    if type(values) is np.ndarray and values.dtype == dtype and values.flags.carray:  # The usual case, at once.
+        return values
     on_gpu = is_on_gpu(values)
     try:
         array = values if on_gpu else np.asarray(values)

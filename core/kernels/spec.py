@@ -2,6 +2,7 @@
 
 import math
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from fqtool.core.errors import InputError
@@ -10,6 +11,7 @@ from fqtool.core.errors import InputError
 Layout = tuple[int, int, int]
 
 
+@lru_cache(maxsize=256)
 def layout_of(shape: tuple[int, ...], axis: int | None) -> Layout:
     if axis is None:
         return 1, 1, math.prod(shape)

@@ -22,6 +22,7 @@ typedef struct {
     size_t size, width, run;
     float *table;
     Rule rule;
+    int any_off; /* Whether any grid is. */
     int type; /* Of the integers, for quantize, dequantize and stored_errors. */
     const void *x;
     const float *gradients;

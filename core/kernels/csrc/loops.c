@@ -47,33 +47,33 @@ INLINE Span next_span(const Job *job, Span last, size_t end) {
 
 #define EACH_SPAN(span) for (Span span = first_span(job, begin, end); span.count; span = next_span(job, span, end))
 
-INLINE Grid grid_at(const float *table, size_t width, size_t entry) {
+INLINE Grid grid_at(const float *table, size_t width, size_t entry, int any_off) {
     const float *column = table + entry;
     Grid grid = {column[LOW * width],  column[HIGH * width], column[FACTOR * width],
-                 column[ZERO * width], column[STEP * width], column[OFF * width]};
+                 column[ZERO * width], column[STEP * width], any_off ? column[OFF * width] : 0};
     return grid;
 }
 
 /* Runs `statement` for the elements [begin, end), with `i` the element's index and `grid` its parameters. */
-#define EACH_ELEMENT(statement)                                        \
-    do {                                                               \
-        const float *table = job->table;                               \
-        size_t width = job->width;                                     \
-        EACH_SPAN(span) {                                             \
-            if (job->run == 1) {                                       \
-                EACH(k, span.count) {                                 \
-                    Grid grid = grid_at(table, width, span.entry + k); \
-                    size_t i = span.at + k;                            \
-                    statement;                                         \
-                }                                                      \
-            } else {                                                   \
-                Grid grid = grid_at(table, width, span.entry);         \
-                EACH(k, span.count) {                                 \
-                    size_t i = span.at + k;                            \
-                    statement;                                         \
-                }                                                      \
-            }                                                          \
-        }                                                              \
+#define EACH_ELEMENT(any_off, statement)                                        \
+    do {                                                                        \
+        const float *table = job->table;                                        \
+        size_t width = job->width;                                              \
+        EACH_SPAN(span) {                                                       \
+            if (job->run == 1) {                                                \
+                EACH(k, span.count) {                                           \
+                    Grid grid = grid_at(table, width, span.entry + k, any_off); \
+                    size_t i = span.at + k;                                     \
+                    statement;                                                  \
+                }                                                               \
+            } else {                                                            \
+                Grid grid = grid_at(table, width, span.entry, any_off);         \
+                EACH(k, span.count) {                                           \
+                    size_t i = span.at + k;                                     \
+                    statement;                                                  \
+                }                                                               \
+            }                                                                   \
+        }                                                                       \
     } while (0)
 
 /* Runs `statement` for i in [0, count), with `lane` the running result that element i belongs to. */
@@ -120,17 +120,23 @@ static void make_grids(const Job *job, const float *minima, const float *maxima,
     else make_grids_as(job, minima, maxima, channels, job->rule.form);
 }
 
-static void simulate_directly(const Job *job, size_t begin, size_t end, void *partial) {
+INLINE void simulate_as(const Job *job, size_t begin, size_t end, int any_off) {
     const float *x = job->x;
     float *out = job->out;
     size_t first = job->out_start;
-    (void)partial;
     switch (job->rule.form) {
-    case NUDGED_MULTIPLY: EACH_ELEMENT(out[i - first] = simulated(x[i], grid, NUDGED_MULTIPLY)); break;
-    case NUDGED_DIVIDE: EACH_ELEMENT(out[i - first] = simulated(x[i], grid, NUDGED_DIVIDE)); break;
-    case SCALED_HALF_TO_EVEN: EACH_ELEMENT(out[i - first] = simulated(x[i], grid, SCALED_HALF_TO_EVEN)); break;
-    default: EACH_ELEMENT(out[i - first] = simulated(x[i], grid, SCALED_HALF_UP));
+    case NUDGED_MULTIPLY: EACH_ELEMENT(any_off, out[i - first] = simulated(x[i], grid, NUDGED_MULTIPLY)); break;
+    case NUDGED_DIVIDE: EACH_ELEMENT(any_off, out[i - first] = simulated(x[i], grid, NUDGED_DIVIDE)); break;
+    case SCALED_HALF_TO_EVEN: EACH_ELEMENT(any_off, out[i - first] = simulated(x[i], grid, SCALED_HALF_TO_EVEN)); break;
+    default: EACH_ELEMENT(any_off, out[i - first] = simulated(x[i], grid, SCALED_HALF_UP));
     }
+}
+
+/* Grids are seldom off, and allowing for that takes a quarter of the time. */
+static void simulate_directly(const Job *job, size_t begin, size_t end, void *partial) {
+    (void)partial;
+    if (job->any_off) simulate_as(job, begin, end, 1);
+    else simulate_as(job, begin, end, 0);
 }
 
 INLINE float split_gradient(float gradient, float x, Grid grid, double *below, double *above) {
@@ -139,11 +145,11 @@ INLINE float split_gradient(float gradient, float x, Grid grid, double *below, d
     return input_share(gradient, x, grid);
 }
 
-static void gradient_directly(const Job *job, size_t begin, size_t end, void *partial) {
+INLINE void gradient_as(const Job *job, size_t begin, size_t end, void *partial, int any_off) {
     if (!partial) {
         const float *x = job->x, *gradients = job->gradients;
         float *out = job->out;
-        EACH_ELEMENT(out[i - job->out_start] = input_share(gradients[i], x[i], grid));
+        EACH_ELEMENT(any_off, out[i - job->out_start] = input_share(gradients[i], x[i], grid));
         return;
     }
     size_t width = job->width;
@@ -154,16 +160,21 @@ static void gradient_directly(const Job *job, size_t begin, size_t end, void *pa
         double *below = (double *)partial + span.entry, *above = below + width;
         if (job->run == 1) {
             EACH(i, span.count) {
-                out[i] = split_gradient(gradients[i], x[i], grid_at(table, width, i), below + i, above + i);
+                out[i] = split_gradient(gradients[i], x[i], grid_at(table, width, i, any_off), below + i, above + i);
             }
         } else {
-            Grid grid = grid_at(table, width, 0);
+            Grid grid = grid_at(table, width, 0, any_off);
             double under[LANES] = {0}, over[LANES] = {0};
             EACH_IN_LANES(span.count, out[i] = split_gradient(gradients[i], x[i], grid, under + lane, over + lane));
             *below += lane_sum(under);
             *above += lane_sum(over);
         }
     }
+}
+
+static void gradient_directly(const Job *job, size_t begin, size_t end, void *partial) {
+    if (job->any_off) gradient_as(job, begin, end, partial, 1);
+    else gradient_as(job, begin, end, partial, 0);
 }
 
 #ifdef X86_64
@@ -248,8 +259,8 @@ static void quantize(const Job *job, size_t begin, size_t end, void *partial) {
     void *out = job->out;
     Rule rule = job->rule;
     (void)partial;
-    if (job->type == TYPE_INT16) EACH_ELEMENT(((int16_t *)out)[i] = (int16_t)quantized(x[i], grid, rule));
-    else EACH_ELEMENT(((uint8_t *)out)[i] = (uint8_t)quantized(x[i], grid, rule)); /* The same bits as int8. */
+    if (job->type == TYPE_INT16) EACH_ELEMENT(0, ((int16_t *)out)[i] = (int16_t)quantized(x[i], grid, rule));
+    else EACH_ELEMENT(0, ((uint8_t *)out)[i] = (uint8_t)quantized(x[i], grid, rule)); /* The same bits as int8. */
 }
 
 static void dequantize(const Job *job, size_t begin, size_t end, void *partial) {
@@ -257,9 +268,9 @@ static void dequantize(const Job *job, size_t begin, size_t end, void *partial) 
     float *out = job->out;
     (void)partial;
     switch (job->type) {
-    case TYPE_INT8: EACH_ELEMENT(out[i] = (((const int8_t *)q)[i] - grid.zero) * grid.step); break;
-    case TYPE_UINT8: EACH_ELEMENT(out[i] = (((const uint8_t *)q)[i] - grid.zero) * grid.step); break;
-    default: EACH_ELEMENT(out[i] = (((const int16_t *)q)[i] - grid.zero) * grid.step);
+    case TYPE_INT8: EACH_ELEMENT(0, out[i] = (((const int8_t *)q)[i] - grid.zero) * grid.step); break;
+    case TYPE_UINT8: EACH_ELEMENT(0, out[i] = (((const uint8_t *)q)[i] - grid.zero) * grid.step); break;
+    default: EACH_ELEMENT(0, out[i] = (((const int16_t *)q)[i] - grid.zero) * grid.step);
     }
 }
 
@@ -350,7 +361,7 @@ INLINE StoredErrors sum_stored_errors(const Job *job, const float *expected, con
     for (size_t begin = 0; begin < job->size; begin += BLOCK) {
         size_t count = smaller(job->size - begin, BLOCK), end = begin + count;
         const float *stored = floats_at(job->x, job->type, begin, count, converted);
-        EACH_ELEMENT(compare(&block, i - begin, stored[i - begin], expected[i], local[i], grid, rule));
+        EACH_ELEMENT(0, compare(&block, i - begin, stored[i - begin], expected[i], local[i], grid, rule));
         EACH_IN_LANES(count, add_error(&built_up, lane, block.expected[i], block.actual[i], careful));
         EACH_IN_LANES(count, add_error(&own, lane, block.local[i], block.actual[i], careful));
         EACH_IN_LANES(count, steps[lane] = at_least(steps[lane], block.steps[i]));

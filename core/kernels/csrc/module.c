@@ -111,6 +111,7 @@ static void tabulate_grids(Call *call, Job *job, Layout layout, PyObject *minima
     set_float_mode(mode | FLUSH_SUBNORMALS);
     loops->make_grids(job, lows, highs, (size_t)layout.channels);
     set_float_mode(mode);
+    for (size_t i = 0; i < (size_t)layout.channels; i++) job->any_off |= job->table[OFF * job->width + i] != 0;
     for (int field = 0; field < FIELDS; field++) spread(job, layout, field);
 }
 
