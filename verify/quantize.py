@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from fqtool.core.accuracy.tuning import tune
 from fqtool.core.calibration.api import Calibration, statistics_of
-from fqtool.core.calibration.collect import collect
 from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
 from fqtool.core.choices import Effort, TargetName
 from fqtool.core.errors import InputError
@@ -37,7 +36,7 @@ from fqtool.core.runtime.program import Runtime
 from fqtool.core.samples.labels import Labels
 from fqtool.core.samples.options import DataKeywords, DataOptions
 from fqtool.core.samples.sources import Data
-from fqtool.core.samples.spec import Sample, SampleStream
+from fqtool.core.samples.spec import Sample
 from fqtool.verify.last_check import CHECKED_SAMPLES, check_target, last_check
 from fqtool.verify.search.budget import HELD_OUT, Budget, Trial, labels_of_kept
 from fqtool.verify.search.search import search
@@ -155,12 +154,12 @@ def quantize(
     trials: tuple[Trial, ...] = ()
     classes = labels_of_kept(budget, labels, calib, options, source, statistics, notes)
     if budget:
-        design, trials = search(job, wanted, budget, unseen, None if classes is None else classes[len(job.samples) :])
+        design, trials = search(job, wanted, budget, unseen, classes)
     else:
         design = tune(job, wanted)
 
-    applied = design.build()
-    Record(design.adjustments(), dict(wanted.output_range), tuple(statistics.digests)).store(applied.graph)
+    applied, adjustments = design.build(), design.adjustments()
+    Record(adjustments, dict(wanted.output_range), tuple(statistics.digests)).store(applied.graph)
     notes += [*prepared.notes, *design.plan.notes, *applied.notes, *design.notes]
     notes += check_target(applied.graph, wanted, strict=check)
     content, sqnr_db = serialize(applied.graph), {}
@@ -168,7 +167,7 @@ def quantize(
         result = replace(applied.graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
         sqnr_db = last_check(source, result, job, wanted, notes)
     if enable_numeric_verify:
-        clipped = {key for key, adjustment in design.adjustments().items() if adjustment.saturates}
+        clipped = {key for key, adjustment in adjustments.items() if adjustment.saturates}
         if not add_numeric_verify(
             applied, clipped, DEFAULT_TOLERANCE if tolerance is None else tolerance, log_if_failed
         ):
@@ -225,13 +224,11 @@ def _read_source(model: Model, inputs: Any, outputs: Any, notes: list[Note], on_
 
 
 def _hold_out(job: Job, recipe: Recipe) -> tuple[Job, list[Sample]]:
-    """A job that knows nothing of the recipe's share of the samples, not even their ranges, and that share."""
+    """The job without the recipe's share of the samples, and that share."""
     if not recipe.held_out or len(job.samples) < 2:
         return job, []
     count = min(max(round(len(job.samples) * (1 - recipe.held_out)), 1), len(job.samples) - 1)
-    seen, unseen = job.samples[:count], job.samples[count:]
-    observed = collect(job.graph, SampleStream("", count, iter(seen)), job.runtime, 0).tensors
-    return replace(job, observed=job.observed | observed, samples=seen), unseen
+    return job.limited_to(job.samples[:count]), job.samples[count:]
 
 
 def _float_operators(design: Design) -> tuple[FloatOperator, ...]:

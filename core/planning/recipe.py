@@ -99,7 +99,7 @@ class Recipe:
             if rule.matches(op.label, op.outputs):
                 kind, bits, granularity = rule.type or kind, rule.weight_bits or bits, rule.granularity or granularity
         if kind not in _COMPUTE and self.computes_in_integers:
-            reason = "it was asked for"
+            reason = "--keep-float, the recipe or the budget says so"
         weights = _FLOAT_WEIGHTS.get(kind, INT4 if bits == 4 else INT8)
         hybrid = kind is LayerType.DYNAMIC
         return Style(_COMPUTE.get(kind, FLOAT32), weights, granularity, self.block_size or 0, hybrid, reason=reason)

@@ -1,7 +1,8 @@
 """A job is what there is to quantize; a design is one way to do it, ready to be built."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from fqtool.core.calibration.collect import collect
 from fqtool.core.calibration.statistics import Extremes
 from fqtool.core.graph.model import Array, Graph, Quantization
 from fqtool.core.graph.record import UNBOUNDED, Adjustment, Range
@@ -11,7 +12,7 @@ from fqtool.core.planning.planner import make_plan
 from fqtool.core.planning.recipe import Recipe
 from fqtool.core.quantization.apply import Applied, apply_plan
 from fqtool.core.runtime.program import Runtime
-from fqtool.core.samples.spec import Sample
+from fqtool.core.samples.spec import Sample, SampleStream
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Job:
     samples: list[Sample]  # To tune on.
     runtime: Runtime
     on_progress: Progress = no_progress
+
+    def limited_to(self, samples: list[Sample]) -> "Job":
+        """A job that knows nothing of the other samples, not even their ranges, but where only they reach."""
+        observed = collect(self.graph, SampleStream("", len(samples), iter(samples)), self.runtime, 0).tensors
+        return replace(self, observed=self.observed | observed, samples=samples)
 
 
 @dataclass

@@ -70,9 +70,21 @@ class Verdict:
     met: bool
     safely: bool  # Met with room for the luck of the draw of samples.
 
+    def lessened_by(self, tuned_on: "Verdict") -> "Verdict":
+        """The samples that a model was tuned on flatter it, so they count only where they show it to be worse."""
+        if tuned_on.met:
+            return self
+        return Verdict(
+            min(self.sqnr_db, tuned_on.sqnr_db),
+            None if self.agreement is None else min(self.agreement, tuned_on.agreement or 0.0),
+            None if self.accuracy_drop is None else max(self.accuracy_drop, tuned_on.accuracy_drop or 0.0),
+            met=False,
+            safely=False,
+        )
+
 
 class Judge:
-    """Holds candidates to a budget on samples that they were not tuned on."""
+    """Holds candidates to a budget on the samples of one reference."""
 
     def __init__(self, budget: Budget, reference: Reference, graph: Graph, labels: Sequence[Array] | None) -> None:
         self._budget, self._reference = budget, reference
@@ -80,9 +92,14 @@ class Judge:
         self._position, self._writer = _class_output(graph)
         if self._labels is not None and (made := self._classes(reference.expected).size) != self._labels.size:
             raise InputError(
-                f"{graph.name} makes {made} predictions for the {self._labels.size} labels that were set aside for "
-                "judging. --max-accuracy-drop needs equally many for each sample; set --min-agreement instead."
+                f"{graph.name} makes {made} predictions for the {self._labels.size} labels of some samples. "
+                "--max-accuracy-drop needs equally many for each sample; set --min-agreement instead."
             )
+
+    @property
+    def sees_one_class(self) -> bool:
+        """Whether the budget counts choices where the float model always makes the same, as a regression seems to."""
+        return self._budget.needs_classes and np.unique(self._classes(self._reference.expected)).size < 2
 
     def __call__(self, graph: Graph) -> Verdict:
         budget, outputs = self._budget, self._reference.run(graph)

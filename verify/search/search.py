@@ -1,6 +1,6 @@
 """Search for the fewest moves to int16 or float that meet a budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from fqtool.core.accuracy.tuning import affordable, tune
 from fqtool.core.decibels import LIMIT_DB
 from fqtool.core.errors import BudgetError
 from fqtool.core.graph.dtypes import FLOAT32, INT16
-from fqtool.core.graph.model import Array
+from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.writer import serialize
 from fqtool.core.notes import Note, no_progress
 from fqtool.core.planning.recipe import Recipe
@@ -33,9 +33,22 @@ class _Attempt:
 def search(
     job: Job, recipe: Recipe, budget: Budget, unseen: Sequence[Sample], labels: Sequence[Array] | None
 ) -> tuple[Design, tuple[Trial, ...]]:
-    """The cheapest design found that meets the budget on the `unseen` samples, and every trial, cheapest first."""
+    """The cheapest design found that meets the budget, and every trial, cheapest first.
+
+    `labels` are those of the job's samples, then those of the `unseen` ones.
+    """
     check_samples(unseen)
-    judge = Judge(budget, Reference(job.graph, unseen, job.runtime, recipe.output_range), job.graph, labels)
+    on_seen, on_unseen = (
+        Judge(
+            budget, Reference(job.graph, samples, job.runtime, recipe.output_range), job.graph, labels and labels[part]
+        )
+        for samples, part in ((job.samples, slice(len(job.samples))), (unseen, slice(len(job.samples), None)))
+    )
+
+    def judge(graph: Graph) -> Verdict:
+        verdict = on_unseen(graph)
+        return verdict.lessened_by(on_seen(graph)) if verdict.met else verdict
+
     base = tune(job, recipe)
     attempts = {0: _attempt(base, base, judge, len(unseen))}
     if not attempts[0].verdict.safely:
@@ -64,10 +77,13 @@ def search(
     if not passing[0].verdict.safely:
         text = "the budget is met with no room to spare, so other samples may miss it. Calibrate on more."
         passing[0].design.notes.append(Note(text, warning=True))
+    if on_seen.sees_one_class and on_unseen.sees_one_class:
+        text = "the float model picks one class for every sample, so a budget on classes proves little. Set --min-sqnr."
+        passing[0].design.notes.append(Note(text, warning=True))
     return passing[0].design, trials
 
 
-def _attempt(design: Design, base: Design, judge: Judge, samples: int) -> _Attempt:
+def _attempt(design: Design, base: Design, judge: Callable[[Graph], Verdict], samples: int) -> _Attempt:
     graph = design.build().graph
     verdict = judge(graph)
     styles = [

@@ -39,7 +39,7 @@ def test_it_writes_the_model_and_says_how_good_it_is(fqtool, folder):
         "out.tflite",
     )
     assert done.returncode == 0
-    assert 'In float: ADD "sum": it was asked for' in done.stdout
+    assert 'In float: ADD "sum": --keep-float' in done.stdout
     printed = float(done.stdout.partition("SQNR of scores: ")[2].split()[0])
     assert printed == pytest.approx(worst_sqnr(MODEL, folder / "out.tflite", SAMPLES), abs=0.1)
     assert load(folder / "out.tflite").get_input_details()[0]["dtype"] == np.uint8

@@ -1,9 +1,13 @@
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from fqtool import BudgetError, InputError
 from fqtool.core.graph.writer import serialize
-from support.judging import in_float, quantized
+from fqtool.verify.search.budget import Judge
+from support.judging import in_float, quantized, said
 from support.models import Net, small_cnn
 from support.oracle import interpret, operators, sqnr_db, worst_sqnr
 
@@ -39,6 +43,32 @@ def test_a_budget_that_is_met_already_moves_nothing():
     done = quantized(model, net.samples(64), min_sqnr=10)
     assert done.operators == {"int8": 7}
     assert len(done.trials) == 1
+
+
+def test_lucky_held_out_samples_do_not_hide_a_miss_on_the_others():
+    net = Net(5)
+    model, calib = net.model(net.dense(net.input("x", 1, 8), 4)), net.samples(30)
+    real = Judge.__call__
+
+    def lucky(judge, graph):
+        verdict = real(judge, graph)
+        held_out = len(judge._reference.samples) < 15
+        return replace(verdict, sqnr_db=99.0, met=True, safely=True) if held_out else verdict
+
+    with mock.patch.object(Judge, "__call__", lucky):
+        done = quantized(model, calib, min_sqnr=55)
+    assert not done.trials[0].met
+    assert done.trials[0].sqnr_db < 55 < min(done.sqnr_db.values())
+
+
+def test_a_budget_on_classes_warns_where_there_is_only_one():
+    net = Net(6)
+    x = net.input("x", 1, 8)
+    regression = net.model(net.dense(x, 1, bias=np.full(1, 50.0)))
+    assert "one class" in said(quantized(regression, net.samples(32), min_agreement=0.99))
+    assert "one class" not in said(quantized(regression, net.samples(32), min_sqnr=10))
+    classifier, net = one_weak_spot()
+    assert "one class" not in said(quantized(classifier, net.samples(32), min_agreement=0.1))
 
 
 def test_coarse_weights_are_widened_or_left_in_float():
