@@ -11,7 +11,7 @@ import numpy as np
 
 from fqtool.core.accuracy.equalize import rounding_weights
 from fqtool.core.accuracy.survey import Profile
-from fqtool.core.graph.dtypes import FLOAT32, INT8
+from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.graph.record import UNBOUNDED, Range
@@ -41,7 +41,7 @@ class Tradeoff:
     rounding: float  # The noise for a span of 1.
     seen: Array  # [side, candidate]: the noise of the samples' values that pass that end.
     unseen: Array  # The same for samples yet to come.
-    beyond: Array | None = None  # The share of values that pass it. None if the costs are exact, not estimates.
+    beyond: Array | None = None  # The share of values that pass it. None where only these costs may set the range.
     spread: Range = (1.0, 1.0)  # By what share of itself the next record on each side is expected to pass the last.
 
     def by_error(self, weight: float = 1.0) -> Range:
@@ -67,7 +67,9 @@ def find_tradeoffs(
 ) -> list[Tradeoff]:
     """For each of the groups whose range can be chosen."""
     links = Links(design.graph)
-    groups = [g for g in groups if all(t.key in profiles and not _is_ranked(t, links) for t in g.tensors)]
+    ranked = {g for g in groups if any(_is_ranked(t, links) for t in g.tensors)}
+    # Those are never trimmed, and only int16 has steps to spare for headroom: coarser ones make more ties.
+    groups = [g for g in groups if all(t.key in profiles for t in g.tensors) and (g.dtype is INT16 or g not in ranked)]
     spans = {tensor: (min(g.span[0], 0.0), max(g.span[1], 0.0)) for g in groups for tensor in _sources(g, links)}
     logits = {group: read for group in groups if (read := _logits(group, links))}
     counts, rows = _measure(design, spans, {*(tensor for tensor, _ in logits.values()), *(links.inputs & spans.keys())})
@@ -93,6 +95,8 @@ def find_tradeoffs(
             seen, unseen, beyond = costs[:, 0].sum(axis=0), costs[:, 1].sum(axis=0), costs[:, 2].max(axis=0)
             if sources[0] in links.inputs:
                 seen[:, (_ENDS > _NEARLY) & (_ENDS < 1)] = _FORBIDDEN
+            if group in ranked:
+                seen[:, _ENDS < 1], beyond = _FORBIDDEN, None
             if rounding > 0 and np.isfinite(costs).all():
                 rounding, spread = float(rounding) / (last - first) ** 2, _spread([profiles[t.key] for t in sources])
                 found.append(Tradeoff(group, ends, rounding, seen, unseen, beyond, spread))

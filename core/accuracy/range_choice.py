@@ -3,7 +3,7 @@
 A detector or a segmenter can have huge values that dominate any squared error and that nothing depends on.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -16,6 +16,7 @@ from fqtool.core.accuracy.reference import Reference
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.record import Range
+from fqtool.core.notes import Note
 from fqtool.core.planning.plan import Encoding, Group
 from fqtool.core.planning.spans import clamp, width
 from fqtool.core.quantization.design import Design
@@ -32,6 +33,7 @@ _GLANCE = 0.25  # The share of the samples on which groups are ranked.
 _NOTABLE = 0.01  # The share of the noise from which a group's own range is worth a search.
 _LEAST_GAIN = 0.05
 _LEAST_INPUT_GAIN = 0.4  # An input's range is the application's to know.
+_MOSTLY = 0.75  # An input that keeps less of its range gets a note.
 
 Spans = dict[Group, Range]
 
@@ -39,10 +41,22 @@ Spans = dict[Group, Range]
 def choose_ranges(design: Design, tradeoffs: Sequence[Tradeoff], reference: Reference, runs: float) -> Design:
     """The design with its `limits`, found in about that many runs over the reference's samples."""
     search = _Search(design, reference, runs)
-    spans = search.refine([each for each in tradeoffs if each.rounding], search.best_rule(tradeoffs))
+    spans = search.refine([each for each in tradeoffs if each.beyond is not None], search.best_rule(tradeoffs))
     cut = [each.group for each in tradeoffs if width(spans[each.group]) < width(each.by_error())]
     limits = {tensor.key: span for group, span in spans.items() for tensor in group.tensors}
-    return replace(design, limits=limits, harmless=[tensor.key for group in cut for tensor in group.tensors])
+    harmless = [tensor.key for group in cut for tensor in group.tensors]
+    return replace(design, limits=limits, harmless=harmless, notes=[*design.notes, *_trimmed_inputs(design, spans)])
+
+
+def _trimmed_inputs(design: Design, spans: Spans) -> Iterator[Note]:
+    inputs = Links(design.graph).inputs
+    for group, span in spans.items():
+        if width(clamp(span, group.span)) < _MOSTLY * width(group.span):
+            for tensor in (tensor for tensor in group.tensors if tensor in inputs):
+                yield Note(
+                    f'the input "{tensor.name}" saturates outside {span[0]:.3g} to {span[1]:.3g}, although its samples '
+                    f"run from {group.span[0]:.3g} to {group.span[1]:.3g}: the finer steps gain more than that loses."
+                )
 
 
 class _Search:

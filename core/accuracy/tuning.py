@@ -2,9 +2,10 @@
 
 import math
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,6 +17,7 @@ from fqtool.core.accuracy.fitting import fit_layers
 from fqtool.core.accuracy.layer_norm import fuse_layer_norms
 from fqtool.core.accuracy.range_choice import choose_ranges
 from fqtool.core.accuracy.reference import Reference
+from fqtool.core.accuracy.score import Score
 from fqtool.core.accuracy.sensitivity import sensitivities
 from fqtool.core.accuracy.survey import Profile, survey
 from fqtool.core.calibration.collect import activations
@@ -32,9 +34,11 @@ from fqtool.core.quantization.design import Design, Job
 from fqtool.core.samples.spec import Sample
 
 _WORTH_NEW_OPERATORS_DB = 3.0
-_FAR_BETTER_DB = 30.0  # An output so far above the worst gains nothing by being better still.
 _TIE_DB = 0.5  # Within this, the usual equalization wins.
 _LUCK_DB = 2.0  # By so much, a trial can lead the polished design on the samples at hand and on no others.
+_WORTH_HEADROOM_DB = 1.0
+_PLENTY_DB = 60.0  # Headroom that leaves this much costs nothing that matters.
+_FEWEST_TO_HALVE = 8
 _FEWEST_SAMPLES = 24  # However large the model.
 _VALUES_PER_OPERATOR = 2000  # Calling a kernel takes as long as computing about so many values.
 _VALUES_PER_PRODUCT = 1 / 200
@@ -52,6 +56,7 @@ class Techniques:
     scale_work: float = 3e8  # For each layer's search for weight scales.
     weight_shares: tuple[float, ...] = (0.25, 0.06, 1.0)  # Equalizations, by how much the weights' noise counts.
     polish: "Techniques | None" = None  # Applied once more, to the equalization that won.
+    pays_for_headroom: bool = False  # May fall under min/max on the samples, where held-out ones show that to pay.
     # Each technique has a switch, so that benchmarks/accuracy.py can measure it alone.
     visible: bool = True
     ranges: bool = True
@@ -62,7 +67,10 @@ class Techniques:
 TECHNIQUES = {
     Effort.BALANCED: Techniques(),
     Effort.BEST: Techniques(
-        sample_work=2.5e9, trial_work=3e9, polish=Techniques(range_work=6e10, most_runs=200, rows=16384, scale_work=4e9)
+        sample_work=2.5e9,
+        trial_work=3e9,
+        pays_for_headroom=True,
+        polish=Techniques(range_work=6e10, most_runs=200, rows=16384, scale_work=4e9),
     ),
 }
 
@@ -83,15 +91,14 @@ def tune(job: Job, recipe: Recipe, techniques: Techniques | None = None) -> Desi
     with threadpool_limits(1), np.errstate(all="ignore"):
         job.on_progress("Measuring channels", 0, None)
         reference = Reference(job.graph, job.samples, job.runtime, recipe.output_range)
-        floor = _Scored.of(plain, reference)
+        floor = _score(plain, reference)
         # A budget's rules name the source's operators, so its search keeps them.
         if not recipe.held_out and (fused := fuse_layer_norms(job, recipe)):
-            rebuilt = _Scored.of(Design.plain(fused, recipe), reference)
-            if rebuilt.worst >= floor.worst + _WORTH_NEW_OPERATORS_DB:
+            rebuilt = Design.plain(fused, recipe)
+            if (higher := _score(rebuilt, reference)).worst >= floor.worst + _WORTH_NEW_OPERATORS_DB:
                 text = "rebuilt the layer normalisations around L2_NORMALIZATION, which int8 computes far better."
-                best = _best(fused, recipe, techniques, reference, rebuilt)
-                return replace(best, notes=[*best.notes, Note(text)])
-        return _best(job, recipe, techniques, reference, floor)
+                return _noted(_best(rebuilt, techniques, reference, higher), text)
+        return _best(replace(plain, job=job), techniques, reference, floor)
 
 
 def work_of(graph: Graph) -> float:
@@ -107,40 +114,54 @@ def affordable(graph: Graph, samples: Sequence[Sample], work: float) -> list[Sam
     return list(samples[: max(int(work / (work_of(graph) + 1)), _FEWEST_SAMPLES)])
 
 
-@dataclass(frozen=True)
-class _Scored:
-    design: Design
-    worst: float  # The SQNR of the worst output.
-    mean: float
-
-    @classmethod
-    def of(cls, design: Design, reference: Reference) -> "_Scored":
-        found = list(reference.sqnr_db(design.build().graph).values()) or [0.0]
-        return cls(design, min(found), float(np.mean(np.minimum(found, min(found) + _FAR_BETTER_DB))))
-
-    def merit(self) -> float:
-        return (self.worst + self.mean) / 2
-
-    def reaches(self, floor: "_Scored") -> bool:
-        return self.worst >= floor.worst and self.mean >= floor.mean
+def _noises(design: Design, reference: Reference) -> dict[str, float]:
+    return reference.noise(reference.run(design.build().graph))
 
 
-def _best(job: Job, recipe: Recipe, techniques: Techniques, reference: Reference, floor: _Scored) -> Design:
+def _score(design: Design, reference: Reference) -> Score:
+    return Score.of(_noises(design, reference).values())
+
+
+def _noted(design: Design, *texts: str) -> Design:
+    return replace(design, notes=[*design.notes, *map(Note, texts)])
+
+
+def _best(plain: Design, techniques: Techniques, reference: Reference, floor: Score) -> Design:
     """Where all techniques together do not reach the floor, fewer may."""
-    tuner = _Tuner(job, recipe, reference)
+    tuner = _Tuner(plain.job, plain.recipe, reference)
     unequalized = replace(techniques, weight_shares=(), polish=None)
+    notes: list[str] = []
     for attempt in dict.fromkeys([techniques, unequalized, replace(unequalized, ranges=False, visible=False)]):
-        shares: Sequence[float | None] = attempt.weight_shares[: max(int(attempt.trial_work / tuner.work), 1)] or [None]
-        tried = [_Scored.of(tuner.design(attempt, share), reference) for share in shares]
-        if attempt.polish:
-            merits = [each.merit() - _TIE_DB * bool(place) for place, each in enumerate(tried)]
-            polished = _Scored.of(tuner.design(attempt.polish, shares[int(np.argmax(merits))]), reference)
-            if polished.reaches(floor) and polished.merit() >= np.median(merits) - _LUCK_DB:
-                return polished.design
-        if passing := [each for each in tried if each.reaches(floor)]:
-            return max(passing, key=_Scored.merit).design
-    floor.design.notes.append(Note("tuning did not beat plain min/max on the calibration samples, so that was kept."))
-    return floor.design
+        tried = tuner.designs(attempt)
+        if passing := [design for design, score in tried if score.lead(floor) >= 0]:
+            return _noted(passing[0], *notes)
+        if attempt is techniques and attempt.ranges and (lead := _lead_on_unseen(plain, attempt)) >= _WORTH_HEADROOM_DB:
+            design, score = tried[0]
+            trade = f"costs SQNR on them, but gained {lead:.1f} dB when half of them were held out"
+            if attempt.pays_for_headroom or score.worst >= _PLENTY_DB:
+                return _noted(design, f"left room for values beyond the calibration samples, which {trade}.")
+            notes += [f"room for values beyond the calibration samples {trade}. --effort best leaves it."]
+    return _noted(plain, "tuning did not beat plain min/max on the calibration samples, so that was kept.", *notes)
+
+
+def _lead_on_unseen(plain: Design, techniques: Techniques) -> float:
+    """Tuning's lead over min/max, each made from one half of the samples and judged on the other, both ways round.
+
+    On the samples that set it, min/max never saturates, so there it beats any design that leaves headroom.
+    """
+    job, recipe, middle = plain.job, plain.recipe, len(plain.job.samples) // 2
+    if len(job.samples) < _FEWEST_TO_HALVE or not plain.plan.groups:
+        return 0.0
+    ours: dict[str, float] = defaultdict(float)
+    theirs: dict[str, float] = defaultdict(float)
+    for seen, unseen in permutations([job.samples[:middle], job.samples[middle:]]):
+        half = job.limited_to(seen)
+        known, judge = (Reference(job.graph, each, job.runtime, recipe.output_range) for each in (seen, unseen))
+        tuned = _Tuner(half, recipe, known).design(techniques, next(iter(techniques.weight_shares), None))
+        for totals, design in ((ours, tuned), (theirs, Design.plain(half, recipe))):
+            for name, noise in _noises(design, judge).items():
+                totals[name] += noise
+    return Score.of(ours.values()).lead(Score.of(theirs.values()))
 
 
 class _Tuner:
@@ -150,6 +171,24 @@ class _Tuner:
         self._sensitivity = sensitivities(job.graph, self._profiles)
         self._frozen = _frozen(job, recipe)
         self.work = work_of(job.graph) * len(job.samples)  # Of one run over the samples.
+
+    def designs(self, techniques: Techniques) -> list[tuple[Design, Score]]:
+        """One for each equalization that is affordable, and the polished one; the most promising first."""
+
+        def scored(techniques: Techniques, share: float | None) -> tuple[Design, Score]:
+            design = self.design(techniques, share)
+            return design, _score(design, self._reference)
+
+        count = max(int(techniques.trial_work / self.work), 1)
+        shares: Sequence[float | None] = techniques.weight_shares[:count] or [None]
+        tried = [scored(techniques, share) for share in shares]
+        merits = [score.merit - _TIE_DB * bool(place) for place, (_, score) in enumerate(tried)]
+        tried.sort(key=lambda each: -each[1].merit)
+        if techniques.polish:
+            polished = scored(techniques.polish, shares[int(np.argmax(merits))])
+            if polished[1].merit >= np.median(merits) - _LUCK_DB:
+                tried.insert(0, polished)
+        return tried
 
     def design(self, techniques: Techniques, weight_share: float | None) -> Design:
         """With no `weight_share`, the channels stay as they are."""

@@ -10,6 +10,7 @@ from hypothesis import given, settings, strategies as st
 import fqtool
 from fqtool.core.accuracy.tuning import TECHNIQUES
 from fqtool.core.choices import Effort
+from fqtool.core.graph.dtypes import INT64
 from support.judging import quantized, said
 from support.models import Net, small_cnn
 from support.oracle import load, operators, tensors, worst_sqnr
@@ -111,6 +112,51 @@ def test_balanced_is_never_worse_on_the_calibration_samples(seed, samples, per_t
         quantized(model, calib, effort=e, disable_per_channel=per_tensor).model for e in ("fast", "balanced")
     )
     assert worst_sqnr(model, tuned, calib) >= worst_sqnr(model, fast, calib) - 1e-3
+
+
+def test_best_pays_for_headroom_that_only_unseen_samples_need_and_balanced_says_so():
+    gains, notes = [], []
+    for seed in range(5):
+        net = Net(seed)
+        model = net.model(net.dense(net.dense(net.input("x", 1, 8), 16, activation="relu"), 4))
+        calib, unseen = ({"x": net.rng.lognormal(size=(count, 8)).astype(np.float32)} for count in (32, 500))
+        fast, balanced, best = (quantized(model, calib, effort=effort) for effort in Effort)
+        assert worst_sqnr(model, balanced.model, calib) >= worst_sqnr(model, fast.model, calib)
+        notes.append(("--effort best" in said(balanced), "left room" in said(best)))
+        gains.append(worst_sqnr(model, best.model, unseen) - worst_sqnr(model, balanced.model, unseen))
+    assert (True, True) in notes
+    assert np.mean(gains) > 2
+
+
+def test_int16_keeps_its_headroom_where_the_weights_are_exact():
+    net = Net(1)
+    model = net.model(net.dense(net.input("x", 1, 8), 8, weights=np.eye(8), bias=np.zeros(8)))
+    calib, unseen = net.samples(32), net.samples(500)
+    fast, tuned = (quantized(model, calib, effort=e, inference_type="int16").model for e in ("fast", "balanced"))
+    assert worst_sqnr(model, fast, unseen) < 45 < 70 < worst_sqnr(model, tuned, unseen)
+
+
+@pytest.mark.parametrize(("kind", "least", "most"), [("int8", 1, 1), ("int16", 1.3, 4)])
+def test_ranked_values_are_never_trimmed_and_get_headroom_in_int16(kind, least, most):
+    net = Net(6)
+    scores = net.dense(net.input("x", 1, 8), 16, name="scores")
+    best = net.op("ARG_MAX", [scores, np.int32(1)], (1,), dtype=INT64, options="ArgMaxOptions", outputType=4)
+    model, calib = net.model(best, net.dense(scores, 4)), net.samples(32)
+    with mock.patch.dict(TECHNIQUES, {Effort.BALANCED: replace(TECHNIQUES[Effort.BALANCED], weight_shares=())}):
+        made = [quantized(model, calib, effort=e, inference_type=kind).model for e in ("fast", "balanced")]
+    fast, tuned = (tensors(each)["scores"].quantization.scale[0] for each in made)
+    assert least <= tuned / fast <= most
+
+
+def test_a_trimmed_input_gets_a_note():
+    net = Net(7)
+    model = net.model(net.dense(net.input("x", 1, 16, 8), 4, weights=net.random(4, 8) * ([0] + [1] * 7)))
+    calib = net.samples(32)["x"]
+    assert "the input" not in said(quantized(model, calib, effort="best"))
+    calib[..., 0] *= 100
+    done = quantized(model, calib, effort="best", fully_quantize=True)
+    assert 'the input "x" saturates outside' in said(done)
+    assert load(done.model).get_input_details()[0]["quantization"][0] < 0.75 * np.ptp(calib) / 255
 
 
 def test_harmful_tuning_is_dropped_with_a_note():
