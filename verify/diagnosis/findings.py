@@ -1,25 +1,37 @@
-"""Findings, worst first. A model that is sound is not searched for faults."""
+"""Findings, worst first. A model that is sound is searched only if one of its operators is plainly wrong."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fqtool.core.decibels import decibels
 from fqtool.core.notes import Note, Progress
 from fqtool.core.runtime.program import RuntimeRefusalError
 from fqtool.verify.diagnosis import operators, ranges, surroundings
 from fqtool.verify.diagnosis.advice import BEST_EFFORT, Explanation, try_flags
-from fqtool.verify.diagnosis.blame import culprits
+from fqtool.verify.diagnosis.blame import Span, culprits
+from fqtool.verify.diagnosis.faults import broken_operators, origin_of
 from fqtool.verify.diagnosis.replay import Replay
-from fqtool.verify.diagnosis.suspects import Harm, examine
+from fqtool.verify.diagnosis.suspects import Harm, Suspect, examine
 from fqtool.verify.measure.compare import Measurements
+from fqtool.verify.measure.pairs import Pair
 from fqtool.verify.measure.watch import Watcher
 from fqtool.verify.reports.report import Finding, Gate
 
 SOUND_DB = 20.0
 _OUTPUT_GATES = frozenset({"min-sqnr", "tensor-min-sqnr", "atol", "rtol", "min-agreement", "max-accuracy-drop"})
 _EXPLAIN = {Harm.CLIPPING: ranges.clipped, Harm.ROUNDING: ranges.too_coarse, Harm.OPERATOR: operators.miscomputed}
+_FROM_WRONG_DATA = frozenset({"clipped-range", "fixed-range", "outlier-range", "accumulated-error"})
 _MOST_SIGNATURES = 3
 _SPREAD_OUT_DB = 6.0  # An operator that is this much better than the whole causes under a quarter of the noise.
+
+
+@dataclass(frozen=True)
+class _Doubt:
+    """A signature that calls for an explanation."""
+
+    entry: int
+    worst_db: float
+    only: set[Pair] | None = None  # Its outputs are sound, so nothing but these broken operators is worth a finding.
 
 
 def diagnose(
@@ -29,39 +41,46 @@ def diagnose(
     severity = "error" if failed else "warning"
     device = list(surroundings.device_mismatches(measured, severity))
     traced: list[Finding] = []
-    for entry, worst_db in _weak_calls(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]:
+    for call in _doubtful_calls(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]:
         try:
-            traced += _trace(measured, watcher, entry, worst_db, severity, on_progress)
+            traced += _trace(measured, watcher, call, severity, on_progress)
         except RuntimeRefusalError as error:
             notes.append(Note(f"The damage could not be traced to an operator: {error.reason}", warning=True))
     effects = {each.tensor: each.effect_db for each in traced}
-    mismatched = surroundings.mismatched_inputs(measured, severity, [each.tensor for each in traced[:1]])
+    mismatched = surroundings.mismatched_inputs(measured, severity, traced)
     inputs = [replace(each, effect_db=effects.get(each.tensor)) for each in mismatched]
     if inputs:  # With the wrong data, every later range is wrong too.
-        traced = [each for each in traced if each.cause not in ("clipped-range", "outlier-range", "accumulated-error")]
+        traced = [each for each in traced if each.cause not in _FROM_WRONG_DATA]
     distinct: dict[tuple[str, bool], Finding] = {}
     for finding in (*inputs, *traced):
         distinct.setdefault((finding.tensor, finding.cause == "output-outliers"), finding)
     return [*device, *distinct.values(), *surroundings.float_operators(measured.pairing)]
 
 
-def _weak_calls(measured: Measurements, failed: set[str | None], excused: set[str]) -> list[tuple[int, float]]:
-    """The signatures that call for an explanation, each with its worst SQNR, the worst first."""
-    weak = []
-    for entry, call in enumerate(measured.pairing.calls):
-        tallies = (measured.outputs[output] for output in call.outputs if output.name not in excused)
-        figures = [t.worst_db for t in tallies if t.error.noise and (t.worst_db < SOUND_DB or t.output.name in failed)]
-        if figures:
-            weak.append((entry, min(figures)))
-    return sorted(weak, key=lambda item: item[1])
+def _doubtful_calls(measured: Measurements, failed: set[str | None], excused: set[str]) -> list[_Doubt]:
+    """The weak ones first, and of those the worst."""
+    doubts, broken, calls = [], broken_operators(measured), measured.pairing.calls
+    for entry, call in enumerate(calls):
+        tallies = [t for each in call.outputs if each.name not in excused and (t := measured.outputs[each]).error.noise]
+        elsewhere = {other.reference_subgraph for other in calls} - {call.reference_subgraph}
+        if weak := [t.worst_db for t in tallies if t.worst_db < SOUND_DB or t.output.name in failed]:
+            doubts.append(_Doubt(entry, min(weak)))
+        elif tallies and (own := {pair for pair in broken if pair.subgraph not in elsewhere}):
+            doubts.append(_Doubt(entry, min(t.worst_db for t in tallies), own))
+    return sorted(doubts, key=lambda doubt: (doubt.only is not None, doubt.worst_db))
 
 
 def _trace(
-    measured: Measurements, watcher: Watcher, entry: int, worst_db: float, severity: str, on_progress: Progress
+    measured: Measurements, watcher: Watcher, doubt: _Doubt, severity: str, on_progress: Progress
 ) -> Iterator[Finding]:
+    entry, worst_db = doubt.entry, doubt.worst_db
     replay = Replay(measured, watcher, entry)
     suspects = examine(measured, watcher, replay, culprits(replay, on_progress))
-    spread_out = all(decibels(1, each.effect) > worst_db + _SPREAD_OUT_DB for each in suspects)
+    suspects = _with_origins(measured, watcher, replay, suspects)
+    major = [each for each in suspects if decibels(1, each.effect) <= worst_db + _SPREAD_OUT_DB]
+    spread_out = not major
+    if doubt.only is not None:
+        suspects, severity = [each for each in major if each.pair in doubt.only], "warning"
     # A failure needs some explanation, even an incidental one.
     suspects = [each for each in suspects if not ranges.is_incidental(each)] or suspects[: severity == "error"]
     reasons = [_EXPLAIN[suspect.harm](suspect) for suspect in suspects]
@@ -73,6 +92,25 @@ def _trace(
     for position, output in enumerate(measured.pairing.calls[entry].outputs):
         if measured.outputs[output].worst_db < SOUND_DB:
             yield from surroundings.stretched_output(measured.outputs[output], replay.expected_values(position))
+
+
+def _with_origins(measured: Measurements, watcher: Watcher, replay: Replay, suspects: list[Suspect]) -> list[Suspect]:
+    """Move the blame from tensors that clip an earlier operator's error to that operator.
+
+    A replay misses it where float operators would undo the error, as a normalization undoes a shift.
+    """
+    origins = {each.pair: origin_of(measured, each.pair) for each in suspects if each.is_pushed}
+    places = {pair: replay.steps.index(pair) for pair in origins.values() if pair and pair in replay.steps}
+    if not places:
+        return suspects
+    known = {each.pair: each for each in suspects}
+    spans = [Span(0.0, place, place + 1) for pair, place in places.items() if pair not in known]
+    known |= {each.pair: each for each in examine(measured, watcher, replay, spans, by_size=True)}
+    blamed: dict[Pair, Suspect] = {}
+    for suspect in suspects:  # The worst comes first, and lends its effect.
+        origin = known.get(origins.get(suspect.pair) or suspect.pair, suspect)
+        blamed.setdefault(origin.pair, replace(origin, effect=suspect.effect))
+    return list(blamed.values())
 
 
 def _accumulated(worst: Explanation, worst_db: float, was_tuned: bool) -> Explanation:

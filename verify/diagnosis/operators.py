@@ -1,11 +1,13 @@
 """Why an operator computes something else than its float twin, even before its result is rounded."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from fqtool.core.graph.dtypes import FLOAT32, INT4, INT32
-from fqtool.core.graph.model import Tensor
+from fqtool.core.graph.model import Array, Tensor
+from fqtool.core.graph.record import UNBOUNDED
 from fqtool.core.graph.values import real_constant, to_real
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
@@ -20,6 +22,9 @@ from fqtool.verify.reports.wording import short
 
 _EXACT_DB = 90.0  # As weights are that were trained on the grid.
 _SAME_DB = 35.0  # Constants that are this close differ only by their rounding.
+_OFF_SCALE = 1.2  # Neither rounding nor a refit changes a layer's gain by this factor.
+_FEWEST_VALUES = 16
+_SHIFT = 0.25  # The least share of a layer's error that a wrong bias puts in the means, even behind a ReLU.
 
 
 def miscomputed(suspect: Suspect) -> Explanation:
@@ -27,6 +32,7 @@ def miscomputed(suspect: Suspect) -> Explanation:
     return (
         _changed_weights(suspect)
         or _other_encoding(suspect)
+        or _wrong_scale(suspect)
         or _bias(suspect)
         or _scale_mismatch(suspect)
         or ranges.sentinel(suspect)
@@ -93,14 +99,41 @@ def _disparity(pair: Pair) -> float:
     return 0.0 if theirs is None else math.inf if ours is None else abs(math.log(theirs / ours))
 
 
+def _wrong_scale(suspect: Suspect) -> Explanation | None:
+    """A layer whose results are right but for one factor."""
+    spec, got, wanted = OPERATORS.get(suspect.pair.label), suspect.computed, suspect.computed - suspect.residue
+    if not spec or not spec.weights or _cancels(suspect, lambda error: error):
+        return None
+    (low, high), slack = suspect.pair.ends or UNBOUNDED, (suspect.pair.step or 0) / 2
+    # Values at an end, or cut off by an activation, tell nothing of the factor.
+    free = (np.minimum(got, wanted) > low + slack) & (np.maximum(got, wanted) < high - slack) & (got * wanted != 0)
+    counts = np.maximum(free.sum(0), 1)
+    x, y = ((each - (each * free).sum(0) / counts)[free] for each in (wanted, got))  # Without the bias.
+    if x.size < _FEWEST_VALUES or not x.any():
+        return None
+    gain, error = float(x @ y / (x @ x)), np.square(y - x).sum()
+    fits = np.square(y - gain * x).sum() < 0.1 * error and error > 0.1 * np.square(suspect.residue[free]).sum()
+    if not fits or gain <= 0 or 1 / _OFF_SCALE < gain < _OFF_SCALE:
+        return None
+    evidence = f"On the same inputs, its results are {gain:.2g} times the original's, so its weights' scales are off."
+    spared = keep_float(suspect.pairing, suspect.source_op)
+    return Explanation("wrong-scale", evidence, try_flags(BEST_EFFORT, "to compute them afresh", spared))
+
+
+def _cancels(suspect: Suspect, part: Callable[[Array], Array]) -> bool:
+    """Whether that part of the own error is gone from the built-up one, as in a layer that was refitted on purpose."""
+    expected = suspect.values[suspect.pair]
+    left = part(suspect.computed - np.clip(expected, *(suspect.pair.ends or UNBOUNDED)))
+    return bool(np.square(left).sum() < 0.5 * np.square(part(suspect.residue)).sum())
+
+
 def _bias(suspect: Suspect) -> Explanation | None:
     spec = OPERATORS.get(suspect.pair.label)
     if not spec or not spec.weights or not (found := _constant_pair(suspect, spec.weights.bias)):
         return None
     source, tensor = found
-    if any(each.adjustment.is_rescaled for each in (suspect.pair, *inputs_of(suspect.pairing, suspect.pair))):
-        return None  # It is meant to differ.
     wanted, got = real_constant(source), real_constant(tensor)
+    wanted = suspect.pair.adjustment.rescale(suspect.pair.reference_adjustment.to_source(wanted))
     misses = np.nan_to_num(got - wanted).astype(np.float64)
     worst = int(np.abs(misses).argmax())
     example = f"in channel {worst} it is {got.flat[worst]:.3g} instead of {wanted.flat[worst]:.3g}"
@@ -114,7 +147,9 @@ def _bias(suspect: Suspect) -> Explanation | None:
         )
         why = "or any other effort, since fqtool widens the weights' scale until the bias fits"
         return Explanation("saturated-bias", evidence, try_flags(BEST_EFFORT, why, spared))
-    if suspect.pairing.is_ours and np.abs(misses).max() < np.abs(wanted).max():  # Refitted on purpose.
+    # A refitted bias differs too, but it leaves the channels' means where the original has them.
+    shifts = np.square(suspect.residue.mean(0)).mean() > _SHIFT * np.square(suspect.residue).mean()
+    if suspect.pairing.is_ours and (not shifts or _cancels(suspect, lambda error: error.mean(0))):
         return None
     evidence = f"The bias {short(source.name)} is not the original's: {example}."
     return Explanation("wrong-bias", evidence, try_flags(BEST_EFFORT, "to compute it afresh", spared))

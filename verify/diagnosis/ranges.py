@@ -2,23 +2,33 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from fqtool.core.accuracy.slices import distinct_slices
-from fqtool.core.graph.dtypes import INT16
+from fqtool.core.graph.dtypes import INT8, INT16
 from fqtool.core.graph.model import Array, Operator
 from fqtool.core.graph.record import UNBOUNDED, Range
 from fqtool.core.graph.values import real_constant
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
-from fqtool.verify.diagnosis.advice import BEST_EFFORT, SIXTEEN_BITS, Advice, Explanation, keep_tensor_float, try_flags
+from fqtool.verify.diagnosis.advice import (
+    BEST_EFFORT,
+    SIXTEEN_BITS,
+    Advice,
+    Explanation,
+    keep_float,
+    keep_tensor_float,
+    try_flags,
+)
 from fqtool.verify.diagnosis.suspects import Harm, Suspect, same_scale
 from fqtool.verify.measure.pairs import Pair
 
 _STRETCHED = 6.0  # A range this many times what matters has lost over two bits.
 _SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its end.
 RARE = 0.02  # The share of values that is still a tail.
+MOST_TRIMMED = 100.0  # The quantizer keeps at least 1/64 of a range, and new samples reach a little further.
 _BUDGET = ("--min-sqnr", "30")
 
 
@@ -33,7 +43,11 @@ def clipped(suspect: Suspect) -> Explanation:
     if not share:
         evidence = f"Its range of {span_text(low, high)} fits the original, but earlier errors push values out of it."
         return Explanation("clipped-range", evidence, try_flags(_BUDGET, "to find what must stay in float"))
-    if is_incidental(suspect):
+    if _is_fixed(pair):
+        return _fixed_range(suspect, evidence)
+    if uneven := _trimmed_channels(suspect):
+        return uneven
+    if is_incidental(suspect) or (pair.adjustment.trimmed and suspect.on_calibration):
         why = "to spare it; the quantizer cut this tail for finer steps"
         return Explanation("outlier-range", evidence, try_flags(keep_tensor_float(suspect.pairing, pair), why))
     advice = "Quantize again, with --calib on more samples that are like these and preprocessed in the same way."
@@ -49,6 +63,9 @@ def is_incidental(suspect: Suspect) -> bool:
 def too_coarse(suspect: Suspect) -> Explanation:
     rules: tuple[Callable[[Suspect], Explanation | None], ...]
     rules = (sentinel, _shared_scale, _inherited_scale, _before_a_pole, _unseen_tail, _uneven, _outliers)
+    if _is_fixed(pair := suspect.pair):  # No choice of ranges can help.
+        evidence = f"Its range is {span_text(*(pair.ends or UNBOUNDED))}, in steps of {pair.step:.3g}: too coarse here."
+        return _before_a_pole(suspect) or _fixed_range(suspect, evidence)
     found = next(filter(None, (rule(suspect) for rule in rules)), None)
     return found or _too_few_bits(suspect)
 
@@ -98,6 +115,37 @@ def _clipped_share(suspect: Suspect) -> float:
     values, (low, high) = suspect.values[suspect.pair], suspect.pair.ends or UNBOUNDED
     slack = (suspect.pair.step or 0) / 2
     return float(np.mean((values < low - slack) | (values > high + slack)))
+
+
+def _is_fixed(pair: Pair) -> bool:
+    """Whether the kernel dictates the tensor's range."""
+    spec = OPERATORS.get(pair.label)
+    # The table has no uint8, whose kernels have the steps of int8.
+    fixed = spec.fixed.get(INT16 if pair.tensor.dtype is INT16 else INT8) if spec else None
+    return fixed is not None and math.isclose(pair.step or 0, fixed[0], rel_tol=0.01)
+
+
+def _fixed_range(suspect: Suspect, evidence: str) -> Explanation:
+    pair = suspect.pair
+    evidence += f" The runtime fixes that range for every {pair.tensor.dtype} {pair.label}, whatever the calibration."
+    # With its readers in integers, the result is rounded again, but to a range that suits it.
+    alone, with_readers = keep_float(suspect.pairing, suspect.source_op), keep_tensor_float(suspect.pairing, pair)
+    first = alone if suspect.harm is Harm.CLIPPING else with_readers
+    return Explanation("fixed-range", evidence, try_flags(first, "to lift that limit", with_readers))
+
+
+def _trimmed_channels(suspect: Suspect) -> Explanation | None:
+    """The quantizer cut into a few wide channels, to leave the others some steps. Wrong data would clip those too."""
+    pair, values = suspect.pair, suspect.values[suspect.pair]
+    (low, high), slack = pair.ends or UNBOUNDED, (pair.step or 0) / 2
+    if not pair.adjustment.trimmed or np.ptp(values) > MOST_TRIMMED * (high - low):
+        return None
+    peaks, outside = np.abs(values).max(0), (values < low - slack) | (values > high + slack)
+    is_wide = peaks > _STRETCHED * np.quantile(peaks[peaks > 0], 0.4, method="lower")
+    if outside[:, ~is_wide].mean() > RARE or not (found := uneven_channels(suspect, pair)):
+        return None
+    cut = f" To leave it that many, the quantizer cut the range to {span_text(low, high)}."
+    return replace(found, evidence=found.evidence + cut)
 
 
 def _shared_scale(suspect: Suspect) -> Explanation | None:
@@ -202,7 +250,7 @@ def _too_few_bits(suspect: Suspect) -> Explanation:
 def _tuning(suspect: Suspect, why: str, pair: Pair | None = None) -> Advice:
     """Plain min/max models have most to gain from more effort. One that had it needs float."""
     spared = keep_tensor_float(suspect.pairing, pair or suspect.pair)
-    if suspect.pairing.was_tuned:
+    if suspect.pairing.was_tuned or _is_fixed(pair or suspect.pair):
         return try_flags(spared, "to spare this tensor", SIXTEEN_BITS)
     return try_flags(BEST_EFFORT, why, spared)
 

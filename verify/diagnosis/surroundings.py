@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.record import UNBOUNDED
 from fqtool.verify.diagnosis.advice import Advice, Explanation, try_flags
-from fqtool.verify.diagnosis.ranges import RARE, span_text
+from fqtool.verify.diagnosis.ranges import MOST_TRIMMED, RARE, span_text
+from fqtool.verify.diagnosis.suspects import on_calibration
 from fqtool.verify.measure.compare import Measurements
 from fqtool.verify.measure.outputs import OutputTally
 from fqtool.verify.measure.pairs import Pairing
@@ -19,6 +20,7 @@ from fqtool.verify.reports.report import Finding
 
 _SOUND_INPUT_DB = 22.0  # An 8-bit input that fits its range has about 40.
 _GROSS = 12.0  # No tail of ordinary data explains a range that is off by this factor.
+_MOST = 0.4
 _DEVICE_SLACK_DB = 1.0
 _SAME_PREPROCESSING = "Calibrate and verify on samples that are preprocessed just as the application does it."
 _FAMILIAR_FACTORS = {
@@ -28,16 +30,25 @@ _FAMILIAR_FACTORS = {
 }
 
 
-def mismatched_inputs(measured: Measurements, severity: str, harmful: Collection[str]) -> Iterator[Finding]:
-    """Inputs whose range is far off, or off at all where their clipping is known to be `harmful`."""
+def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Finding]) -> Iterator[Finding]:
+    """Inputs whose range is far off, or off at all where their clipping was `traced` to do harm."""
+    if on_calibration(measured):
+        return
+    harmful = {each.tensor for rank, each in enumerate(traced) if not rank or each.cause == "clipped-range"}
+    uneven = {each.tensor for each in traced if each.cause == "uneven-channels"}
     for pair, tally in measured.tensors.items():
         ends, seen = pair.ends, tally.spread
         if not pair.is_input or not ends or not seen or tally.own.sqnr_db >= _SOUND_INPUT_DB:
             continue
         low, high = ends
         reach = max(seen.high, 0) - min(seen.low, 0)
-        factor, clips = reach / (high - low), seen.share_outside(low, high) > RARE
+        factor, share = reach / (high - low), seen.share_outside(low, high)
+        clips = share > RARE
         if factor > 1 / _GROSS and not (clips and (factor > _GROSS or pair.source_name in harmful)):
+            continue
+        # The quantizer may cut deep into a minority of the values on purpose. Wrong data has most of them outside.
+        is_excused = pair.source_name in uneven or (share < _MOST and pair.source_name not in harmful)
+        if clips and pair.adjustment.trimmed and factor < MOST_TRIMMED and is_excused:
             continue
         fate = "are clipped" if clips else f"span {reach / (pair.step or 1):.2g} of its steps"
         evidence = (

@@ -20,6 +20,8 @@ from fqtool.verify.measure.watch import Watcher, some_rows
 
 _MOST_NEIGHBOURS = 8
 _MOST_PASSES = 64
+_PUSHED = 10.0  # Times the noise of clipping the original's own values.
+_MOSTLY = 0.75
 
 
 class Harm(Enum):
@@ -36,6 +38,9 @@ class Suspect:
     harm: Harm
     residue: Array  # The part of the own error that is neither clipping nor rounding, as rows of channels.
     values: dict[Pair, Array]  # The reference's, in the quantized tensors' units: its own and its neighbours'.
+    computed: Array  # What the operator gave, in the rows of `residue`.
+    is_pushed: bool  # What it clips comes mostly from earlier errors, not from the original's values.
+    on_calibration: bool  # The samples are those that the model was calibrated on.
 
     @property
     def source_op(self) -> Operator | None:
@@ -58,7 +63,10 @@ def same_scale(pairing: Pairing, pair: Pair) -> list[Pair]:
     return found[1:]
 
 
-def examine(measured: Measurements, watcher: Watcher, replay: Replay, spans: list[Span]) -> list[Suspect]:
+def examine(
+    measured: Measurements, watcher: Watcher, replay: Replay, spans: list[Span], by_size: bool = False
+) -> list[Suspect]:
+    """`by_size` is for errors that the float operators of a replay would undo, so that it cannot rank their parts."""
     pairing = measured.pairing
     pairs = [_innermost(measured, replay.steps[span.start]) for span in spans]
     nearby = {each for pair in pairs for each in (pair, *inputs_of(pairing, pair), *same_scale(pairing, pair))}
@@ -78,10 +86,24 @@ def examine(measured: Measurements, watcher: Watcher, replay: Replay, spans: lis
     for span, pair in zip(spans, pairs, strict=True):
         if own[pair] and values[pair].size:
             stages = [list(stage) for stage in zip(*(_stages(pair, *each) for each in own[pair]), strict=True)]
-            harms = _harms(replay, span, pair, stages)
+            can_feed = pair is replay.steps[span.start] and len(stages[0]) == len(replay.samples)  # Not in a loop.
+            harms = _effects(replay, span, pair, stages) if can_feed and not by_size else _sizes(pair, stages)
+            harm = list(Harm)[int(np.argmax(harms))]
             residue = _stacked([some_rows(pair, actual - rounded) for rounded, actual in zip(*stages[2:], strict=True)])
-            suspects.append(Suspect(pairing, pair, span.blame, list(Harm)[int(np.argmax(harms))], residue, values))
+            local, computed = (_stacked([some_rows(pair, each) for each in stages[stage]]) for stage in (0, 3))
+            is_pushed = harm is Harm.CLIPPING and _excess(pair, local) > _PUSHED * _excess(pair, values[pair])
+            evidence = residue, values, computed, is_pushed, on_calibration(measured)
+            suspects.append(Suspect(pairing, pair, span.blame, harm, *evidence))
     return suspects
+
+
+def on_calibration(measured: Measurements) -> bool:
+    return measured.calibration_share >= _MOSTLY
+
+
+def _excess(pair: Pair, values: Array) -> float:
+    """The noise of clipping the values to the tensor's range."""
+    return float(np.square(values - np.clip(values, *pair.ends)).sum()) if pair.ends else 0.0
 
 
 def _innermost(measured: Measurements, pair: Pair) -> Pair:
@@ -106,12 +128,13 @@ def _stages(pair: Pair, local: Array, actual: Array) -> tuple[Array, Array, Arra
     return local, adjustment.to_source(scaled), adjustment.to_source(rounded), actual
 
 
-def _harms(replay: Replay, span: Span, pair: Pair, stages: list[list[Array]]) -> list[float]:
-    if pair is replay.steps[span.start] and len(stages[0]) == len(replay.samples):
-        between = replay.varied(span.stop, [{pair: stage} for stage in stages[1:3]])
-        points = [replay.at(span.start), *between, replay.at(span.stop)]
-        return [sum(noises(one, other)) for one, other in pairwise(points)]
-    # Inside a loop nothing can be fed, so the size of each part has to stand for its effect.
+def _effects(replay: Replay, span: Span, pair: Pair, stages: list[list[Array]]) -> list[float]:
+    between = replay.varied(span.stop, [{pair: stage} for stage in stages[1:3]])
+    points = [replay.at(span.start), *between, replay.at(span.stop)]
+    return [sum(noises(one, other)) for one, other in pairwise(points)]
+
+
+def _sizes(pair: Pair, stages: list[list[Array]]) -> list[float]:
     return [
         sum(Error.between(pair.visible(a), pair.visible(b)).noise for a, b in zip(one, other, strict=True))
         for one, other in pairwise(stages)

@@ -162,3 +162,134 @@ def test_models_that_tensorflow_ruined(name):
     report = verify_models(folder / "model.tflite", folder / "broken.tflite", folder / "eval.npz")
     assert not report.passed
     assert report.findings[0].tensor in json.loads((folder / "trap.json").read_text())["culprit"]
+
+
+def trimmed(model, name, low, high):
+    """With one tensor's range cut, and a note that this was meant."""
+    graph = read_model(model).copy()
+    scale = (high - low) / 255
+    tensors = {tensor.name: tensor for tensor in graph.tensors()}
+    for op in graph.operators():
+        if op.kind == "FULLY_CONNECTED" and op.inputs[0] is tensors[f"{name}_q"]:
+            bias, ratio = op.inputs[2], scale / op.inputs[0].quantization.scale
+            bias.data = np.round(bias.data / ratio).astype(np.int32)
+            bias.quantization = Quantization.of(bias.quantization.scale * ratio)
+    tensors[f"{name}_q"].quantization = Quantization.of(scale, round(-128 - low / scale))
+    Record({name: Adjustment(trimmed=True)}).store(graph)
+    return serialize(graph)
+
+
+def wide_channel(weight):
+    net = Net()
+    gains = np.float32([100, 1, 1, 1, 1, 1])
+    weights = net.random(8, 6) * np.float32([weight, 1, 1, 1, 1, 1])
+    model, data = net.model(net.dense(net.input("x", 1, 6), 8, weights=weights)), {"x": net.samples(64)["x"] * gains}
+    return model, trimmed(plain_int8(model, data), "x", -8, 8), data
+
+
+def test_an_input_that_was_cut_on_purpose_is_no_mismatch():
+    assert first_finding(*wide_channel(0.02)) == ("x", "uneven-channels")
+    assert verify_models(*wide_channel(0)).findings == ()
+
+
+@pytest.mark.parametrize("factor", [255, 20, 1 / 10000])
+def test_wrong_data_is_a_mismatch_for_a_cut_input_too(factor):
+    model, quantized, data = wide_channel(0.02)
+    assert first_finding(model, quantized, {"x": data["x"] * np.float32(factor)}, min_sqnr=30) == ("x", "data-mismatch")
+
+
+@pytest.mark.parametrize("factor", [255, 4, 1 / 255])
+def test_wrong_data_is_a_mismatch_for_a_tuned_model(cnn, factor):
+    tuned = quantize(cnn.model, calib=cnn.calib).model
+    data = {name: values * np.float32(factor) for name, values in cnn.data.items()}
+    assert verify_models(cnn.model, tuned, data, min_sqnr=60).findings[0].cause == "data-mismatch"
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+@pytest.mark.parametrize("kind", ["LOG_SOFTMAX", "SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION"])
+def test_the_advice_for_a_fixed_range_works(kind, is_last):
+    net = Net()
+    x = net.input("x", 1, 2000 if kind == "L2_NORMALIZATION" else 400)
+    gain, shift = {"LOG_SOFTMAX": (8, 0), "LOGISTIC": (0.5, -6), "TANH": (0.005, 0)}.get(kind, (1, 0))
+    fixed = net.softmax(x, name="fixed") if kind == "SOFTMAX" else net.op(kind, [x], name="fixed")
+    model = net.model(fixed if is_last else net.mul(fixed, [3.0]))
+    data = {"x": net.samples(16)["x"] * np.float32(gain) + np.float32(shift)}
+    before = verify_models(model, quantize(model, calib=data, effort="fast").model, data, min_sqnr=25)
+    finding = before.findings[0]
+    assert (finding.tensor, finding.cause) == ("fixed", "fixed-range")
+    better = quantize(model, calib=data, effort="fast", keep_float=finding.flags[1::2]).model
+    assert worst_gate(verify_models(model, better, data)) > worst_gate(before) + 10
+
+
+def rescaled(model, layer, by):
+    def edit(tensors):
+        for name in (f"{layer}/weights", f"{layer}/bias"):
+            tensors[name].quantization = Quantization.of(tensors[name].quantization.scale * by)
+
+    return edited(model, edit)
+
+
+def side_branch(weight):
+    net = Net()
+    x = net.input("x", 1, 16)
+    side = net.mul(net.dense(x, 16, "relu", name="side"), [weight])
+    model, data = net.model(net.add(side, net.dense(x, 16))), net.samples(64)
+    return model, plain_int8(model, data), data
+
+
+@pytest.mark.parametrize("by", [3, 1 / 3])
+def test_a_broken_layer_is_named_though_the_outputs_are_sound(by):
+    model, quantized, data = side_branch(0.06)
+    report = verify_models(model, rescaled(quantized, "side", by), data)
+    assert report.passed
+    assert report.outputs[0].sqnr_db > 20
+    assert [(each.tensor, each.cause, each.severity) for each in report.findings] == [
+        ("side", "wrong-scale", "warning")
+    ]
+
+
+def test_a_broken_layer_that_the_outputs_do_not_feel_is_no_finding():
+    model, quantized, data = side_branch(1e-4)
+    assert verify_models(model, rescaled(quantized, "side", 3), data).findings == ()
+
+
+def normalized():
+    net = Net()
+    hidden = net.dense(net.input("x", 1, 4, 12), 32, name="hidden")
+    centred = net.op("SUB", [hidden, net.mean(hidden, 2, keep=True)], options="SubOptions")
+    # The mean of centred values is all noise, so its own SQNR is low in any quantized model.
+    again = net.op("SUB", [centred, net.mean(centred, 2, keep=True)], options="SubOptions")
+    return net.model(net.dense(again, 8)), net.samples(64)
+
+
+def test_a_healthy_model_is_not_traced():
+    model, data = normalized()
+    stages = set()
+    quantized = quantize(model, calib=data).model
+    report = verify_models(model, quantized, data, on_progress=lambda stage, *_: stages.add(stage))
+    assert min(tensor.local_sqnr_db for tensor in report.tensors) < 10
+    assert (report.findings, stages) == ((), {"Comparing"})
+
+
+def shifted(model, layer, by):
+    def edit(tensors):
+        bias = tensors[f"{layer}/bias"]
+        bias.data = bias.data + np.round(by / bias.quantization.scale).astype(np.int32)
+
+    return edited(model, edit)
+
+
+def test_a_shift_is_blamed_on_its_layer_and_not_on_the_mean_that_clips_it():
+    model, data = normalized()
+    report = verify_models(model, shifted(quantize(model, calib=data).model, "hidden", 1.0), data, min_sqnr=25)
+    assert [(each.tensor, each.cause) for each in report.findings] == [("hidden", "wrong-bias")]
+
+
+def test_a_wrong_bias_is_found_in_a_layer_whose_channels_were_rescaled():
+    trap = damage.hot_channel(1)
+    tuned = quantize(trap.model, calib=trap.calib, effort="best").model
+    assert Record.of(read_model(tuned)).adjustments["hidden"].is_rescaled
+    for layer in ("hidden", "mixed"):
+        (tensor,) = (each for each in read_model(tuned).tensors() if each.name == layer)
+        broken = shifted(tuned, layer, 50 * tensor.quantization.scale)
+        assert first_finding(trap.model, broken, trap.data, min_sqnr=25) == (layer, "wrong-bias")
