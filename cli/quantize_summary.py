@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fqtool.cli.console import say, stdout
 from fqtool.core.errors import listing
+from fqtool.verify.reports.wording import counted
 
 if TYPE_CHECKING:
     from fqtool.verify.quantize import Quantized
@@ -19,7 +20,7 @@ def show_quantized(done: "Quantized", output: Path) -> None:
     size = len(done.model)
     say(f"Wrote {output}: {size:,} bytes, {size / done.source_bytes:.0%} of {done.source_bytes:,}", "bold")
     counts = ", ".join(f"{count} {dtype}" for dtype, count in sorted(done.operators.items(), key=lambda each: -each[1]))
-    say(f"  Operators: {counts}" + (f"; calibrated on {done.samples} samples" if done.samples else ""))
+    say(f"  Operators: {counts}" + (f"; calibrated on {counted(done.samples, 'sample')}" if done.samples else ""))
     left: dict[tuple[str, str], list[str]] = defaultdict(list)
     for each in done.float_operators:
         left[each.op, each.reason].append(each.name)
@@ -53,5 +54,7 @@ def show_trials(trials: Sequence["Trial"]) -> None:
             verdict,
         ]
         table.add_row(*cells, style="bold" if trial.chosen else "")
-    say(f"Operators moved, judged on {trials[0].samples} samples that tuning did not see:")
+    say(f"Operators moved, judged on {counted(trials[0].samples, 'sample')} that tuning did not see:")
     stdout.print(table)
+    if any(trial.met and not trial.safely and not trial.chosen for trial in trials):
+        say("  Met narrowly: by under three standard errors, so new samples may miss it; a wider margin is preferred.")

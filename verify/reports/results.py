@@ -22,6 +22,7 @@ from fqtool.verify.reports.report import (
     SliceResult,
     TensorResult,
 )
+from fqtool.verify.reports.wording import counted
 
 _HISTOGRAM_BINS = 64
 
@@ -65,7 +66,8 @@ def notes(measured: Measurements) -> Iterator[Note]:
         yield Note(f"These signatures got no samples, and were not verified: {listing(idle)}.", warning=True)
     for tally in measured.outputs.values():
         if tally.misshapen:
-            text = f'Output "{tally.output.name}" had another size in {tally.misshapen} samples, which count as lost.'
+            samples = counted(tally.misshapen, "sample")
+            text = f'Output "{tally.output.name}" had another size in {samples}, counted as lost.'
             yield Note(text, warning=True)
 
 
