@@ -32,6 +32,7 @@ def calibrate(
     """Measure a model on samples and save the statistics, for `quantize --calib`."""
     from fqtool.core.calibration import api
     from fqtool.core.calibration.stored import is_calibration_file
+    from fqtool.verify.reports.wording import counted
 
     shards = list(files or [])
     if not merge and len(shards) > 1:
@@ -54,4 +55,4 @@ def calibrate(
             max_samples=max_samples,
         )
     show_notes(done.notes)
-    say(f"Wrote {output}: the statistics of {done.samples} samples, and {done.kept_samples} of them for tuning", "bold")
+    say(f"Wrote {output}: the statistics of {counted(done.samples, 'sample')}, and {done.kept_samples} of them for tuning", "bold")

@@ -132,7 +132,7 @@ INLINE void simulate_as(const Job *job, size_t begin, size_t end, int any_off) {
     }
 }
 
-/* Grids are seldom off, and allowing for that takes a quarter of the time. */
+/* Grids are seldom off, and allowing for that takes a tenth of the time. */
 static void simulate_directly(const Job *job, size_t begin, size_t end, void *partial) {
     (void)partial;
     if (job->any_off) simulate_as(job, begin, end, 1);
