@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fqtool.cli.console import say, stdout
 from fqtool.core.errors import listing
-from fqtool.verify.reports.wording import counted
+from fqtool.core.notes import counted
 
 if TYPE_CHECKING:
     from fqtool.verify.quantize import Quantized

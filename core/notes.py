@@ -17,3 +17,7 @@ class Note:
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
     """The Progress of a caller who does not watch."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

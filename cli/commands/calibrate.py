@@ -7,6 +7,7 @@ import typer
 
 from fqtool.cli import options
 from fqtool.cli.console import progress, say, show_notes
+from fqtool.core.notes import counted
 
 
 def calibrate(
@@ -32,7 +33,6 @@ def calibrate(
     """Measure a model on samples and save the statistics, for `quantize --calib`."""
     from fqtool.core.calibration import api
     from fqtool.core.calibration.stored import is_calibration_file
-    from fqtool.verify.reports.wording import counted
 
     shards = list(files or [])
     if not merge and len(shards) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fqtool.core.errors import listing
 from fqtool.core.graph.record import UNBOUNDED
-from fqtool.core.notes import Note
+from fqtool.core.notes import Note, counted
 from fqtool.verify.measure.compare import Measurements
 from fqtool.verify.measure.outputs import OutputTally
 from fqtool.verify.measure.pairs import Pair, Pairing
@@ -22,7 +22,6 @@ from fqtool.verify.reports.report import (
     SliceResult,
     TensorResult,
 )
-from fqtool.verify.reports.wording import counted
 
 _HISTOGRAM_BINS = 64
 

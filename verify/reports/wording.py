@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from fqtool.core.notes import counted
 from fqtool.verify.reports.report import Finding, Gate, Report, SampleResult, TensorResult
 
 _LONG_TAIL = 30
@@ -33,10 +34,6 @@ def headline(report: Report) -> str:
     )
     outcome = f"{failed} of {gates} failed" if failed else f"{gates} held"
     return f"{subject}: {outcome}, on {counted(report.samples, 'sample')}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def figure(value: float | None, unit: str = "") -> str:
