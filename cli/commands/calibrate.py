@@ -55,4 +55,5 @@ def calibrate(
             max_samples=max_samples,
         )
     show_notes(done.notes)
-    say(f"Wrote {output}: the statistics of {counted(done.samples, 'sample')}, and {done.kept_samples} of them for tuning", "bold")
+    samples = counted(done.samples, "sample")
+    say(f"Wrote {output}: the statistics of {samples}, and {done.kept_samples} of them for tuning", "bold")
