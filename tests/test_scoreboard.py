@@ -43,7 +43,7 @@ def missed(table, reason):
     [
         "modes",
         missed("budget", "two models' evaluation samples lie outside their calibration samples"),
-        missed("accuracy --effort best", "the mean gain is just under 7 dB"),
+        "accuracy --effort best",
     ],
 )
 def test_slow_table_holds(table):
