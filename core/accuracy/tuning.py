@@ -75,7 +75,7 @@ TECHNIQUES = {
 }
 
 
-def tune(job: Job, recipe: Recipe, techniques: Techniques | None = None) -> Design:
+def tune(job: Job, recipe: Recipe) -> Design:
     """The most accurate design that the recipe's effort finds."""
     plain = Design.plain(job, recipe)
     styles = [step.style for step in plain.plan.steps.values()]
@@ -85,7 +85,7 @@ def tune(job: Job, recipe: Recipe, techniques: Techniques | None = None) -> Desi
         if job.observed:
             plain.notes.append(Note("the statistics hold no samples to tune on, so this is --effort fast."))
         return plain
-    techniques = techniques or TECHNIQUES[recipe.effort]
+    techniques = TECHNIQUES[recipe.effort]
     job = replace(job, samples=affordable(job.graph, job.samples[:KEPT_SAMPLES], techniques.sample_work))
     # One thread each keeps the order of BLAS's sums, and so the model's bytes, the same on any number of cores.
     with threadpool_limits(1), np.errstate(all="ignore"):
@@ -154,9 +154,9 @@ def _lead_on_unseen(plain: Design, techniques: Techniques) -> float:
         return 0.0
     ours: dict[str, float] = defaultdict(float)
     theirs: dict[str, float] = defaultdict(float)
-    for seen, unseen in permutations([job.samples[:middle], job.samples[middle:]]):
-        half = job.limited_to(seen)
-        known, judge = (Reference(job.graph, each, job.runtime, recipe.output_range) for each in (seen, unseen))
+    halves = job.samples[:middle], job.samples[middle:]
+    for known, judge in permutations(Reference(job.graph, each, job.runtime, recipe.output_range) for each in halves):
+        half = job.limited_to(list(known.samples))
         tuned = _Tuner(half, recipe, known).design(techniques, next(iter(techniques.weight_shares), None))
         for totals, design in ((ours, tuned), (theirs, Design.plain(half, recipe))):
             for name, noise in _noises(design, judge).items():
