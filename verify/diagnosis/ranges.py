@@ -75,7 +75,7 @@ def sentinel(suspect: Suspect) -> Explanation | None:
     for pair in (suspect.pair, *same_scale(suspect.pairing, suspect.pair)):
         if pair in suspect.values and (found := _far_value(suspect.values[pair])):
             far, share, rest = found
-            op = _writer(suspect, pair)
+            op = suspect.pairing.reference.producer(pair.reference)
             if op and (spec := OPERATORS.get(op.kind)) and spec.weights and spec.weights.bias is not None:
                 continue  # A layer computes its extremes; nobody put them there as a marker.
             constants = suspect.pairing.reference.constants(op) if op else []
@@ -271,11 +271,6 @@ def _visible(op: Operator) -> Range:
         return UNBOUNDED
     reach = _SIGMOID_REACH / spec.saturates if spec.saturates else math.inf
     return max(spec.visible[0], -reach), min(spec.visible[1], reach)
-
-
-def _writer(suspect: Suspect, pair: Pair) -> Operator | None:
-    values = suspect.pairing.reference
-    return values.links.producer.get(values.root(pair.reference))
 
 
 def _is_output(suspect: Suspect, pair: Pair) -> bool:

@@ -44,8 +44,7 @@ class Suspect:
 
     @property
     def source_op(self) -> Operator | None:
-        values = self.pairing.reference
-        return values.links.producer.get(values.root(self.pair.reference))
+        return self.pairing.reference.producer(self.pair.reference)
 
 
 def inputs_of(pairing: Pairing, pair: Pair) -> list[Pair]:
@@ -67,6 +66,8 @@ def examine(
     measured: Measurements, watcher: Watcher, replay: Replay, spans: list[Span], by_size: bool = False
 ) -> list[Suspect]:
     """`by_size` is for errors that the float operators of a replay would undo, so that it cannot rank their parts."""
+    if not spans:
+        return []
     pairing = measured.pairing
     pairs = [_innermost(measured, replay.steps[span.start]) for span in spans]
     nearby = {each for pair in pairs for each in (pair, *inputs_of(pairing, pair), *same_scale(pairing, pair))}
@@ -109,7 +110,7 @@ def _excess(pair: Pair, values: Array) -> float:
 def _innermost(measured: Measurements, pair: Pair) -> Pair:
     """For a loop or a branch, the tensor inside it with the largest own error."""
     values = measured.pairing.reference
-    op = values.links.producer.get(values.root(pair.reference))
+    op = values.producer(pair.reference)
     numbers = callees(op) if op and not pair.parent else []
     for number in numbers:
         numbers += {n for each in values.graph.subgraphs[number].operators for n in callees(each)} - set(numbers)
