@@ -7,6 +7,7 @@ import typer
 
 from fqtool.cli.console import progress, say, show_error, show_notes
 from fqtool.cli.options import ExitCode, OutputPath, Quiet
+from fqtool.core.notes import counted
 
 _GRAPH, _CUSTOM, _CHECK = "GraphDef", "Custom operators", "The check against the source"
 
@@ -83,7 +84,7 @@ def convert(
         show_error(str(error))
         raise typer.Exit(ExitCode.GATE_FAILED) from None
     show_notes(done.notes)
-    samples = f"{done.samples} {'random ' if data is None else ''}sample{'s' * (done.samples != 1)}"
+    samples = counted(done.samples, "random sample" if data is None else "sample")
     verdict = f"matches {source} on {samples}" if done.outputs else "was not checked"
     say(f"Wrote {output} ({len(done.model):,} bytes), which {verdict}", "bold")
     for match in done.outputs:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from fqtool.core.errors import InputError, suggestion
 from fqtool.core.kernels import reference
+from fqtool.core.notes import counted
 
 KERNELS_VARIABLE = "FQTOOL_KERNELS"
 THREADS_VARIABLE = "FQTOOL_KERNEL_THREADS"
@@ -88,7 +89,7 @@ def gpu_problem() -> str | None:
 def describe() -> list[str]:
     """A line for each back end, saying whether it is live and, if not, why."""
     if (choice := _choice()) != "numpy":
-        native = f"{choice}, {_threads()} thread{'s' * (_threads() > 1)}"
+        native = f"{choice}, {counted(_threads(), 'thread')}"
     elif len(cpu_choices()) > 1:
         native = f"off ({KERNELS_VARIABLE} is numpy)"
     else:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fqtool.core.notes import counted
 from fqtool.core.samples.spec import Entry
 from fqtool.core.samples.stacks import Array
 
@@ -42,7 +43,7 @@ class Watch:
                     )
         if self._rows < SCARCE_BELOW:
             found.append(
-                f"Only {self._rows} sample{'s' * (self._rows > 1)} of {name} for "
+                f"Only {counted(self._rows, 'sample')} of {name} for "
                 f"{', '.join(spec.name for spec in inputs)}: too few to be typical. Give 100 or more."
             )
         return found
