@@ -5,6 +5,7 @@ import math
 import zlib
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import pytest
 
@@ -14,6 +15,7 @@ from fqtool.core.graph.record import Record
 from fqtool.core.planning.recipe_file import read_recipe
 from support.judging import holds, quantized
 from support.oracle import tensors
+from support.paths import ROOT
 
 FOLDER = Path(__file__).with_name("v1")
 FLOAT, SAMPLES = (FOLDER / "float.tflite").read_bytes(), {"x": np.load(FOLDER / "samples.npy")}
@@ -65,3 +67,63 @@ def test_a_newer_recipe_is_refused(tmp_path):
     (tmp_path / "recipe.toml").write_text("version = 2\nnovelty = true")
     with pytest.raises(InputError, match=r"version 2.*Upgrade"):
         read_recipe(tmp_path / "recipe.toml")
+
+
+@pytest.fixture
+def verified(monkeypatch):
+    """The run that made baseline.json and report.json."""
+    monkeypatch.chdir(FOLDER)
+    return verify_models("float.tflite", "quantized.tflite", config="settings.toml", min_sqnr=60)
+
+
+def test_the_settings():
+    report = verify_models(FLOAT, FOLDER / "quantized.tflite", config=FOLDER / "settings.toml")
+    assert (report.passed, report.samples, report.conditions.kernels) == (True, 24, "reference")
+    assert report.outputs[0].output_range == (-2, 2.5)
+    assert {(gate.kind, gate.limit) for gate in report.gates} == {
+        ("min-sqnr", 20),
+        ("tensor-min-sqnr", 25),
+        ("tensor-min-sqnr", 15.5),
+        ("atol", 0.5),
+        ("min-agreement", 0.9),
+        ("max-accuracy-drop", 0.05),
+        ("tolerance", 50),
+        ("tensor-tolerance", 40),
+        ("max-drift", 0.5),
+    }
+
+
+def test_the_baseline_passes_its_model_and_fails_a_worse_one(verified):
+    drift = [gate.measured for gate in verified.gates if gate.kind == "max-drift"]
+    assert drift == pytest.approx([0] * 4, abs=0.1)
+    changes = [note.text for note in verified.notes if "baseline" in note.text]
+    assert [text for text in changes if "another runtime" not in text] == []
+    worse = quantized(FLOAT, SAMPLES, weight_bits=4).model
+    report = verify_models(FLOAT, worse, config="settings.toml")
+    assert {"logits", "scores"} <= {
+        gate.tensor for gate in report.gates if gate.kind == "max-drift" and not gate.passed
+    }
+
+
+PROSE = {"title", "detail", "evidence", "advice", "text", "runtime"}
+
+
+def shape_of(value):
+    """The keys, and the kinds of the values. Numbers differ between processors, and sentences between releases."""
+    if isinstance(value, dict):
+        return {key: str if key in PROSE else shape_of(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [shape_of(each) for each in value]
+    return float if type(value) in (int, float) else value
+
+
+def test_the_report_fits_the_schema_and_keeps_its_keys(verified):
+    stored, current = json.loads((FOLDER / "report.json").read_text("utf-8")), verified.to_dict()
+    jsonschema.validate(stored, json.loads((ROOT / "docs" / "report.schema.json").read_text("utf-8")))
+    assert stored.keys() <= current.keys()
+    for key in ("passed", "conditions", "accuracy", "matched", "gates", "outputs", "tensors"):
+        assert shape_of(current[key]) == shape_of(stored[key])
+    for key in ("findings", "worst_samples", "notes"):
+        assert current[key][0].keys() == stored[key][0].keys()
+    assert current["findings"][0]["cause"] == stored["findings"][0]["cause"]
+    assert [each["sqnr_db"] for each in current["outputs"]] == pytest.approx([40.9, 43.3], abs=0.1)
