@@ -9,9 +9,9 @@ __version__ = "0.1.0"
 
 # Each is imported when first used, so that `fqtool --help` stays quick.
 _EXPORTS = {
-    "core.calibration.api": ("Calibration", "calibrate"),
+    "core.calibration.pipeline": ("Calibration", "calibrate"),
     "core.conversion": ("Conversion", "convert", "register_custom_opdefs"),
-    "core.errors": ("BudgetError", "InputError"),
+    "core.base.errors": ("BudgetError", "InputError"),
     "core.inspection": ("Inspection", "inspect_model"),
     "core.kernels.fake_quant": (
         "fake_quant_with_min_max_args",
@@ -22,23 +22,24 @@ _EXPORTS = {
         "fake_quant_with_min_max_vars_per_channel_gradient",
     ),
     "core.kernels.quantize_dequantize": ("quantize_and_dequantize_v2", "quantize_and_dequantize_v2_gradient"),
-    "core.notes": ("Note",),
+    "core.base.notes": ("Note",),
     "core.operators.listing": ("supported_ops",),
     "core.sparsity.pipeline": ("Sparsified", "sparsify"),
     "core.training": ("quantize_training",),
     "verify.pipeline": ("verify_models",),
-    "verify.quantize": ("Quantized", "quantize"),
+    "core.pipeline": ("Quantized", "quantize"),
     "verify.reports.report": ("Report",),
 }
 
 if TYPE_CHECKING:
-    from fqtool.core.calibration.api import Calibration as Calibration, calibrate as calibrate
+    from fqtool.core.base.errors import BudgetError as BudgetError, InputError as InputError
+    from fqtool.core.base.notes import Note as Note
+    from fqtool.core.calibration.pipeline import Calibration as Calibration, calibrate as calibrate
     from fqtool.core.conversion import (
         Conversion as Conversion,
         convert as convert,
         register_custom_opdefs as register_custom_opdefs,
     )
-    from fqtool.core.errors import BudgetError as BudgetError, InputError as InputError
     from fqtool.core.inspection import Inspection as Inspection, inspect_model as inspect_model
     from fqtool.core.kernels.fake_quant import (
         fake_quant_with_min_max_args as fake_quant_with_min_max_args,
@@ -52,12 +53,11 @@ if TYPE_CHECKING:
         quantize_and_dequantize_v2 as quantize_and_dequantize_v2,
         quantize_and_dequantize_v2_gradient as quantize_and_dequantize_v2_gradient,
     )
-    from fqtool.core.notes import Note as Note
     from fqtool.core.operators.listing import supported_ops as supported_ops
+    from fqtool.core.pipeline import Quantized as Quantized, quantize as quantize
     from fqtool.core.sparsity.pipeline import Sparsified as Sparsified, sparsify as sparsify
     from fqtool.core.training import quantize_training as quantize_training
     from fqtool.verify.pipeline import verify_models as verify_models
-    from fqtool.verify.quantize import Quantized as Quantized, quantize as quantize
     from fqtool.verify.reports.report import Report as Report
 else:
     __all__ = sorted(name for names in _EXPORTS.values() for name in names)

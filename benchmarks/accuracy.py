@@ -18,8 +18,8 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import fqtool
-from fqtool.core.accuracy.tuning import TECHNIQUES
-from fqtool.core.choices import Effort
+from fqtool.core.algorithms.tuning import TECHNIQUES
+from fqtool.core.base.choices import Effort
 
 MOST_GAIN_DB = 15  # So that one rescued model does not carry a mean.
 BALANCED = TECHNIQUES[Effort.BALANCED]

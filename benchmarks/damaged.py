@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from fqtool.cli.app import main as command
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
 
@@ -33,11 +33,11 @@ from support.paths import EXAMPLES, SHARED
 
 SAMPLES = 8
 PRELOADED = (
-    "fqtool.verify.quantize",
+    "fqtool.core.pipeline",
     "fqtool.verify.pipeline",
     "ai_edge_litert.interpreter",
     "fqtool.core.inspection",
-    "fqtool.cli.verify_summary",
+    "fqtool.cli.render.verify",
 )
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fqtool.core.samples.sources import open_samples
-from fqtool.core.samples.spec import Entry, Input
+from fqtool.core.data.sources import open_samples
+from fqtool.core.graph.signatures import Entry, Input
 
 SHAPE = (224, 224, 3)
 COLUMNS = 640

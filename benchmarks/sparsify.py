@@ -13,9 +13,9 @@ import numpy as np
 from tensorflow.lite.python.convert import mlir_sparsify
 
 from fqtool.core.graph.reader import read_model
+from fqtool.core.pipeline import quantize
 from fqtool.core.sparsity.checks import made_up_samples
 from fqtool.core.sparsity.pipeline import sparsify
-from fqtool.verify.quantize import quantize
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.oracle import load, sqnr_db

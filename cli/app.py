@@ -9,10 +9,10 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from fqtool import __version__
-from fqtool.cli.console import say, set_quiet, show_error
 from fqtool.cli.options import ExitCode
+from fqtool.cli.render.console import say, set_quiet, show_error
 from fqtool.cli.supervisor import supervise
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 
 COMMANDS = ("quantize", "verify", "calibrate", "inspect", "ops", "sparsify", "convert", "qat", "fake_quant")
 

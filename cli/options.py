@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fqtool.cli.console import set_quiet
+from fqtool.cli.render.console import set_quiet
 
 
 class ExitCode(IntEnum):

@@ -5,7 +5,7 @@ import io
 import sys
 from typing import Any
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 
 _GONE = (errno.EPIPE, errno.EINVAL, errno.ECONNRESET)  # Windows gives EINVAL.
 

@@ -20,10 +20,10 @@ from types import FrameType
 from rich.control import Control
 from rich.segment import ControlType
 
-from fqtool.cli.console import show_error, stderr
 from fqtool.cli.options import ExitCode
+from fqtool.cli.render.console import show_error, stderr
 from fqtool.cli.streams import forgive_closed_pipes
-from fqtool.core.journal import DEADLINES, DRAFTS, PAGE_BYTES
+from fqtool.core.base.supervision import DEADLINES, DRAFTS, PAGE_BYTES
 
 FORKS = sys.platform == "linux"  # Windows cannot, and macOS's own libraries do not survive it.
 _CHILD_VARIABLE = "FQTOOL_SUPERVISOR"

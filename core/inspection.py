@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fqtool.core.choices import TargetName
+from fqtool.core.base.choices import TargetName
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
-from fqtool.core.graph.ports import calls
 from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.graph.signatures import calls
 from fqtool.core.operators import compatibility
 from fqtool.core.operators.targets import TARGETS
 

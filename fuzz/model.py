@@ -14,14 +14,14 @@ import atheris
 from harness import fuzz
 
 with atheris.instrument_imports(include=["fqtool", "zipfile"]):
-    from fqtool.core.errors import InputError
+    from fqtool.core.base.errors import InputError
     from fqtool.core.graph.links import Links, callees
-    from fqtool.core.graph.ports import entries, output_names
+    from fqtool.core.graph.metadata import Record
     from fqtool.core.graph.reader import read_model
-    from fqtool.core.graph.record import Record
+    from fqtool.core.graph.signatures import entries, output_names
+    from fqtool.core.graph.sparse import densify
     from fqtool.core.graph.writer import serialize
     from fqtool.core.operators.versions import update_versions
-    from fqtool.core.sparsity.encoding import densify
     from fqtool.core.sparsity.pipeline import sparsify
     from support.loops import branches, counting_loop, recurrent
     from support.models import small_cnn

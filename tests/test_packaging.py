@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fqtool import __version__
-from fqtool.core.documents import read_toml
+from fqtool.core.base.documents import read_toml
 from support.paths import EXAMPLES, ROOT
 
 EXAMPLE = EXAMPLES / "fashion_mnist"

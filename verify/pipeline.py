@@ -6,32 +6,32 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from fqtool.core.choices import Kernels
-from fqtool.core.errors import InputError
-from fqtool.core.files import PathLike, check_output
-from fqtool.core.graph.ports import entries
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import PathLike, check_output
+from fqtool.core.base.notes import Note, Progress, no_progress
+from fqtool.core.data.classes import listed_classes
+from fqtool.core.data.labels import Labels, read_labels
+from fqtool.core.data.options import DataOptions, Numbers
+from fqtool.core.data.sources import Data, open_samples
+from fqtool.core.graph.output_ranges import OutputRanges
 from fqtool.core.graph.reader import Model
-from fqtool.core.notes import Note, Progress, no_progress
-from fqtool.core.output_ranges import OutputRanges
+from fqtool.core.graph.signatures import entries
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.interpreter import runtime_version
-from fqtool.core.samples.classes import listed_classes
-from fqtool.core.samples.labels import Labels, read_labels
-from fqtool.core.samples.options import DataOptions, Numbers
-from fqtool.core.samples.sources import Data, open_samples
-from fqtool.verify.baseline import MAX_DRIFT_DB, Baseline, Drift, check_replaceable
-from fqtool.verify.diagnosis.findings import diagnose
-from fqtool.verify.gates import MIN_SQNR_DB, Limits, PerTensor, check_number, judge, per_tensor
-from fqtool.verify.measure.compare import Measurements
-from fqtool.verify.measure.device import Captured, DeviceOutputs
-from fqtool.verify.measure.pairs import Pairing
-from fqtool.verify.measure.task import Accuracy, class_count, class_outputs
-from fqtool.verify.measure.watch import Watcher
-from fqtool.verify.models import Models, open_models
-from fqtool.verify.reports import results
-from fqtool.verify.reports.forms import check_form
+from fqtool.verify.compare import results
+from fqtool.verify.compare.accuracy import Accuracy, class_count, class_outputs
+from fqtool.verify.compare.device import Captured, DeviceOutputs
+from fqtool.verify.compare.measurements import Measurements
+from fqtool.verify.compare.models import Models, open_models
+from fqtool.verify.compare.paired_run import Watcher
+from fqtool.verify.compare.pairs import Pairing
+from fqtool.verify.diagnosis.pipeline import diagnose
+from fqtool.verify.gates.baseline import MAX_DRIFT_DB, Baseline, Drift, check_replaceable
+from fqtool.verify.gates.limits import MIN_SQNR_DB, Limits, PerTensor, check_number, judge, per_tensor
+from fqtool.verify.options import merged, read_settings
+from fqtool.verify.reports.formats import check_form
 from fqtool.verify.reports.report import Conditions, Report
-from fqtool.verify.settings import merged, read_settings
 
 
 def verify_models(

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from fqtool.core.data.sources import Data
 from fqtool.core.graph.reader import Model
-from fqtool.core.samples.sources import Data
 from fqtool.verify.pipeline import verify_models
 from fqtool.verify.reports import wording
 from fqtool.verify.reports.report import Report

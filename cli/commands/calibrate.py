@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from fqtool.cli import options
-from fqtool.cli.console import progress, say, show_notes
-from fqtool.core.notes import counted
+from fqtool.cli.render.console import progress, say, show_notes
+from fqtool.core.base.notes import counted
 
 
 def calibrate(
@@ -31,7 +31,7 @@ def calibrate(
     quiet: options.Quiet = False,
 ) -> None:
     """Measure a model on samples and save the statistics, for `quantize --calib`."""
-    from fqtool.core.calibration import api
+    from fqtool.core.calibration import pipeline
     from fqtool.core.calibration.stored import is_calibration_file
 
     shards = list(files or [])
@@ -39,7 +39,7 @@ def calibrate(
         raise typer.BadParameter("give one model, or add --merge to add up calibration files.")
     has_model = shards and (not merge or (shards[0].suffix == ".tflite" and not is_calibration_file(shards[0])))
     with progress() as advance:
-        done = api.calibrate(
+        done = pipeline.calibrate(
             shards.pop(0) if has_model else None,
             output,
             calib=calib,

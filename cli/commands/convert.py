@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fqtool.cli.console import progress, say, show_error, show_notes
 from fqtool.cli.options import ExitCode, OutputPath, Quiet
-from fqtool.core.notes import counted
+from fqtool.cli.render.console import progress, say, show_error, show_notes
+from fqtool.core.base.notes import counted
 
 _GRAPH, _CUSTOM, _CHECK = "GraphDef", "Custom operators", "The check against the source"
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fqtool.cli.console import say, show_notes
 from fqtool.cli.options import OutputPath, Quiet
-from fqtool.core.files import check_output
+from fqtool.cli.render.console import say, show_notes
+from fqtool.core.base.files import check_output
 
 if TYPE_CHECKING:
-    from fqtool.core.kernels.array_files import Simulation
+    from fqtool.core.simulation import Simulation
 
 _CHANNELS_SHOWN = 8
 _BOUND = "X[,X...]|FILE|data"
@@ -47,7 +47,7 @@ def fake_quant(
     quiet: Quiet = False,
 ) -> None:
     """Round an array to quantization levels, exactly as TensorFlow's FakeQuant does."""
-    from fqtool.core.kernels.array_files import save_array, simulate_file
+    from fqtool.core.simulation import save_array, simulate_file
 
     check_output(output, source, minimum, maximum)
     simulation = simulate_file(

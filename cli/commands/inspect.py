@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fqtool.cli import options
-from fqtool.cli.console import plain, say, stdout
-from fqtool.core.choices import TargetName
+from fqtool.cli.render.console import plain, say, stdout
+from fqtool.core.base.choices import TargetName
 
 if TYPE_CHECKING:
     from fqtool.core.inspection import Inspection, TargetInfo, TensorInfo

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from fqtool.cli import options
-from fqtool.cli.console import say, stdout
-from fqtool.core.choices import TargetName
+from fqtool.cli.render.console import say, stdout
+from fqtool.core.base.choices import TargetName
 
 
 def ops(

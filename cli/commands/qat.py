@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fqtool.cli.console import say, show_notes
 from fqtool.cli.options import OutputPath, Quiet
+from fqtool.cli.render.console import say, show_notes
 
 
 def qat(

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from fqtool.cli import options
-from fqtool.cli.console import progress, show_error, show_notes
-from fqtool.cli.quantize_summary import show_quantized, show_trials
-from fqtool.core.choices import Effort, InferenceType, Mode, PortType, TargetName
-from fqtool.core.errors import BudgetError
+from fqtool.cli.render.console import progress, show_error, show_notes
+from fqtool.cli.render.quantize import show_quantized, show_trials
+from fqtool.core.base.choices import Effort, InferenceType, Mode, PortType, TargetName
+from fqtool.core.base.errors import BudgetError
 
 _TYPES, _BUDGET, _RECIPE, _DEBUG, _SOURCE = "Types", "Accuracy", "Recipes", "Checking", "Other sources"
 
@@ -87,7 +87,7 @@ def quantize(
     quiet: options.Quiet = False,
 ) -> None:
     """Quantize a float model, and check the result on the real interpreter."""
-    from fqtool.verify import quantize as pipeline
+    from fqtool.core import pipeline
 
     try:
         with progress() as advance:

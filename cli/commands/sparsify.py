@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fqtool.cli import options
-from fqtool.cli.console import plain, progress, say, show_notes, stdout
-from fqtool.core.choices import TargetName
+from fqtool.cli.render.console import plain, progress, say, show_notes, stdout
+from fqtool.core.base.choices import TargetName
 
 if TYPE_CHECKING:
     from fqtool.core.sparsity.pipeline import Sparsified, StoredWeights

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from fqtool.cli.console import progress, say, show_notes, stdout
 from fqtool.cli.options import AsJson, Bgr, CustomOpLibraries, ExitCode, MaxSamples, Mean, Quiet, Resize, Scale, Std
-from fqtool.core.choices import Kernels
-from fqtool.core.notes import Note
+from fqtool.cli.render.console import progress, say, show_notes, stdout
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.notes import Note
 
 
 def _option(panel: str, metavar: str, text: str) -> Any:
@@ -76,10 +76,10 @@ def verify(
     quiet: Quiet = False,
 ) -> None:
     """Measure how far a quantized model is from its original, say where and why, and hold it to gates."""
-    from fqtool.cli.verify_summary import show_summary
+    from fqtool.cli.render.verify import show_summary
+    from fqtool.verify.options import find_settings
     from fqtool.verify.pipeline import verify_models
-    from fqtool.verify.reports.forms import as_json as json_text
-    from fqtool.verify.settings import find_settings
+    from fqtool.verify.reports.formats import as_json as json_text
 
     if config is None and not no_config and (config := find_settings(Path.cwd())):
         show_notes([Note(f"Settings come from {config}.")])

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array
-from fqtool.core.samples.spec import Sample
 
 KEPT_SAMPLES = 256
 KEPT_BYTES = 96 << 20

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from fqtool.core.base.documents import Table
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import PathLike, reading, writing
 from fqtool.core.calibration.statistics import KEPT_BYTES, Extremes, Statistics
-from fqtool.core.documents import Table
-from fqtool.core.errors import InputError
-from fqtool.core.files import PathLike, reading, writing
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph
-from fqtool.core.graph.ports import entries
-from fqtool.core.samples.spec import Sample
+from fqtool.core.graph.signatures import entries
 
 VERSION = 1
 _DOCUMENT = "fqtool-calibration.json"

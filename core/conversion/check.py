@@ -8,13 +8,13 @@ from typing import Final
 
 import numpy as np
 
-from fqtool.core.decibels import LIMIT_DB
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.notes import Note
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph
-from fqtool.core.graph.ports import entries
-from fqtool.core.notes import Note
+from fqtool.core.graph.signatures import Entry, Input, entries
+from fqtool.core.metrics.error import LIMIT_DB
 from fqtool.core.runtime.program import Program
-from fqtool.core.samples.spec import Entry, Input, Sample
 
 FLOAT_FLOOR_DB: Final = 40.0
 # Where a model rounds, a difference in the last bit can flip a whole step, and the layers after it flip more.

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
-from fqtool.core.errors import InputError
-from fqtool.core.files import PathLike, write_file
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import PathLike, write_file
 
 _START: Final = "import sys; sys.path[:] = sys.argv[1:]; from fqtool.core.conversion.child import serve; serve()"
 _ENVIRONMENT: Final = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "NO_COLOR": "1"}

@@ -6,9 +6,9 @@ from typing import Any, Final
 
 import tensorflow as tf
 
+from fqtool.core.base.errors import InputError, listing
 from fqtool.core.conversion.child import cause
 from fqtool.core.conversion.sources import Job
-from fqtool.core.errors import InputError, listing
 from fqtool.core.training.graph_def import GraphDef, NodeDef, Port, ancestors, by_name
 
 _VARIABLES: Final = ("Variable", "VariableV2", "VarHandleOp")

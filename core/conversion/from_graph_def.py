@@ -10,15 +10,15 @@ from typing import Any, Final
 import numpy as np
 import tensorflow as tf
 
+from fqtool.core.base.errors import InputError, listing, suggestion
+from fqtool.core.base.files import reading
+from fqtool.core.base.notes import Note
 from fqtool.core.conversion.freezing import freeze, imported, prune
 from fqtool.core.conversion.rounding import Respelling
 from fqtool.core.conversion.sources import Job
 from fqtool.core.conversion.tensorflow_inputs import check_known, fixed_shape
-from fqtool.core.errors import InputError, listing, suggestion
-from fqtool.core.files import reading
 from fqtool.core.graph.model import Array, Signature
 from fqtool.core.graph.writer import serialize
-from fqtool.core.notes import Note
 from fqtool.core.training.graph_def import GraphDef, Port, by_name, is_text, parse_graph_def
 
 _NEVER_OUTPUTS: Final = ("Const", "NoOp", "Placeholder", "Assert", "Assign", "Save", "Restore", "Apply", "Var")

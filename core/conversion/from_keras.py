@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.notes import Note
 from fqtool.core.conversion.child import cause
 from fqtool.core.conversion.from_saved_model import SavedModel
 from fqtool.core.conversion.sources import Job
-from fqtool.core.errors import InputError
 from fqtool.core.graph.model import Array
-from fqtool.core.notes import Note
 
 
 class KerasModel:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.notes import Note
 from fqtool.core.conversion.sources import Job
-from fqtool.core.errors import InputError
 from fqtool.core.graph.model import Array
-from fqtool.core.notes import Note
 
 
 class _Named(torch.nn.Module):  # type: ignore[misc]

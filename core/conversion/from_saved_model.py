@@ -10,13 +10,13 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
+from fqtool.core.base.errors import InputError, suggestion
+from fqtool.core.base.notes import Note
 from fqtool.core.conversion.rounding import Respelling, needs_respelling
 from fqtool.core.conversion.sources import Job
 from fqtool.core.conversion.tensorflow_inputs import check_known, fixed_shape
-from fqtool.core.errors import InputError, suggestion
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.writer import serialize
-from fqtool.core.notes import Note
 
 
 class SavedModel:

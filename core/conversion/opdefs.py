@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.extras import require
+from fqtool.core.base.files import PathLike, reading
 from fqtool.core.conversion.child import FrameworkError, child_process
-from fqtool.core.errors import InputError
-from fqtool.core.extras import require
-from fqtool.core.files import PathLike, reading
 
 _registered: dict[str, str] = {}  # The text of each definition in this process, by the operator's name.
 

@@ -11,19 +11,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Final
 
+from fqtool.core.base.errors import InputError, listing
+from fqtool.core.base.extras import require
+from fqtool.core.base.files import PathLike, check_output, write_file
+from fqtool.core.base.notes import Note, Progress, no_progress
 from fqtool.core.conversion import sources
 from fqtool.core.conversion.check import OutputMatch, compare, judge, made_up_samples
 from fqtool.core.conversion.child import Child, FrameworkError, child_process
 from fqtool.core.conversion.opdefs import opdefs_for, refusal, register_here
-from fqtool.core.errors import InputError, listing
-from fqtool.core.extras import require
-from fqtool.core.files import PathLike, check_output, write_file
+from fqtool.core.data.sources import Data, open_samples
 from fqtool.core.graph.model import Graph
-from fqtool.core.graph.ports import entries
 from fqtool.core.graph.reader import read_model
-from fqtool.core.notes import Note, Progress, no_progress
+from fqtool.core.graph.signatures import entries
 from fqtool.core.runtime.program import Program, RuntimeRefusalError
-from fqtool.core.samples.sources import Data, open_samples
 
 Names = str | Sequence[str] | None
 Shapes = Mapping[str, Sequence[int]] | Names

@@ -10,13 +10,13 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from fqtool.core.base.notes import Note
 from fqtool.core.conversion.freezing import become, imported, prune
 from fqtool.core.conversion.tensorflow_inputs import all_nodes
 from fqtool.core.graph.edit import new_options
 from fqtool.core.graph.links import upstream
 from fqtool.core.graph.model import Graph, Operator, Subgraph
 from fqtool.core.graph.reader import read_model
-from fqtool.core.notes import Note
 from fqtool.core.training.graph_def import GraphDef, NodeDef, Port, ancestors, by_name, data_inputs
 from fqtool.core.training.ranges import clipping_concatenation, range_of
 

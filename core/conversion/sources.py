@@ -7,11 +7,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Final, Protocol
 
-from fqtool.core.errors import InputError
-from fqtool.core.extras import Extra
-from fqtool.core.files import PathLike, reading
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.extras import Extra
+from fqtool.core.base.files import PathLike, reading
+from fqtool.core.base.notes import Note
 from fqtool.core.graph.model import Array
-from fqtool.core.notes import Note
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, Final
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
+from fqtool.core.base.errors import InputError, listing
 from fqtool.core.conversion.sources import Job
-from fqtool.core.errors import InputError, listing
 from fqtool.core.training.graph_def import GraphDef, NodeDef
 
 _KNOWN_TO_THE_CONVERTER: Final = {"TFLite_Detection_PostProcess"}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 
 _CALLEE_OPTIONS = (
@@ -57,3 +58,13 @@ def upstream(subgraph: Subgraph, wanted: Iterable[Tensor], known: Collection[Ten
             kept.append(op)
             needed.update(tensor for tensor in op.present if tensor not in known)
     return kept[::-1]
+
+
+def activations(graph: Graph) -> list[Tensor]:
+    """The float tensors whose values are known only when the model runs."""
+    found: dict[Tensor, None] = {}
+    for subgraph in graph.subgraphs:
+        found |= dict.fromkeys(subgraph.inputs)
+        for op in subgraph.operators:
+            found |= dict.fromkeys([*(tensor for tensor in op.present if tensor.is_variable), *op.outputs])
+    return [tensor for tensor in found if tensor.dtype is FLOAT32 and tensor.data is None]

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from fqtool.core.errors import InputError
-from fqtool.core.files import PathLike, reading
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import PathLike, reading
 from fqtool.core.graph.appended import read_files
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.flatbuffer import Flatbuffer, Table

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fqtool.core.graph.model import Tensor
+from fqtool.core.graph.dtypes import INT4
+from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.graph.schema import schema
+from fqtool.core.graph.values import unpack_int4
 
 
 class Level(NamedTuple):
@@ -52,3 +54,20 @@ def _level(entry: Any, size: int, stride: int) -> Level:
 
 def _list(vector: Any) -> list[int]:
     return [] if vector is None else [*map(int, vector)]
+
+
+def densify(tensor: Tensor) -> Array:
+    """A sparse constant's stored values in its dense shape. What is not stored is 0, whatever the zero point."""
+    assert tensor.data is not None
+    if tensor.sparsity is None:
+        return unpack_int4(tensor.data, tensor.shape) if tensor.dtype is INT4 else tensor.data
+    places = np.zeros(1, np.int64)
+    for level in levels(tensor):
+        if level.segments is None:
+            places = (places[:, None] + np.arange(level.size) * level.stride).ravel()
+        else:
+            places = np.repeat(places, np.diff(level.segments)) + level.indices.astype(np.int64) * level.stride
+    values = unpack_int4(tensor.data, places.shape) if tensor.dtype is INT4 else tensor.data
+    dense = np.zeros(math.prod(tensor.shape), values.dtype)
+    dense[places] = values[: places.size]
+    return dense.reshape(tensor.shape)

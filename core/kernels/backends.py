@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fqtool.core.errors import InputError, suggestion
+from fqtool.core.base.errors import InputError, suggestion
+from fqtool.core.base.notes import counted
 from fqtool.core.kernels import reference
-from fqtool.core.notes import counted
 
 KERNELS_VARIABLE = "FQTOOL_KERNELS"
 THREADS_VARIABLE = "FQTOOL_KERNEL_THREADS"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.kernels import recycling
 from fqtool.core.kernels.backends import dense, for_array, is_on_gpu
 from fqtool.core.kernels.spec import Layout, Rule, layout_of

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.kernels import dispatch, reference
 from fqtool.core.kernels.dispatch import Array
 from fqtool.core.kernels.spec import Form, Layout, Rule

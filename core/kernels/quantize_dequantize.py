@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fqtool.core.errors import InputError, suggestion
+from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.kernels import dispatch
 from fqtool.core.kernels.backends import is_on_gpu
 from fqtool.core.kernels.dispatch import Array

@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 
 # Any array is (outer, channels, inner) around its channel axis. Per tensor, there is one channel.
 Layout = tuple[int, int, int]

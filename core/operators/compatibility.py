@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from importlib import metadata
 
-from fqtool.core.errors import listing
+from fqtool.core.base.errors import listing
 from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from fqtool.core.graph.links import Links, callees
 from fqtool.core.graph.model import Graph, Operator, Tensor

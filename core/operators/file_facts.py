@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fqtool.core.files import reading
+from fqtool.core.base.files import reading
 from fqtool.core.graph.schema import OPERATOR_CODES, schema
 
 _KINDS = {code: name for name, code in OPERATOR_CODES.items()}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fqtool.core.choices import TargetName
+from fqtool.core.base.choices import TargetName
 from fqtool.core.graph.dtypes import FLOAT32, INT8, DType
 from fqtool.core.operators.spec import OpSpec, Scale
 from fqtool.core.operators.table import OPERATORS

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
 
+from fqtool.core.base.intervals import UNBOUNDED, Range
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.model import Operator
-from fqtool.core.graph.record import UNBOUNDED, Range
 
 Obstacle = Callable[[Operator, DType], str | None]
 """Says why this very operator, given as it is in the float model, cannot run in that type."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Final
 
-from fqtool.core.choices import TargetName
+from fqtool.core.base.choices import TargetName
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, DType
 from fqtool.core.graph.model import Operator
 from fqtool.core.operators import limits, registered

@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping
 
+from fqtool.core.base.errors import InputError, listing
+from fqtool.core.base.intervals import Range, width
 from fqtool.core.calibration.statistics import Extremes
-from fqtool.core.errors import InputError, listing
 from fqtool.core.graph.dtypes import FLOAT32, DType
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
-from fqtool.core.graph.ports import calls
-from fqtool.core.graph.record import Range
-from fqtool.core.planning import lstm
-from fqtool.core.planning.bonds import find_bonds
-from fqtool.core.planning.plan import FLOAT, Encoding, Plan, Step, Style
+from fqtool.core.graph.params import FLOAT, Encoding
+from fqtool.core.graph.signatures import calls
+from fqtool.core.operators.roles import data_inputs, hybrid_matrices
+from fqtool.core.planning import recurrent
+from fqtool.core.planning.plan import Plan, Step, Style
+from fqtool.core.planning.precision import UNREACHED, choose_styles
 from fqtool.core.planning.ranges import Ranges, find_ranges
 from fqtool.core.planning.recipe import Recipe
-from fqtool.core.planning.roles import data_inputs, hybrid_matrices
 from fqtool.core.planning.scales import Scales
-from fqtool.core.planning.spans import width
-from fqtool.core.planning.styles import UNREACHED, choose_styles
+from fqtool.core.planning.shared_precision import find_bonds
 
 _MOST_LISTED = 12
 
@@ -76,14 +76,18 @@ def _step(op: Operator, style: Style, scales: Scales, ranges: Ranges) -> Step:
             [FLOAT if t and t.dtype is FLOAT32 else None for t in side] for side in (op.inputs, op.outputs)
         )
         for position, matrix in hybrid_matrices(op) if style.hybrid else ():
-            inputs[position] = lstm.matrix(matrix)
+            inputs[position] = recurrent.matrix(matrix)
         return Step(style, inputs, outputs)
     outputs = [scales.of_output(op, tensor) if tensor.dtype is FLOAT32 else None for tensor in op.outputs]
-    if op.kind in lstm.KINDS and outputs[0]:
-        inputs = lstm.lstm_inputs(op, scales.of_input(op, 0), outputs[0], ranges.of_input(op, lstm.CELL_STATE))
-        return Step(style, inputs, outputs, lstm.lstm_intermediates(outputs[0]))
-    if op.kind == lstm.SVDF:
-        return Step(style, lstm.svdf_inputs(op, scales.of_input(op, 0), ranges.of_input(op, lstm.MEMORY)), outputs)
+    if op.kind in recurrent.KINDS and outputs[0]:
+        inputs = recurrent.lstm_inputs(
+            op, scales.of_input(op, 0), outputs[0], ranges.of_input(op, recurrent.CELL_STATE)
+        )
+        return Step(style, inputs, outputs, recurrent.lstm_intermediates(outputs[0]))
+    if op.kind == recurrent.SVDF:
+        return Step(
+            style, recurrent.svdf_inputs(op, scales.of_input(op, 0), ranges.of_input(op, recurrent.MEMORY)), outputs
+        )
     wanted = {position: scales.of_input(op, position) for position, _ in data_inputs(op)}
     return Step(style, [wanted.get(position) for position in range(len(op.inputs))], outputs)
 

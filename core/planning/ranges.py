@@ -4,20 +4,18 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fqtool.core.calibration.collect import activations
+from fqtool.core.base.intervals import UNBOUNDED, Range, clamp, hull, magnitude, union, width
+from fqtool.core.base.notes import Note
 from fqtool.core.calibration.statistics import SENTINEL, Extremes
 from fqtool.core.graph.dtypes import FLOAT32, INT8, DType
-from fqtool.core.graph.links import Links
+from fqtool.core.graph.links import Links, activations
 from fqtool.core.graph.model import Graph, Operator, Tensor
-from fqtool.core.graph.record import UNBOUNDED, Range
+from fqtool.core.graph.params import Encoding
 from fqtool.core.kernels.reductions import min_max
-from fqtool.core.notes import Note
+from fqtool.core.operators.roles import data_inputs, is_conversion, normalizes, spec_of
 from fqtool.core.operators.spec import Flow, Scale
-from fqtool.core.planning.flows import MONOTONE_ACTIVATIONS, passed_back, passed_on
-from fqtool.core.planning.plan import Encoding
+from fqtool.core.planning.range_propagation import MONOTONE_ACTIVATIONS, passed_back, passed_on
 from fqtool.core.planning.recipe import Recipe
-from fqtool.core.planning.roles import data_inputs, is_conversion, normalizes, spec_of
-from fqtool.core.planning.spans import clamp, hull, magnitude, union, width
 
 _DRASTIC = 32  # Plain min/max is overruled only where that makes the steps this many times finer.
 _RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from fqtool.core.choices import Choice, Effort, InferenceType, Mode, PortType, TargetName
-from fqtool.core.errors import InputError
+from fqtool.core.base.choices import Choice, Effort, InferenceType, Mode, PortType, TargetName
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.intervals import Range
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, DType
 from fqtool.core.graph.model import Operator, Tensor
-from fqtool.core.graph.record import Range
-from fqtool.core.operators.targets import TARGETS, Granularity, Target
+from fqtool.core.operators.target import Granularity, Target
+from fqtool.core.operators.targets import TARGETS
 from fqtool.core.planning.plan import Style
 
 

@@ -7,12 +7,12 @@ from typing import Any, get_args
 
 import tomli_w
 
-from fqtool.core.choices import Choice, Effort, InferenceType, Mode, PortType, TargetName
-from fqtool.core.documents import Table, read_toml
-from fqtool.core.errors import InputError
-from fqtool.core.files import PathLike
-from fqtool.core.graph.record import Range
-from fqtool.core.operators.targets import Granularity
+from fqtool.core.base.choices import Choice, Effort, InferenceType, Mode, PortType, TargetName
+from fqtool.core.base.documents import Table, read_toml
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import PathLike
+from fqtool.core.base.intervals import Range
+from fqtool.core.operators.target import Granularity
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 
 VERSION = 1

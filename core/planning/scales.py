@@ -4,19 +4,19 @@ import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
+from fqtool.core.base.intervals import Range, magnitude, union, width
+from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16, UINT8, DType
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Operator, Tensor
-from fqtool.core.graph.record import Range
+from fqtool.core.graph.params import Encoding
 from fqtool.core.kernels.reductions import min_max
-from fqtool.core.notes import Note
+from fqtool.core.operators.roles import constant_weights, data_inputs, is_conversion, spec_of
 from fqtool.core.operators.spec import Scale
-from fqtool.core.operators.targets import Target
-from fqtool.core.planning.bonds import Bond
-from fqtool.core.planning.plan import Encoding, Group, Style
+from fqtool.core.operators.target import Target
+from fqtool.core.planning.plan import Group, Style
 from fqtool.core.planning.ranges import Ranges
-from fqtool.core.planning.roles import constant_weights, data_inputs, is_conversion, spec_of
-from fqtool.core.planning.spans import magnitude, union, width
+from fqtool.core.planning.shared_precision import Bond
 
 MOST_RATIO = 250  # XNNPACK refuses a kernel that must scale its sums up by 256 or more.
 _MOST_SQUARED_RATIO = 4000  # At 4096, the int8 SQUARED_DIFFERENCE aborts the process.

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from fqtool.core.errors import InputError, suggestion
-from fqtool.core.files import PathLike
+from fqtool.core.base.errors import InputError, suggestion
+from fqtool.core.base.files import PathLike
+from fqtool.core.base.notes import Note
 from fqtool.core.graph.model import Graph
+from fqtool.core.graph.output_ranges import OutputRanges, resolve_output_ranges
 from fqtool.core.graph.schema import OPERATOR_CODES
-from fqtool.core.notes import Note
-from fqtool.core.output_ranges import OutputRanges, resolve_output_ranges
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 from fqtool.core.planning.recipe_file import CHOICES, read_recipe
 

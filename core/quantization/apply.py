@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fqtool.core.errors import listing
+from fqtool.core.base.errors import listing
+from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
 from fqtool.core.graph.edit import Names, new_options, with_options
 from fqtool.core.graph.links import upstream
 from fqtool.core.graph.model import Array, Graph, Operator, Quantization, Subgraph, Tensor
 from fqtool.core.graph.pages import release_pages
+from fqtool.core.graph.params import FLOAT, Encoding
 from fqtool.core.kernels.affine import quantize
 from fqtool.core.kernels.reductions import min_max
-from fqtool.core.notes import Note
-from fqtool.core.operators.targets import Target
+from fqtool.core.operators.roles import hybrid_matrices, is_conversion, spec_of
+from fqtool.core.operators.target import Target
 from fqtool.core.operators.versions import update_versions
-from fqtool.core.planning.plan import FLOAT, Encoding, Plan, Step
-from fqtool.core.planning.roles import hybrid_matrices, is_conversion, spec_of
+from fqtool.core.planning.plan import Plan, Step
 from fqtool.core.quantization.weights import Layer, nearest, stored_bias, stored_weights
 
 _HALF_MAGNITUDES = (2.0**-14, 65504.0)  # A constant whose largest value is outside these would be lost in float16.

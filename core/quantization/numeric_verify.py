@@ -10,8 +10,8 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import Names, new_options
 from fqtool.core.graph.links import callees, keeps_state
 from fqtool.core.graph.model import Operator, Tensor
+from fqtool.core.graph.params import Encoding
 from fqtool.core.operators.versions import update_versions
-from fqtool.core.planning.plan import Encoding
 from fqtool.core.quantization.apply import Applied
 
 CUSTOM_CODE = "NumericVerify"

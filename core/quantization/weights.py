@@ -5,18 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.intervals import magnitude
 from fqtool.core.graph.dtypes import FLOAT16, INT4, INT8, INT16, INT32, INT64
 from fqtool.core.graph.model import Array, Operator, Quantization, Tensor
+from fqtool.core.graph.params import Encoding
 from fqtool.core.graph.schema import schema
 from fqtool.core.graph.values import pack_int4
 from fqtool.core.kernels.affine import quantize
 from fqtool.core.kernels.reductions import channel_min_max, min_max
+from fqtool.core.operators.roles import channel_axis, constant_weights
 from fqtool.core.operators.spec import Weights
-from fqtool.core.planning.plan import Encoding, Rounded, Step, Style
-from fqtool.core.planning.roles import channel_axis, constant_weights
+from fqtool.core.planning.plan import Rounded, Step, Style
 from fqtool.core.planning.scales import MOST_RATIO
-from fqtool.core.planning.spans import magnitude
 
 _BIAS_BITS = {INT8: 30, INT16: 44}  # One bit short of the accumulator, for the sum that joins the bias.
 _FINEST_RATIO = 2.0**-30  # Of an accumulator's step to the output's; kernels flush smaller multipliers to zero.

@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fqtool.core.errors import InputError
-from fqtool.core.files import PathLike, reading
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import PathLike, reading
 from fqtool.core.graph.schema import OPERATOR_CODES
 from fqtool.core.runtime.interpreter import export_symbols
 

@@ -14,12 +14,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fqtool.core.choices import Kernels
-from fqtool.core.errors import InputError, suggestion
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError, suggestion
+from fqtool.core.base.supervision import DEADLINES
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.reader import operator_kinds, read_model
-from fqtool.core.journal import DEADLINES
-from fqtool.core.runtime.patience import Patience
+from fqtool.core.runtime.timeout import Patience
 
 RUNTIME_VARIABLE = "FQTOOL_RUNTIME"
 _RUNTIMES = ("ai-edge-litert", "tflite-runtime")

@@ -7,11 +7,11 @@ cannot have extra outputs, so a watched copy of each is run again on the values 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import callees, keeps_state
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
-from fqtool.core.graph.ports import calls
+from fqtool.core.graph.signatures import calls
 from fqtool.core.runtime.program import Program, Runner, Runtime
-from fqtool.core.samples.spec import Sample
 
 Seen = dict[Tensor, Array]
 

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fqtool.core.choices import Kernels
-from fqtool.core.errors import InputError
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph
-from fqtool.core.graph.ports import calls
 from fqtool.core.graph.reader import port_indices
+from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.stand_ins import with_stand_ins
 from fqtool.core.operators.target import Target
 from fqtool.core.runtime import interpreter
 from fqtool.core.runtime.workers import ordered_map, worker_count
-from fqtool.core.samples.spec import Sample
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

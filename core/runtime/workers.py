@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 
 WORKERS_VARIABLE = "FQTOOL_WORKERS"
 _MOST_WORKERS = 16  # Each holds an interpreter with its own activations and packed weights.

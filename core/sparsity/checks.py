@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fqtool.core.choices import Kernels
+from fqtool.core.base.choices import Kernels
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph, Tensor
-from fqtool.core.graph.ports import calls, entries, output_names
+from fqtool.core.graph.signatures import Input, calls, entries, output_names
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
 from fqtool.core.runtime.workers import ordered_map, worker_count
-from fqtool.core.samples.spec import Input, Sample
 
 _KERNELS = (Kernels.XNNPACK, Kernels.BUILTIN)
 _SAME_DB = 20.0  # Kernels round differently, which deep int8 models amplify. Weights that are misread give about 0 dB.

@@ -10,11 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fqtool.core.graph.dtypes import INT4
-from fqtool.core.graph.model import Array, Tensor
+from fqtool.core.graph.model import Array
 from fqtool.core.graph.schema import schema
-from fqtool.core.graph.sparse import levels
-from fqtool.core.graph.values import unpack_int4
 
 _LEVEL_BYTES = 20  # About what the table of one level takes in the file,
 _FIXED_BYTES = 90  # and the other tables and vectors of a sparse tensor.
@@ -33,23 +30,6 @@ class Layout:
         tables = _FIXED_BYTES + _LEVEL_BYTES * (len(shape) + sum(side > 1 for side in self.block))
         indices = kept * _index_type(grid[self.axis] - 1).itemsize + (rows + 1) * _index_type(kept).itemsize
         return tables + indices + kept * math.prod(self.block) * itemsize
-
-
-def densify(tensor: Tensor) -> Array:
-    """A sparse constant's stored values in its dense shape. What is not stored is 0, whatever the zero point."""
-    assert tensor.data is not None
-    if tensor.sparsity is None:
-        return unpack_int4(tensor.data, tensor.shape) if tensor.dtype is INT4 else tensor.data
-    places = np.zeros(1, np.int64)
-    for level in levels(tensor):
-        if level.segments is None:
-            places = (places[:, None] + np.arange(level.size) * level.stride).ravel()
-        else:
-            places = np.repeat(places, np.diff(level.segments)) + level.indices.astype(np.int64) * level.stride
-    values = unpack_int4(tensor.data, places.shape) if tensor.dtype is INT4 else tensor.data
-    dense = np.zeros(math.prod(tensor.shape), values.dtype)
-    dense[places] = values[: places.size]
-    return dense.reshape(tensor.shape)
 
 
 def encode(dense: Array, layout: Layout) -> tuple[Array, Any]:

@@ -10,25 +10,26 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fqtool.core.choices import TargetName
-from fqtool.core.errors import InputError, listing
-from fqtool.core.files import PathLike, check_output, write_file
+from fqtool.core.base.choices import TargetName
+from fqtool.core.base.errors import InputError, listing
+from fqtool.core.base.files import PathLike, check_output, write_file
+from fqtool.core.base.notes import Note, Progress, no_progress
+from fqtool.core.data.options import DataKeywords, DataOptions
+from fqtool.core.data.sources import Data, open_samples
+from fqtool.core.data.spec import Sample, SampleStream
 from fqtool.core.graph.model import Graph
-from fqtool.core.graph.ports import entries
 from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.graph.signatures import entries
+from fqtool.core.graph.sparse import densify
 from fqtool.core.graph.writer import serialize
-from fqtool.core.notes import Note, Progress, no_progress
 from fqtool.core.operators.targets import TARGETS
+from fqtool.core.passes.densify import expand
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Runtime, RuntimeRefusalError
-from fqtool.core.samples.options import DataKeywords, DataOptions
-from fqtool.core.samples.sources import Data, open_samples
-from fqtool.core.samples.spec import Sample, SampleStream
 from fqtool.core.sparsity.checks import Expectation, OutputCost, made_up_samples, measure
-from fqtool.core.sparsity.encoding import densify
 from fqtool.core.sparsity.forms import Allowed, Form, Route, choose
 from fqtool.core.sparsity.rewrite import stored_sparse
-from fqtool.core.sparsity.weights import Weights, expand, find_weights, prune_weights
+from fqtool.core.sparsity.weights import Weights, find_weights, prune_weights
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fqtool.core.graph.edit import redirect
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.graph.values import real_constant
-from fqtool.core.sparsity.encoding import densify
 
 LOOKUPS = {"GATHER": (0,), "EMBEDDING_LOOKUP": (1,)}
 _LSTM = (*range(1, 9), 16)
@@ -41,25 +39,6 @@ def find_weights(graph: Graph) -> list[Weights]:
         if uses and not exposed and all(position in _POSITIONS.get(op.kind, ()) for op, position in uses):
             found.append(Weights(tensor, tuple(op for op, _ in uses), bool(copies)))
     return found
-
-
-def expand(graph: Graph) -> None:
-    """Make sparse constants dense, and drop the operators that did so at run time."""
-    expanded = {t for t in graph.tensors() if t.sparsity and t.data is not None and t.dtype.is_plain}
-    # A DENSIFY that writes an output must stay, and it takes nothing but a sparse constant.
-    outputs = {tensor for subgraph in graph.subgraphs for tensor in subgraph.outputs}
-    expanded -= {op.present[0] for op in graph.operators() if op.kind == "DENSIFY" and op.outputs[0] in outputs}
-    for tensor in expanded:
-        tensor.data, tensor.sparsity = densify(tensor), None
-    for subgraph in graph.subgraphs:
-        origins: dict[Tensor, Tensor] = {}
-        for op in subgraph.operators:
-            if op.kind in ("DENSIFY", "RESHAPE") and op.outputs[0] not in outputs:
-                origin = origins.get(op.present[0], op.present[0])
-                if origin in expanded and (op.kind == "DENSIFY" or origin.shape == op.outputs[0].shape):
-                    origins[op.outputs[0]] = origin
-        subgraph.operators = [op for op in subgraph.operators if not (op.outputs and op.outputs[0] in origins)]
-        redirect(subgraph, origins)
 
 
 def prune_weights(weights: Weights, fraction: float) -> None:

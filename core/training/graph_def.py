@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from fqtool.core.errors import InputError
-from fqtool.core.files import PathLike, write_file
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import PathLike, write_file
 
 GraphDef = Any
 NodeDef = Any

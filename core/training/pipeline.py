@@ -6,9 +6,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
-from fqtool.core.errors import InputError, suggestion
-from fqtool.core.extras import require
-from fqtool.core.files import PathLike, check_output, reading
+from fqtool.core.base.errors import InputError, suggestion
+from fqtool.core.base.extras import require
+from fqtool.core.base.files import PathLike, check_output, reading
 from fqtool.core.training.graph_def import check_graph_def, is_text, parse_graph_def, write_graph_def
 from fqtool.core.training.quantizer import FAKE_QUANT, QUANTIZE_AND_DEQUANTIZE
 from fqtool.core.training.rewrite import Rewrite, rewrite

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Final
 
-from fqtool.core.errors import listing
-from fqtool.core.notes import Note
+from fqtool.core.base.errors import listing
+from fqtool.core.base.notes import Note
 from fqtool.core.training.graph_def import GraphDef, NodeDef, Nodes, Port, add_under, by_name, data_inputs, free_scope
 from fqtool.core.training.quantizer import INPUT, QUANTIZE_AND_DEQUANTIZE, quantizer_nodes
 from fqtool.core.training.ranges import Range, clipping_concatenation, range_of

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
-from fqtool.core.errors import InputError, listing
+from fqtool.core.base.errors import InputError, listing
 from fqtool.core.training.graph_def import GraphDef, NodeDef, Nodes, Port, add_under, ancestors, by_name, free_scope
 
 WITHOUT_RANGES: Final = "restore_without_ranges"

@@ -24,8 +24,8 @@ QUANTIZE = ("quantize", "model.tflite", "--calib", "data.npz", "-o", "out.tflite
 STAND_IN = """
 import ctypes, os, signal, sys, time
 from fqtool.cli import supervisor
-from fqtool.core.files import writing
-from fqtool.core.journal import DEADLINES
+from fqtool.core.base.files import writing
+from fqtool.core.base.supervision import DEADLINES
 
 def work():
     with writing("out.tflite") as file:

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from fqtool import InputError, calibrate, verify_models
+from fqtool.core.graph.metadata import Record
 from fqtool.core.graph.reader import read_model
-from fqtool.core.graph.record import Record
 from fqtool.core.planning.recipe_file import read_recipe
 from support.judging import holds, quantized
 from support.oracle import tensors

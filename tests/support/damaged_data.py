@@ -6,12 +6,12 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from fqtool.core.documents import Table, read_json, read_toml
-from fqtool.core.errors import InputError
-from fqtool.core.samples.fitting.metadata import stated_normalisation
-from fqtool.core.samples.labels import read_labels
-from fqtool.core.samples.options import DataOptions
-from fqtool.core.samples.spec import Entry
+from fqtool.core.base.documents import Table, read_json, read_toml
+from fqtool.core.base.errors import InputError
+from fqtool.core.data.fitting.metadata import stated_normalisation
+from fqtool.core.data.labels import read_labels
+from fqtool.core.data.options import DataOptions
+from fqtool.core.graph.signatures import Entry
 from support.data_files import metadata_with, model, ramp, read, spec, takes
 
 MODELS = [

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import flatbuffers
 import numpy as np
 
-from fqtool.core.samples.options import DataOptions
-from fqtool.core.samples.sources import open_samples
-from fqtool.core.samples.spec import Entry, Input
+from fqtool.core.data.options import DataOptions
+from fqtool.core.data.sources import open_samples
+from fqtool.core.graph.signatures import Entry, Input
 
 
 def spec(name, *shape, dtype=np.float32, tensor=None):

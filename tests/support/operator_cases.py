@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fqtool import quantize
-from fqtool.core.choices import Kernels
+from fqtool.core.base.choices import Kernels
 from fqtool.core.graph.dtypes import FLOAT32, DType
 from fqtool.core.graph.edit import new_options
 from fqtool.core.graph.model import Operator, Tensor

@@ -4,12 +4,12 @@ import io
 import zipfile
 from functools import cache
 
-from fqtool.core.calibration.api import calibrate
+from fqtool.core.base.errors import InputError
+from fqtool.core.calibration.pipeline import calibrate
 from fqtool.core.calibration.stored import load_statistics
-from fqtool.core.errors import InputError
 from fqtool.core.planning.recipe_file import read_recipe, recipe_text
-from fqtool.verify.baseline import Baseline
-from fqtool.verify.settings import read_settings
+from fqtool.verify.gates.baseline import Baseline
+from fqtool.verify.options import read_settings
 from support.models import Net
 
 RECIPE = b"""version = 1

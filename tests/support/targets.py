@@ -5,7 +5,7 @@ from inspect import isfunction
 
 import pytest
 
-from fqtool.core.choices import Kernels, TargetName
+from fqtool.core.base.choices import Kernels, TargetName
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.runtime.interpreter import runtime_name
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fqtool
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.graph.dtypes import INT32, DType
 from fqtool.core.graph.model import Quantization
 from fqtool.core.graph.reader import read_model

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fqtool.core.graph.model import Operator
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
-from fqtool.verify.measure.pairs import Pair, Pairing
+from fqtool.verify.compare.pairs import Pair, Pairing
 from fqtool.verify.reports.report import Finding
 
 BEST_EFFORT = ("--effort", "best")

@@ -1,8 +1,8 @@
 """Operators that are plainly wrong, judged from the sums that were measured anyway."""
 
+from fqtool.verify.compare.measurements import Measurements
+from fqtool.verify.compare.pairs import Pair
 from fqtool.verify.diagnosis.suspects import inputs_of
-from fqtool.verify.measure.compare import Measurements
-from fqtool.verify.measure.pairs import Pair
 
 _BROKEN_DB = 10.0
 _SUSPICIOUS_DB = 20.0

@@ -5,19 +5,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.graph.dtypes import FLOAT32, INT4, INT32
 from fqtool.core.graph.model import Array, Tensor
-from fqtool.core.graph.record import UNBOUNDED
+from fqtool.core.graph.sparse import densify
+from fqtool.core.graph.value_graph import range_of, step_of
 from fqtool.core.graph.values import real_constant, to_real
+from fqtool.core.metrics.error import Error
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
-from fqtool.core.sparsity.encoding import densify
+from fqtool.verify.compare.pairs import Pair
 from fqtool.verify.diagnosis import ranges
 from fqtool.verify.diagnosis.advice import BEST_EFFORT, Advice, Explanation, keep_float, try_flags
 from fqtool.verify.diagnosis.suspects import Suspect, inputs_of
-from fqtool.verify.measure.pairs import Pair
-from fqtool.verify.measure.tallies import Error
-from fqtool.verify.measure.values import range_of, step_of
 from fqtool.verify.reports.wording import short
 
 _EXACT_DB = 90.0  # As weights are that were trained on the grid.

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fqtool.core.accuracy.slices import distinct_slices
+from fqtool.core.base.intervals import UNBOUNDED, Range
 from fqtool.core.graph.dtypes import INT8, INT16
 from fqtool.core.graph.model import Array, Operator
-from fqtool.core.graph.record import UNBOUNDED, Range
 from fqtool.core.graph.values import real_constant
+from fqtool.core.metrics.slices import distinct_slices
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
+from fqtool.verify.compare.pairs import Pair
 from fqtool.verify.diagnosis.advice import (
     BEST_EFFORT,
     SIXTEEN_BITS,
@@ -23,7 +24,6 @@ from fqtool.verify.diagnosis.advice import (
     try_flags,
 )
 from fqtool.verify.diagnosis.suspects import Harm, Suspect, same_scale
-from fqtool.verify.measure.pairs import Pair
 
 _STRETCHED = 6.0  # A range this many times what matters has lost over two bits.
 _SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its end.

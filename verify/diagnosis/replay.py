@@ -11,14 +11,14 @@ from itertools import islice
 
 import numpy as np
 
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.values import to_real
-from fqtool.core.samples.spec import Sample
-from fqtool.verify.measure.compare import Measurements
-from fqtool.verify.measure.pairs import Pair
-from fqtool.verify.measure.rewiring import Rewiring, program_of
-from fqtool.verify.measure.watch import Watcher, real_outputs
+from fqtool.verify.compare.measurements import Measurements
+from fqtool.verify.compare.paired_run import Watcher, real_outputs
+from fqtool.verify.compare.pairs import Pair
+from fqtool.verify.compare.rewiring import Rewiring, program_of
 
 _KEPT_BYTES = 48 << 20  # Of the quantized model's tensors, for all samples together.
 _FEWEST_SAMPLES = 2

@@ -9,14 +9,14 @@ import numpy as np
 
 from fqtool.core.graph.links import callees
 from fqtool.core.graph.model import Array, Operator
+from fqtool.core.graph.value_graph import step_of
 from fqtool.core.graph.values import to_real, to_stored
-from fqtool.verify.diagnosis.blame import Span
+from fqtool.core.metrics.error import Error
+from fqtool.verify.compare.measurements import Measurements
+from fqtool.verify.compare.paired_run import Watcher, some_rows
+from fqtool.verify.compare.pairs import Pair, Pairing
+from fqtool.verify.diagnosis.bisection import Span
 from fqtool.verify.diagnosis.replay import Replay, noises
-from fqtool.verify.measure.compare import Measurements
-from fqtool.verify.measure.pairs import Pair, Pairing
-from fqtool.verify.measure.tallies import Error
-from fqtool.verify.measure.values import step_of
-from fqtool.verify.measure.watch import Watcher, some_rows
 
 _MOST_NEIGHBOURS = 8
 _MOST_PASSES = 64

@@ -5,8 +5,8 @@ import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fqtool.core.files import PathLike
-from fqtool.core.notes import Note
+from fqtool.core.base.files import PathLike
+from fqtool.core.base.notes import Note
 
 SCHEMA = 1
 
@@ -159,7 +159,7 @@ class Report:
 
     def save(self, path: PathLike) -> None:
         """Write the report in the form that the suffix names: .json, .html, .md, .csv, or .xml for JUnit."""
-        from fqtool.verify.reports.forms import save
+        from fqtool.verify.reports.formats import save
 
         save(self, path)
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from fqtool.core.notes import counted
+from fqtool.core.base.notes import counted
 from fqtool.verify.reports.report import Finding, Gate, Report, SampleResult, TensorResult
 
 _LONG_TAIL = 30

@@ -15,7 +15,7 @@ DATA = EXAMPLES / "fashion_mnist" / "eval.npz"
 def scripted(fqtool, tmp_path, monkeypatch):
     """Converts with a stand-in for the framework, in a real child process, over an earlier output."""
     monkeypatch.setattr("fqtool.core.conversion.sources.load", Scripted)
-    monkeypatch.setattr("fqtool.core.extras.find_spec", lambda name: True)
+    monkeypatch.setattr("fqtool.core.base.extras.find_spec", lambda name: True)
     monkeypatch.chdir(tmp_path)
 
     def run(script, *options):
@@ -94,7 +94,7 @@ def test_a_check_that_compared_nothing_says_so(scripted, script, reason):
     ],
 )
 def test_bad_input_is_refused_before_a_framework_is_needed(fqtool, tmp_path, monkeypatch, arguments, message):
-    monkeypatch.setattr("fqtool.core.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("fqtool.core.base.extras.find_spec", lambda name: None)
     monkeypatch.chdir(tmp_path)
     for name in ("m.onnx", "m.pth", "m.keras", "m.pt2", "m.pb"):
         Path(name).write_text("content")

@@ -59,7 +59,7 @@ def test_an_unparsable_graph_leaves_the_output_alone(fqtool, tmp_path, name):
     ],
 )
 def test_bad_input_is_refused_before_tensorflow_is_needed(fqtool, tmp_path, monkeypatch, arguments, message):
-    monkeypatch.setattr("fqtool.core.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("fqtool.core.base.extras.find_spec", lambda name: None)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "in.pb").touch(), (tmp_path / "saved_model.pb").touch()
     done = fqtool("qat", *arguments)

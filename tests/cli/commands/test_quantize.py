@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fqtool.verify import quantize as pipeline
+from fqtool.core.pipeline import quantize as pipeline
 from support.judging import quantized
 from support.models import Net, small_cnn
 from support.oracle import load, worst_sqnr

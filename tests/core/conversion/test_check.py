@@ -6,10 +6,9 @@ from hypothesis import given, strategies as st
 
 from fqtool.core.conversion.check import MismatchError, OutputMatch, compare, judge, made_up_samples
 from fqtool.core.graph.model import Operator
-from fqtool.core.graph.ports import entries
 from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.signatures import Entry, Input, entries
 from fqtool.core.runtime.program import Program
-from fqtool.core.samples.spec import Entry, Input
 from support.frameworks import MODEL
 from support.graphs import call
 

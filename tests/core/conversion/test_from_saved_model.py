@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from fqtool.core.base.errors import InputError
 from fqtool.core.conversion import convert
-from fqtool.core.errors import InputError
 from fqtool.core.graph.reader import read_model
 from support.graphs import call, session, variable
 

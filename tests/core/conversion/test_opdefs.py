@@ -1,8 +1,8 @@
 import pytest
 from flatbuffers import flexbuffers
 
+from fqtool.core.base.errors import InputError
 from fqtool.core.conversion import convert, register_custom_opdefs
-from fqtool.core.errors import InputError
 from fqtool.core.graph.reader import read_model
 from support.graphs import save_graph
 

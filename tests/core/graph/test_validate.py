@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.schema import schema
+from fqtool.core.graph.sparse import densify
 from fqtool.core.graph.validate import limits
 from fqtool.core.graph.writer import serialize
-from fqtool.core.sparsity.encoding import densify
 from fqtool.core.sparsity.pipeline import sparsify
 from support.loops import branches, counting_loop
 from support.models import Net, small_cnn

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.kernels import fake_quant, quantize_dequantize
 from support.kernels import (
     BACKENDS,

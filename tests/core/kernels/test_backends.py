@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.kernels import backends
 from fqtool.core.kernels.fake_quant import fake_quant_with_min_max_args
 from fqtool.core.kernels.spec import Form, Rule

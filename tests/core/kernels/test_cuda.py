@@ -7,7 +7,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.kernels.fake_quant import (
     fake_quant_with_min_max_args,
     fake_quant_with_min_max_args_gradient,

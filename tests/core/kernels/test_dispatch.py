@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.kernels.fake_quant import (
     fake_quant_with_min_max_args,
     fake_quant_with_min_max_vars_gradient,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.kernels import fake_quant as kernels
 from support.kernels import (
     BACKENDS,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.kernels.quantize_dequantize import quantize_and_dequantize_v2
 from support.kernels import (
     BACKENDS,

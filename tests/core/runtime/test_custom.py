@@ -7,13 +7,13 @@ import subprocess
 import numpy as np
 import pytest
 
-from fqtool.core.choices import Kernels
-from fqtool.core.errors import InputError
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.reader import read_model
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.interpreter import runtime_name
 from fqtool.core.runtime.program import Program, Runtime
-from fqtool.core.samples.spec import Sample
 from support.commands import PROGRAM
 from support.libraries import EXAMPLE, SOFTSIGN, compile_library, custom_model
 from support.oracle import operators, sqnr_db

@@ -3,16 +3,16 @@ import threading
 import numpy as np
 import pytest
 
-from fqtool.core.choices import Kernels
-from fqtool.core.errors import InputError
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.reader import read_model
+from fqtool.core.pipeline import quantize
 from fqtool.core.runtime.interpreter import runtime_name
 from fqtool.core.runtime.probe import Probe
 from fqtool.core.runtime.program import Program, Runtime
 from fqtool.core.runtime.workers import ordered_map, worker_count
-from fqtool.core.samples.spec import Sample
-from fqtool.verify.quantize import quantize
 from support.loops import branches, counting_loop, recurrent
 from support.models import Net, signature, small_cnn
 from support.oracle import interpret

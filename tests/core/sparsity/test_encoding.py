@@ -7,7 +7,8 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.schema import schema
-from fqtool.core.sparsity.encoding import Layout, densify, encode, occupied
+from fqtool.core.graph.sparse import densify
+from fqtool.core.sparsity.encoding import Layout, encode, occupied
 from support.models import Net
 from support.oracle import interpret
 from support.pruned import zeroed

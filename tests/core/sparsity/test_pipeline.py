@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.sparse import densify
 from fqtool.core.graph.values import to_real
 from fqtool.core.graph.writer import serialize
+from fqtool.core.pipeline import quantize
 from fqtool.core.sparsity import forms
-from fqtool.core.sparsity.encoding import densify
 from fqtool.core.sparsity.pipeline import sparsify
 from fqtool.verify.pipeline import verify_models
-from fqtool.verify.quantize import quantize
 from support.models import Net, small_cnn
 from support.oracle import interpret, load, operators, parse, sqnr_db
 from support.paths import EXAMPLES, SHARED

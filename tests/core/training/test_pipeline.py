@@ -1,6 +1,6 @@
 import pytest
 
-from fqtool.core.errors import InputError
+from fqtool.core.base.errors import InputError
 from fqtool.core.training import quantize_training
 from support.graphs import session, variable
 

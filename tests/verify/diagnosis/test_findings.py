@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from fqtool import quantize, sparsify
+from fqtool.core.graph.metadata import Adjustment, Record
 from fqtool.core.graph.model import Quantization
 from fqtool.core.graph.reader import read_model
-from fqtool.core.graph.record import Adjustment, Record
 from fqtool.core.graph.writer import serialize
 from fqtool.verify.pipeline import verify_models
 from support import damage

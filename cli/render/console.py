@@ -1,0 +1,72 @@
+"""The terminal: results on standard output; notes, errors and progress on standard error."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.text import Text
+
+from fqtool.core.base.notes import Note, Progress, no_progress
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPED_WIDTH = 160
+
+
+def _console(*, stderr: bool) -> Console:
+    # Without markup, a tensor named "[bold]" stays text.
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    return console
+
+
+stdout = _console(stderr=False)
+stderr = _console(stderr=True)
+
+
+def plain(text: str) -> str:
+    """Users' text with control characters spelled out, so that a name cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def set_quiet(quiet: bool) -> None:
+    """Silence results, notes and progress. Warnings and errors are still shown."""
+    stdout.quiet = quiet
+
+
+def say(text: str, style: str = "") -> None:
+    """Print a line of the result, unwrapped so that paths and flags can be pasted."""
+    stdout.print(Text(plain(text), style), soft_wrap=True)
+
+
+def show_error(message: str) -> None:
+    stderr.print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
+
+
+def show_notes(notes: Iterable[Note]) -> None:
+    for note in notes:
+        if note.warning or not stdout.quiet:
+            label = ("warning: ", "bold yellow") if note.warning else ("note: ", "dim")
+            stderr.print(Text.assemble(label, plain(note.text)), soft_wrap=True)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """A progress bar that vanishes when the work is done; nothing when piped or quiet."""
+    if stdout.quiet or not stderr.is_terminal:
+        yield no_progress
+        return
+    import rich.progress
+
+    with rich.progress.Progress(console=stderr, transient=True) as bar:
+        tasks: dict[str, rich.progress.TaskID] = {}
+
+        def advance(stage: str, done: int, total: int | None) -> None:
+            if stage not in tasks:
+                while tasks:
+                    bar.remove_task(tasks.popitem()[1])
+                tasks[stage] = bar.add_task(stage, total=total)
+            bar.update(tasks[stage], completed=done, total=total)
+
+        yield advance

@@ -1,0 +1,1 @@
+"""Post-training quantization algorithms, and the efforts that list them."""

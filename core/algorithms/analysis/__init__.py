@@ -1,0 +1,1 @@
+"""Views and measurements of a graph that several algorithms use."""

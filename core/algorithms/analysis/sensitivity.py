@@ -1,0 +1,69 @@
+"""Estimate how much noise in each channel of each tensor reaches the outputs.
+
+Independent noise passes through a layer with its squared weights, so one pass backwards over the graph gives every
+channel a weight. It is rough, and only ever compares choices for neighbouring tensors.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fqtool.core.algorithms.analysis.linear import Linear
+from fqtool.core.calibration.channels import Profile
+from fqtool.core.graph.model import Array, Graph, Operator, Tensor
+from fqtool.core.operators.roles import float_inputs, spec_of
+from fqtool.core.operators.spec import Channels, Flow
+
+_FLOOR = 1e-3  # Of the tensor's mean: no channel is taken to be quite without effect.
+
+
+def sensitivities(graph: Graph, profiles: Mapping[str, Profile]) -> dict[str, Array]:
+    """By key: the outputs' relative noise power for unit noise in one value of each channel."""
+    found: dict[str, Array] = {}
+
+    def whole(key: str) -> Array:
+        """As if the tensor were an output."""
+        profile = profiles[key]
+        return np.full(profile.channels, profile.samples / (profile.elements * profile.power.mean() + 1e-30))
+
+    def settled(key: str) -> Array:
+        weight = found.get(key)
+        if weight is None or not 0 < weight.mean() < np.inf:
+            weight = whole(key)
+        found[key] = np.maximum(weight, _FLOOR * weight.mean())
+        return found[key]
+
+    for subgraph in graph.subgraphs:
+        found |= {tensor.key: whole(tensor.key) for tensor in subgraph.outputs if tensor.key in profiles}
+        for op in reversed(subgraph.operators):
+            for output in (tensor for tensor in op.outputs if tensor.key in profiles):
+                after = settled(output.key) * profiles[output.key].activity
+                for _, tensor in float_inputs(op):
+                    if tensor.key in profiles:
+                        found[tensor.key] = found.get(tensor.key, 0) + _back(op, tensor, output, after, profiles)
+    return {key: found[key] if key in found and found[key].min() > 0 else settled(key) for key in profiles}
+
+
+def _back(op: Operator, tensor: Tensor, output: Tensor, after: Array, profiles: Mapping[str, Profile]) -> Array:
+    source, result, spec = profiles[tensor.key], profiles[output.key], spec_of(op)
+    growth = result.elements / source.elements
+    linear = Linear.of(op)
+    if (
+        linear
+        and linear.tensor.data is not None
+        and (linear.channels, linear.tensor.shape[linear.axis]) == (source.channels, result.channels)
+    ):
+        squares = np.square(linear.matrix(linear.tensor.data)).sum(axis=2)
+        through = np.einsum("go,goi->gi", after.reshape(squares.shape[:2]), squares).ravel()
+        return np.asarray(through * growth * source.channels / result.channels)
+    if source.channels != result.channels:
+        after = np.full(source.channels, after.mean())
+    if spec.flow in (Flow.MOVES, Flow.PICKS):
+        return after * min(growth, 1)
+    if spec.flow in (Flow.ADDS, Flow.SUBTRACTS):
+        return after * growth
+    if spec.channels is Channels.KEEPS:  # An average of n values passes on 1 / n of each one's error.
+        return after * min(growth, 1) ** 2
+    if spec.flow is Flow.MULTIPLIES and source.channels == result.channels:
+        return np.asarray(after * growth * result.power / (source.power + 1e-30))
+    return np.asarray(after * growth * result.variance.mean() / (source.variance.mean() + 1e-30))

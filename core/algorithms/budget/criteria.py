@@ -1,0 +1,182 @@
+"""What a search must reach, and how a candidate is judged against it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.notes import Note
+from fqtool.core.calibration.statistics import Statistics
+from fqtool.core.data.classes import listed_classes
+from fqtool.core.data.labels import Labels, read_labels
+from fqtool.core.data.options import DataOptions
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.model import Array, Graph
+from fqtool.core.graph.signatures import calls, entries
+from fqtool.core.graph.value_graph import Values
+from fqtool.core.metrics.classification import class_positions, predicted
+from fqtool.core.metrics.error import decibels
+from fqtool.core.metrics.reference import Outputs, Reference
+
+HELD_OUT = 0.35
+_DOUBT = 3.0  # Standard errors. A few samples carry most of the noise, so a small draw tends to look too good.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model that the search built, and how it did on the samples that it was not tuned on."""
+
+    to_int16: int  # How many operators were moved.
+    to_float: int
+    size: int  # In bytes.
+    samples: int
+    sqnr_db: float  # Of the worst output or slice.
+    agreement: float | None
+    accuracy_drop: float | None
+    met: bool
+    safely: bool  # Met with room for the luck of the draw of samples.
+    chosen: bool = False
+
+
+@dataclass(frozen=True)
+class Budget:
+    min_sqnr: float | None = None
+    min_agreement: float | None = None
+    max_accuracy_drop: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_sqnr is not None and not math.isfinite(self.min_sqnr):
+            raise InputError(f"--min-sqnr is {self.min_sqnr}. Give a number of decibels, such as 30.")
+        for flag, share in (("--min-agreement", self.min_agreement), ("--max-accuracy-drop", self.max_accuracy_drop)):
+            if share is not None and not 0 <= share <= 1:
+                raise InputError(f"{flag} is {share}. Give a fraction from 0 to 1, such as 0.01 for one per cent.")
+
+    def __bool__(self) -> bool:
+        return (self.min_sqnr, self.min_agreement, self.max_accuracy_drop) != (None, None, None)
+
+    @property
+    def needs_classes(self) -> bool:
+        return self.min_agreement is not None or self.max_accuracy_drop is not None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    sqnr_db: float
+    agreement: float | None
+    accuracy_drop: float | None
+    met: bool
+    safely: bool  # Met with room for the luck of the draw of samples.
+
+    def lessened_by(self, tuned_on: "Verdict") -> "Verdict":
+        """The samples that a model was tuned on flatter it, so they count only where they show it to be worse."""
+        if tuned_on.met:
+            return self
+        return Verdict(
+            min(self.sqnr_db, tuned_on.sqnr_db),
+            None if self.agreement is None else min(self.agreement, tuned_on.agreement or 0.0),
+            None if self.accuracy_drop is None else max(self.accuracy_drop, tuned_on.accuracy_drop or 0.0),
+            met=False,
+            safely=False,
+        )
+
+
+class Judge:
+    """Holds candidates to a budget on the samples of one reference."""
+
+    def __init__(self, budget: Budget, reference: Reference, graph: Graph, labels: Sequence[Array] | None) -> None:
+        self._budget, self._reference = budget, reference
+        self._labels = None if labels is None else np.concatenate(labels)
+        self._position, self._writer = _class_output(graph)
+        if self._labels is not None and (made := self._classes(reference.expected).size) != self._labels.size:
+            raise InputError(
+                f"{graph.name} makes {made} predictions for the {self._labels.size} labels of some samples. "
+                "--max-accuracy-drop needs equally many for each sample; set --min-agreement instead."
+            )
+
+    @property
+    def sees_one_class(self) -> bool:
+        """Whether the budget counts choices where the float model always makes the same, as a regression seems to."""
+        return self._budget.needs_classes and np.unique(self._classes(self._reference.expected)).size < 2
+
+    def __call__(self, graph: Graph) -> Verdict:
+        budget, outputs = self._budget, self._reference.run(graph)
+        sqnr_db, cautious = (
+            decibels(1, max(self._reference.noise(outputs, doubt).values(), default=math.inf)) for doubt in (0, _DOUBT)
+        )
+        agreement = drop = None
+        if budget.needs_classes:
+            expected, actual = self._classes(self._reference.expected), self._classes(outputs)
+            agreement = _share_equal(expected, actual)
+            if self._labels is not None:
+                drop = _share_equal(expected, self._labels) - _share_equal(actual, self._labels)
+        met = (
+            (budget.min_sqnr is None or sqnr_db >= budget.min_sqnr)
+            and (budget.min_agreement is None or (agreement or 0.0) >= budget.min_agreement)
+            and (budget.max_accuracy_drop is None or (drop or 0.0) <= budget.max_accuracy_drop + 1e-12)
+        )
+        return Verdict(sqnr_db, agreement, drop, met, met and (budget.min_sqnr is None or cautious >= budget.min_sqnr))
+
+    def _classes(self, outputs: Outputs) -> Array:
+        pairs = zip(self._reference.samples, outputs, strict=True)
+        scores = [row[self._position] for sample, row in pairs if sample.entry == 0]
+        chosen = [predicted(each, self._writer) if each.dtype.kind == "f" else each.ravel() for each in scores]
+        return np.concatenate([np.empty(0, np.int64), *chosen])
+
+
+def _share_equal(first: Array, second: Array) -> float:
+    return float(np.mean(first == second)) if first.size == second.size > 0 else 0.0
+
+
+def _class_output(graph: Graph) -> tuple[int, str]:
+    """The position of the first output that holds classes or their scores, and the operator that computes it."""
+    outputs, values = graph.subgraphs[calls(graph)[0].subgraph].outputs, Values(graph)
+    writers = [values.writer(tensor) for tensor in outputs]
+    position = class_positions([tensor.shape for tensor in outputs], writers)[0]
+    return position, writers[position]
+
+
+def labels_of_kept(
+    budget: Budget,
+    labels: Labels | None,
+    calib: Any,
+    options: DataOptions,
+    source: Graph,
+    statistics: Statistics,
+    notes: list[Note],
+) -> list[Array] | None:
+    """The classes of each kept sample, where the budget needs them."""
+    if budget.max_accuracy_drop is None:
+        if labels is not None:
+            raise InputError("--labels has no use without a budget for accuracy. Add --max-accuracy-drop.")
+        return None
+    if not statistics.positions or len(calls(source)) > 1:
+        raise InputError("--max-accuracy-drop needs labelled samples as --calib, for a model with one signature.")
+    shape = source.subgraphs[calls(source)[0].subgraph].outputs[_class_output(source)[0]].shape
+    classes = max([2, *shape[-1:]])
+    found = read_labels(
+        labels,
+        calib,
+        options=options,
+        class_names=listed_classes(source.files, classes),
+        entries=entries(source),
+        classes=classes,
+        notes=notes,
+    )
+    rows = max(math.prod(shape[:-1]), 1)
+    if found is None:
+        raise InputError("--max-accuracy-drop needs the classes of the calibration samples. Give --labels FILE.")
+    if len(found) // rows != statistics.count:
+        raise InputError(
+            f"there are {len(found)} labels for {statistics.count * rows} calibration samples. Give one for each."
+        )
+    return [found[statistics.positions[rank] * rows :][:rows] for rank in sorted(statistics.kept)]
+
+
+def check_samples(unseen: Sequence[Sample]) -> None:
+    if not unseen:
+        raise InputError(
+            "a budget needs samples to tune on and others to judge on. Give --calib DATA with a few dozen or more."
+        )

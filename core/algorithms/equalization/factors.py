@@ -1,0 +1,158 @@
+"""Choose the channel factors that make the least rounding noise in activations and weights together.
+
+A larger factor lifts a channel above the activation's rounding, but may stretch the range for all, and shrinks the
+weights that read it. Each source of noise is a product of sums of powers of the factors, with a high power in place
+of the maximum that sets a scale. That is convex in the factors' logarithms, and iterative scaling finds its minimum.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fqtool.core.algorithms.analysis.linear import Linear
+from fqtool.core.algorithms.equalization.groups import Freedom
+from fqtool.core.base.intervals import UNBOUNDED
+from fqtool.core.calibration.channels import Profile
+from fqtool.core.graph.dtypes import INT4, INT8, INT16
+from fqtool.core.graph.links import Links
+from fqtool.core.graph.metadata import FACTOR_STEPS, exponents_of, factors_of
+from fqtool.core.graph.model import Array, Graph
+from fqtool.core.operators.roles import spec_of
+from fqtool.core.operators.spec import Flow
+from fqtool.core.planning.plan import Group, Plan, Style
+
+_POWER = 16
+_ROUNDS = 48
+_WIDEST = 2.0**14
+_TINY = 1e-280
+
+
+@dataclass(frozen=True)
+class _Term:
+    """Noise = (the largest of reach * f) ** 2 * sum(weight / f ** 2), for an activation."""
+
+    numbers: Array
+    reach: Array  # To the power; one row for each side of zero.
+    weight: Array
+
+    def pull(self, factors: Array, up: Array, down: Array) -> None:
+        """Add how fast the noise grows, and how fast it falls, with each factor."""
+        f = factors[self.numbers]
+        powers = self.reach * f**_POWER
+        sums = powers.sum(axis=1, keepdims=True) + _TINY
+        sides, noise = sums ** (1 / _POWER), self.weight / f**2
+        np.add.at(up, self.numbers, sides.sum() * noise.sum() * (sides * powers / sums).sum(axis=0))
+        np.add.at(down, self.numbers, sides.sum() ** 2 * noise)
+
+
+@dataclass(frozen=True)
+class _WeightTerm:
+    """The noise of rounding a layer's weights, which become weights * f[output] / f[input]."""
+
+    inputs: Array  # [group, input]
+    outputs: Array  # [group, output]
+    sizes: Array  # [group, output, input], to the power.
+    variance: Array  # Of the inputs.
+    weight: Array  # Of the outputs.
+    per_channel: bool
+
+    def pull(self, factors: Array, up: Array, down: Array) -> None:
+        before, after = factors[self.inputs], factors[self.outputs]
+        shrink, grow = before**-_POWER, after**_POWER
+        rows = (self.sizes @ shrink[..., None])[..., 0] * grow + _TINY
+        sums = rows if self.per_channel else rows.sum()
+        spread = self.variance * before**2
+        gain = sums ** (2 / _POWER) * self.weight / after**2
+        noise = gain * spread.sum(axis=1, keepdims=True)
+        blame = (noise if self.per_channel else noise.sum()) / sums
+        np.add.at(up, self.inputs, spread * gain.sum(axis=1, keepdims=True))
+        np.add.at(down, self.inputs, ((blame * grow)[:, None] @ self.sizes)[:, 0] * shrink)
+        if not self.per_channel:
+            np.add.at(up, self.outputs, blame * rows)
+            np.add.at(down, self.outputs, noise)
+
+
+def choose_factors(
+    graph: Graph,
+    plan: Plan,
+    freedom: Freedom,
+    profiles: Mapping[str, Profile],
+    sensitivity: Mapping[str, Array],
+    weight_share: float,
+) -> dict[str, Array]:
+    """The factors of each tensor that has any, by key. `weight_share` says how much the weights' noise counts."""
+    least, most = np.maximum(freedom.least, 1 / _WIDEST), np.minimum(freedom.most, _WIDEST)
+    moving = {key for key, numbers in freedom.numbers.items() if (least[numbers] < most[numbers]).any()}
+    links = Links(graph)
+    terms: list[_Term | _WeightTerm] = [
+        _activation_term(group, plan, links, freedom, profiles, sensitivity)
+        for group in plan.groups
+        if any(t.key in moving for t in group.tensors) and all(t.key in profiles for t in group.tensors)
+    ]
+    for linear in freedom.layers:
+        style = plan.steps[linear.op].style
+        if not spec_of(linear.op).weights:  # A gain is stored as data is.
+            style = replace(style, weights=style.compute, granularity="tensor")
+        if style.weights in (INT4, INT8, INT16) and {linear.input.key, linear.op.key} & moving:
+            terms += _weight_terms(linear, style, freedom, profiles, sensitivity[linear.op.key] * weight_share)
+    factors = np.ones(len(least))
+    for _ in range(_ROUNDS if terms else 0):
+        up, down = np.full(len(least), _TINY), np.full(len(least), _TINY)
+        for term in terms:
+            term.pull(factors, up, down)
+        change = np.exp(np.clip(1.5 * (np.log(down) - np.log(up)) / _POWER, -1, 1))
+        factors = np.clip(factors * np.nan_to_num(change, nan=1.0), least, most)
+    stored = factors_of(np.minimum(exponents_of(factors), np.floor(np.log2(most) * FACTOR_STEPS)))
+    return {key: stored[numbers] for key, numbers in freedom.numbers.items() if (stored[numbers] != 1).any()}
+
+
+def rounding_weights(
+    group: Group, links: Links, profiles: Mapping[str, Profile], sensitivity: Mapping[str, Array]
+) -> list[Array]:
+    """For each tensor of a group, the noise that a step of 1 makes through each of its channels in one sample."""
+    found = []
+    for tensor in group.tensors:
+        profile, producer = profiles[tensor.key], links.producer.get(tensor)
+        rounds = not producer or spec_of(producer).flow not in (Flow.MOVES, Flow.PICKS) or len(group.tensors) == 1
+        values = profile.elements / profile.samples / profile.channels
+        found.append(sensitivity[tensor.key] * profile.activity * values * rounds / 12)
+    return found
+
+
+def _activation_term(
+    group: Group,
+    plan: Plan,
+    links: Links,
+    freedom: Freedom,
+    profiles: Mapping[str, Profile],
+    sensitivity: Mapping[str, Array],
+) -> _Term:
+    reaches = []
+    for tensor in group.tensors:
+        profile, (low, high) = profiles[tensor.key], plan.visible.get(tensor, UNBOUNDED)
+        reaches.append(np.minimum(profile.reach, np.maximum([[-low], [high]], 0)))
+    reach = np.concatenate(reaches, axis=1)
+    first, last = group.dtype.limits
+    reach = 2 * reach.max(axis=0, keepdims=True) if group.symmetric else reach
+    unit = reach.max() + 1e-30
+    weight = np.concatenate(rounding_weights(group, links, profiles, sensitivity)) * (unit / (last - first)) ** 2
+    return _Term(np.concatenate([freedom.numbers[t.key] for t in group.tensors]), (reach / unit) ** _POWER, weight)
+
+
+def _weight_terms(
+    linear: Linear, style: Style, freedom: Freedom, profiles: Mapping[str, Profile], weight: Array
+) -> list[_WeightTerm]:
+    sizes, per_channel = (
+        np.abs(linear.matrix(np.asarray(linear.tensor.data))).max(axis=2).astype(np.float64),
+        style.granularity != "tensor",
+    )
+    if per_channel and sizes.shape[2] == 1:  # A depthwise layer's own scales follow any factors.
+        return []
+    source, result, unit = profiles[linear.input.key], profiles[linear.op.key], sizes.max() + 1e-30
+    values = result.elements / result.samples / result.channels * linear.taps[0] * linear.taps[1]
+    weight = weight * result.activity * values * (unit / style.weights.limits[1]) ** 2 / 12
+    variance = source.variance + 1e-2 * source.power + 1e-6 * np.median(source.power)
+    inputs, outputs = freedom.numbers[linear.input.key], freedom.numbers[linear.op.key]
+    grouped = [each.reshape(linear.groups, -1) for each in (inputs, outputs, variance, weight)]
+    return [_WeightTerm(grouped[0], grouped[1], (sizes / unit) ** _POWER, grouped[2], grouped[3], per_channel)]

@@ -1,0 +1,162 @@
+"""Find which channels can take a positive factor without changing what the model computes, and apply such factors.
+
+Every channel of every activation has a number. Channels that must share a factor, such as the two sides of a residual
+sum, get the same one. A layer with weights undoes the factors on its input and supplies those of its output.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fqtool.core.algorithms.analysis.linear import Linear
+from fqtool.core.calibration.channels import Profile
+from fqtool.core.graph.dtypes import INT4, INT8
+from fqtool.core.graph.model import Array, Graph, Operator, Tensor
+from fqtool.core.operators.roles import float_inputs, spec_of
+from fqtool.core.operators.spec import Channels, Flow
+from fqtool.core.planning.plan import Plan, Style
+
+_HOMOGENEOUS = (0, 1)  # The fused activations that commute with a factor: none and ReLU.
+_RELU6 = 3
+_CLEARANCE = 1.25  # A channel that may meet a ReLU6's ceiling cannot move; others must stay this far under it.
+_MOST_UNDER_CEILING = 8
+
+Pair = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Freedom:
+    numbers: dict[str, Array]  # For each tensor's key, its channels' numbers.
+    least: Array  # The bounds on each number's factor; both are 1 where it cannot move.
+    most: Array
+    layers: list[Linear]
+
+
+def find_freedom(graph: Graph, plan: Plan, profiles: Mapping[str, Profile], frozen: Collection[str]) -> Freedom:
+    """`frozen` holds the keys of activations and weights that must stay as they are."""
+    sizes = [profile.channels for profile in profiles.values()]
+    numbers = dict(zip(profiles, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=False))
+    least, most = np.zeros(sum(sizes)), np.full(sum(sizes), np.inf)
+    pairs: list[Pair] = []
+    layers: list[Linear] = []
+
+    def freeze(tensors: list[Tensor]) -> None:
+        for channels in (numbers[tensor.key] for tensor in tensors if tensor.key in numbers):
+            least[channels], most[channels] = 1, np.minimum(most[channels], 1)
+
+    for subgraph in graph.subgraphs:
+        freeze([*subgraph.inputs, *subgraph.outputs, *(t for t in subgraph.tensors() if t.key in frozen)])
+    for op in graph.operators():
+        linear, activation = Linear.of(op) or Linear.of_gain(op), op.option("fusedActivationFunction")
+        if linear and _absorbs(linear, numbers, frozen):
+            layers.append(linear)
+        elif (carried := _carried(op, numbers)) is not None:
+            pairs += carried[0]
+            freeze(carried[1])
+        else:
+            freeze([*op.present, *op.outputs])
+        if activation == _RELU6 and _is_coarse(plan, op) and (profile := profiles.get(op.outputs[0].key)):
+            reach = np.maximum(profile.reach[1] * _CLEARANCE, 6 / _MOST_UNDER_CEILING)
+            channels = numbers[op.outputs[0].key]
+            least[channels] = np.maximum(least[channels], reach >= 6)
+            most[channels] = np.minimum(most[channels], np.maximum(6 / reach, 1))
+        elif activation not in _HOMOGENEOUS:
+            freeze(op.outputs)
+    roots = _roots(len(least), pairs)
+    np.maximum.at(least, roots, least.copy())
+    np.minimum.at(most, roots, most.copy())
+    return Freedom({key: roots[channels] for key, channels in numbers.items()}, least, most, layers)
+
+
+def rescaled(graph: Graph, freedom: Freedom, factors: Mapping[str, Array]) -> Graph:
+    """A copy of the graph in which each tensor with factors holds its values times them."""
+    copy, absorbing = graph.copy(), {layer.op.key for layer in freedom.layers}
+    for op in copy.operators():
+        after = factors.get(op.key)
+        if op.key in absorbing and (linear := Linear.of(op) or Linear.of_gain(op)):
+            _absorb(linear, factors.get(linear.input.key), after)
+        elif after is not None and spec_of(op).channels is Channels.KEEPS:
+            for position, tensor in float_inputs(op):
+                if tensor.data is not None:
+                    op.inputs[position] = replace(tensor, data=tensor.data * after)
+    return copy
+
+
+def _absorb(linear: Linear, before: Array | None, after: Array | None) -> None:
+    op, where = linear.op, spec_of(linear.op).weights
+    assert linear.tensor.data is not None
+    matrix = linear.matrix(linear.tensor.data)
+    if before is not None:
+        matrix = matrix / before.reshape(linear.groups, 1, 1, -1)
+    if after is not None:
+        matrix = matrix * after.reshape(linear.groups, -1, 1, 1)
+        if where and where.bias is not None and (bias := op.input(where.bias)) and bias.data is not None:
+            op.inputs[where.bias] = replace(bias, data=bias.data * after)
+    if before is not None or after is not None:
+        op.inputs[op.inputs.index(linear.tensor)] = replace(linear.tensor, data=linear.tensor_of(matrix))
+
+
+def _is_coarse(plan: Plan, op: Operator) -> bool:
+    """A factor under a ReLU6 lowers its ceiling for samples yet to come. Only coarse rounding is worth that risk."""
+    style = plan.steps[op].style if op in plan.steps else Style()
+    return style.compute is INT8 or style.weights is INT4 or (style.weights is INT8 and style.granularity == "tensor")
+
+
+def _absorbs(linear: Linear, numbers: Mapping[str, Array], frozen: Collection[str]) -> bool:
+    sizes = [len(numbers.get(tensor.key, ())) for tensor in (linear.input, linear.op.outputs[0])]
+    plain = all(tensor.data is not None or tensor is linear.input for _, tensor in float_inputs(linear.op))
+    return plain and linear.tensor.key not in frozen and sizes == [linear.channels, linear.tensor.shape[linear.axis]]
+
+
+def _carried(op: Operator, numbers: Mapping[str, Array]) -> tuple[list[Pair], list[Tensor]] | None:
+    """The channels that the operator ties together and the inputs that it needs unscaled; None if it needs all so."""
+    tensors = [tensor for _, tensor in float_inputs(op)]
+    live = [tensor for tensor in tensors if tensor.data is None]
+    if len(op.outputs) != 1 or not live or any(tensor.key not in numbers for tensor in (*live, *op.outputs)):
+        return None
+    spec, output = spec_of(op), numbers[op.outputs[0].key]
+    if spec.flow is Flow.MULTIPLIES:  # The factor rides on one side, and a gate on the other stays as it is.
+        main = next((tensor for tensor in live if tensor.shape == op.outputs[0].shape), None)
+        if main is None or live.count(main) > 1 or len(numbers[main.key]) != len(output):
+            return None
+        return [(numbers[main.key], output)], [tensor for tensor in live if tensor is not main]
+    if op.kind == "PRELU" and live == tensors[:1]:  # Its slopes need no change.
+        pairs = [(numbers[live[0].key], output)]
+    elif op.kind == "CONCATENATION" and len(live) == len(tensors):
+        parts = [numbers[tensor.key] for tensor in live]
+        last = op.option("axis") in (-1, len(op.outputs[0].shape) - 1)
+        pairs = [(np.concatenate(parts), output)] if last else [(part, output) for part in parts]
+    elif spec.channels is Channels.KEEPS and all(t.shape[-1:] == (len(output),) for t in tensors if t.data is not None):
+        pairs = list(_kept(op, [numbers[tensor.key] for tensor in live], output))
+    else:
+        return None
+    return (pairs, []) if pairs and all(len(first) == len(second) for first, second in pairs) else None
+
+
+def _kept(op: Operator, inputs: list[Array], output: Array) -> Iterator[Pair]:
+    argument = next((tensor for tensor in op.present[1:] if tensor.dtype.numpy.kind == "i"), None)
+    values = None if argument is None else argument.data
+    if op.kind in ("PAD", "MIRROR_PAD"):
+        if values is not None and (op.kind == "PAD" or not values[-1].any()):
+            yield inputs[0], output[values[-1, 0] :][: len(inputs[0])]
+    elif op.kind == "RESHAPE":
+        if len(output) % len(inputs[0]) == 0:  # Flattening repeats the channels.
+            yield np.tile(inputs[0], len(output) // len(inputs[0])), output
+    elif hasattr(op.options, "keepDims"):
+        if values is not None and not np.isin(values, (-1, len(op.present[0].shape) - 1)).any():
+            yield inputs[0], output
+    else:
+        yield from ((each, output) for each in inputs)
+
+
+def _roots(count: int, pairs: list[Pair]) -> Array:
+    """For each number, the least that it is tied to, directly or not."""
+    roots = np.arange(count)
+    first, second = (np.concatenate([np.empty(0, np.intp), *(pair[side] for pair in pairs)]) for side in (0, 1))
+    while (roots[first] != roots[second]).any():
+        lower = np.minimum(roots[first], roots[second])
+        np.minimum.at(roots, np.concatenate([roots[first], roots[second]]), np.tile(lower, 2))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    return roots

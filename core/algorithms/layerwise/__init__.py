@@ -1,0 +1,1 @@
+"""The layer-by-layer loop that GPTQ and bias correction share."""

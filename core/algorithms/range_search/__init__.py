@@ -1,0 +1,1 @@
+"""MSE and percentile search for activation ranges."""

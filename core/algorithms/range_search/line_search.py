@@ -1,0 +1,71 @@
+"""Find where one range's rounding and saturation cost the least together, in few measurements of saturation."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from fqtool.core.algorithms.range_search.costs import Tradeoff
+from fqtool.core.base.intervals import Range, width
+
+MOST_PROBES = 6  # For each end.
+_STRIDE = 2**0.125
+_MOST_STRIDES = 40
+_SURPRISE = 0.03  # The chance allowed for that other samples reach further than these, by `ahead` strides.
+_TAIL_WIDTHS = -math.log(_SURPRISE)  # How far that is in an exponential tail.
+_MOST_AHEAD = 4
+_NOTHING = 0.01
+
+
+def narrowed(
+    span: Range, tradeoff: Tradeoff, rounding: float, saturation: Callable[[Range], float], least_gain: float
+) -> Range:
+    """Move each end inwards, or out to the range by error, if that saves `least_gain` of the cost.
+
+    `rounding` is the cost of rounding over `span`.
+    """
+    if not width(span):
+        return span
+    symmetric, widest, unit = tradeoff.group.symmetric, tradeoff.by_error(), rounding / width(span) ** 2
+    for side in (int(span[1] >= -span[0]),) if symmetric else (1, 0):
+        if abs(span[side]) >= width(span) / 4:
+            outer = int(math.log(max(widest[side] / span[side], 1), _STRIDE) + 1e-6)
+            ahead = min(int(math.log(1 + _TAIL_WIDTHS * tradeoff.spread[side], _STRIDE)) + 1, _MOST_AHEAD)
+            row = [_moved(span, side, strides, symmetric) for strides in range(-outer, _MOST_STRIDES)]
+            span = _cheapest(row, outer, ahead, unit, saturation, least_gain)
+    return span
+
+
+def _moved(span: Range, side: int, strides: int, both: bool) -> Range:
+    low, high = (end * _STRIDE**-strides if both or place == side else end for place, end in enumerate(span))
+    return low, high
+
+
+def _cheapest(
+    row: list[Range], start: int, ahead: int, unit: float, saturation: Callable[[Range], float], least_gain: float
+) -> Range:
+    """The best of ever narrower ranges, short of a cliff. `unit` is the cost of rounding over a width of 1.
+
+    Saturation grows smoothly, so it is interpolated, and measured only where the best seems to be.
+    """
+    rounding = unit * np.square([width(each) for each in row])
+    known = {-1: 0.0, start: saturation(row[start])}
+
+    def best(last: int) -> int:
+        places = sorted(known)
+        curve = np.interp(np.arange(len(row)), places, [known[place] ** 0.25 for place in places]) ** 4
+        costs = (rounding + curve)[:-ahead] + _SURPRISE * curve[ahead:]
+        costs[start] *= 1 - least_gain
+        return int(np.argmin(costs[: max(last, start) + 1]))
+
+    for _ in range(MOST_PROBES):
+        guess = best(start + max(3 * (max(known) - start), 2))
+        wanted = [guess + ahead, guess]
+        for below, above in pairwise(sorted(known)[1:]):
+            if known[below] < _NOTHING * rounding[below] and _SURPRISE * known[above] > rounding[above]:
+                wanted.insert(0, (below + above) // 2)  # No curve tells where between them the cliff is.
+        if not (unknown := [place for place in wanted if place not in known]):
+            break
+        known[unknown[0]] = saturation(row[unknown[0]])
+    return row[best(max(known) - ahead)]

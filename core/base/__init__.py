@@ -1,0 +1,1 @@
+"""Errors, notes, files, options and intervals: what every other package needs."""

@@ -1,0 +1,61 @@
+"""The named values of options. The command line reads them for its help, so this imports no NumPy."""
+
+from enum import Enum
+from typing import TypeVar
+
+from fqtool.core.base.errors import InputError, suggestion
+
+_C = TypeVar("_C", bound="Choice")
+
+
+class Choice(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+    @classmethod
+    def parse(cls: type[_C], given: object, option: str) -> _C:
+        """The member for a user's spelling, in any letter case and with _ for -."""
+        text = str(getattr(given, "__name__", given))  # np.int8 is as good as "int8".
+        try:
+            return cls(text.strip().lower().replace("_", "-"))
+        except ValueError:
+            raise InputError(f'{option} cannot be "{text}". {suggestion(text, map(str, cls))}') from None
+
+
+class InferenceType(Choice):
+    INT8 = "int8"
+    UINT8 = "uint8"
+    INT16 = "int16"
+    FLOAT16 = "float16"
+
+
+class PortType(Choice):
+    FLOAT32 = "float32"
+    INT8 = "int8"
+    UINT8 = "uint8"
+    INT16 = "int16"
+
+
+class Mode(Choice):
+    STATIC = "static"
+    DYNAMIC = "dynamic"
+    WEIGHT_ONLY = "weight-only"
+
+
+class Effort(Choice):
+    FAST = "fast"
+    BALANCED = "balanced"
+    BEST = "best"
+
+
+class TargetName(Choice):
+    LITERT = "litert"
+    TFLITE_RUNTIME = "tflite-runtime"
+    MICRO = "micro"
+
+
+class Kernels(Choice):
+    XNNPACK = "xnnpack"
+    BUILTIN = "builtin"
+    REFERENCE = "reference"
+    MICRO = "micro"

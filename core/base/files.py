@@ -1,0 +1,87 @@
+"""Read and write files so that failures get a clear message and nothing is left half written."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.supervision import DRAFTS
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a file that the user named."""
+    try:
+        if Path(path).is_dir():
+            raise InputError(f"{path} is a folder. Name a file.")
+        with Path(path).open("rb") as file:
+            yield file
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise InputError(
+            f"cannot read {path}: {error.strerror or error}. Check the file and its permissions."
+        ) from None
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[BinaryIO]:
+    """A seekable file that replaces `path` when the block ends well, and leaves no trace when it does not."""
+    check_output(path)
+    final = Path(path).resolve()  # Write through a link, as a plain open would.
+    draft = final.with_name(f".{final.name[:50]}.{secrets.token_hex(4)}.part")
+    with DRAFTS.entry(str(draft)):
+        try:
+            final.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("x+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if final.exists():
+                shutil.copymode(final, draft)
+            draft.replace(final)
+        except OSError as error:
+            reason = error.strerror or error
+            raise InputError(f"cannot write {path}: {reason}. Free some space or choose another path.") from None
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def write_file(path: PathLike, content: bytes | str) -> None:
+    """Replace `path` with `content`, whole or not at all. Text is UTF-8."""
+    with writing(path) as file:
+        file.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+
+
+def check_output(path: PathLike, *inputs: object) -> None:
+    """Refuse, before any work is done, an output that cannot be written or that is one of the inputs."""
+    output = Path(path)
+    try:
+        exists = output.exists()
+        folder = next((parent for parent in output.resolve().parents if parent.exists()), output)
+    except (OSError, RuntimeError, ValueError) as error:  # A name that is too long, or links in a circle.
+        raise InputError(f"cannot write {path}: {getattr(error, 'strerror', error)}. Choose another path.") from None
+    if exists and not output.is_file():
+        raise InputError(f"{path} is a folder or a device. Name a file to write.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {path}: {folder} is not a writable folder. Choose another path.")
+    if exists and any(_is_same(output, source) for source in inputs):
+        raise InputError(f"{path} is also an input of this run, and would be lost. Choose another output path.")
+
+
+def _is_same(output: Path, source: object) -> bool:
+    """`source` may be a list of paths, or a FILE:FUNCTION."""
+    if isinstance(source, list | tuple):
+        return any(_is_same(output, each) for each in source if isinstance(each, str | os.PathLike))
+    if isinstance(source, str | os.PathLike):
+        for name in (os.fspath(source), os.fspath(source).rpartition(":")[0]):
+            with suppress(OSError, ValueError):
+                return output.samefile(name)
+    return False

@@ -1,0 +1,135 @@
+"""Measure every activation channel by channel: its tails, its spread, and how often it is in play."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.links import activations
+from fqtool.core.graph.model import Array, Graph, Tensor
+from fqtool.core.kernels.reductions import channel_min_max
+from fqtool.core.runtime.probe import Probe
+from fqtool.core.runtime.program import Runner, Runtime
+
+_REACH = 3  # Tail widths past its record that a channel is expected to stay within.
+_TAIL = 9  # How many samples' extremes describe a channel's tail.
+_EXPONENTIAL_GAP = 1.33  # The root mean square of a record's lead over the mean excess, in an exponential tail.
+_PRIOR_GAPS = 2
+_ROWS = 16  # Of each sample, for the moments.
+_BATCH = 16
+_LARGEST = 1e15  # Squares of this still fit float32.
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One tensor's channels, which are its last axis or, where that is dynamic, the whole of it."""
+
+    tails: Array  # [side, rank, channel]: the samples' extremes, outermost first. The low side is negated.
+    moments: Array  # Sums over the sampled rows of 1, x, x * x, and of x being neither 0 nor 6.
+    samples: int
+    elements: int  # In all samples.
+
+    @property
+    def channels(self) -> int:
+        return int(self.tails.shape[-1])
+
+    @property
+    def extremes(self) -> Array:
+        return np.asarray(self.tails[:, 0], np.float64)
+
+    @cached_property
+    def tail_width(self) -> Array:
+        """By how much the next sample that breaks a channel's record can be expected to break it."""
+        tails = self.tails.astype(np.float64)
+        if tails.shape[1] < 3:
+            return np.abs(tails[:, 0]) / 4
+        excess = (tails[:, :-1] - tails[:, -1:]).mean(axis=1)
+        gap = tails[:, 0] - tails[:, 1]
+        # That holds for an exponential tail. All channels' gaps together tell how much lighter or heavier this one is.
+        shapes = np.append(gap[gap > 0] / excess[gap > 0] / _EXPONENTIAL_GAP, np.ones(_PRIOR_GAPS))
+        heaviness = np.sqrt(np.mean(shapes**2))
+        return np.where(gap > 0, excess * heaviness, 0.0)  # A record that was met twice is a hard limit.
+
+    @property
+    def reach(self) -> Array:
+        """[side, channel]: how far from zero each channel can be expected to go on other samples.
+
+        One channel's record says little, so each also gets the room by which records commonly beat their runners-up,
+        up to the reach of the widest. A channel that hardly ever woke may yet speak as loudly as the rest.
+        """
+        own = np.maximum(self.extremes + _REACH * self.tail_width, 0)
+        first, second = np.maximum(self.tails[:, :2].max(axis=0), 0)[[0, -1]]
+        jumps = first[second > 0] / second[second > 0]
+        jump = np.quantile(jumps, 0.95) if jumps.size else 1.0
+        peaks = own.max(axis=0)
+        rare = (self.tails[:, -1].max(axis=0) <= 0) & (own[0] == 0)
+        room = np.minimum(jump, peaks.max() / (peaks + 1e-30))
+        own = np.maximum(own, np.maximum(self.extremes, 0) * room)
+        if not rare.all():
+            own[1] = np.where(rare, np.maximum(own[1], np.median(peaks[~rare])), own[1])
+        return np.asarray(own)
+
+    @property
+    def power(self) -> Array:
+        return np.asarray(self.moments[2] / self.moments[0])
+
+    @property
+    def variance(self) -> Array:
+        return np.asarray(np.maximum(self.power - (self.moments[1] / self.moments[0]) ** 2, 0))
+
+    @property
+    def activity(self) -> Array:
+        """The share of values that no ReLU or ReLU6 has flattened; only those carry errors on."""
+        return np.asarray((self.moments[3] + 1) / (self.moments[0] + 1))
+
+    def scaled(self, factors: Array) -> "Profile":
+        powers = np.stack([factors**0, factors, factors**2, factors**0])
+        return replace(self, tails=self.tails * factors, moments=self.moments * powers)
+
+
+def survey(graph: Graph, samples: Sequence[Sample], runtime: Runtime) -> dict[str, Profile]:
+    """The profile of each activation that the samples reach, by key."""
+    probe = Probe(graph, activations(graph), runtime)
+
+    def measure(runner: Runner, sample: Sample) -> list[tuple[str, Array, int]]:
+        return [
+            (tensor.key, _digest(values.reshape(-1, channel_count(tensor))), values.size)
+            for seen in probe.watch(runner, sample)
+            for tensor, values in seen.items()
+            if values.size and values.size % channel_count(tensor) == 0
+        ]
+
+    profiles: dict[str, Profile] = {}
+    results = probe.program.map(measure, samples)
+    while batch := list(islice(results, _BATCH)):
+        found: dict[str, list[tuple[Array, int]]] = {}
+        for key, digest, size in (each for result in batch for each in result):
+            found.setdefault(key, []).append((digest, size))
+        profiles |= {key: _extended(profiles.get(key), digests) for key, digests in found.items()}
+    return profiles
+
+
+def channel_count(tensor: Tensor) -> int:
+    return max((tensor.shape_signature or tensor.shape or (1,))[-1], 1)
+
+
+def _digest(table: Array) -> Array:
+    """The least and the greatest of each channel, then a few rows."""
+    step = len(table) // _ROWS | 1
+    return np.vstack([*channel_min_max(table, 1), table[step // 2 :: step]])
+
+
+def _extended(before: Profile | None, digests: list[tuple[Array, int]]) -> Profile:
+    tails = np.nan_to_num(np.stack([digest[:2] for digest, _ in digests], axis=1)).clip(-_LARGEST, _LARGEST)
+    tails[0] *= -1
+    rows = np.nan_to_num(np.concatenate([digest[2:] for digest, _ in digests])).clip(-_LARGEST, _LARGEST)
+    sums = [each.sum(axis=0, dtype=np.float64) for each in (rows, rows * rows, (rows != 0) & (rows != 6))]
+    moments = np.stack([np.full(rows.shape[1], float(len(rows))), *sums])
+    samples, elements = len(digests), sum(size for _, size in digests)
+    if before:
+        tails, moments = np.concatenate([before.tails, tails], axis=1), moments + before.moments
+        samples, elements = samples + before.samples, elements + before.elements
+    return Profile(np.sort(tails, axis=1)[:, : -_TAIL - 1 : -1].copy(), moments, samples, elements)

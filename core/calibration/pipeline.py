@@ -1,0 +1,119 @@
+"""`calibrate`: measure a model once, perhaps in shards on several machines, and quantize it later."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import PathLike, check_output
+from fqtool.core.base.notes import Note, Progress, no_progress
+from fqtool.core.calibration.min_max import collect
+from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
+from fqtool.core.calibration.stored import (
+    check_belongs,
+    is_calibration_file,
+    load_statistics,
+    model_hash,
+    save_statistics,
+)
+from fqtool.core.data.options import DataKeywords, DataOptions
+from fqtool.core.data.sources import Data, open_samples
+from fqtool.core.graph.model import Graph
+from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.graph.signatures import entries
+from fqtool.core.passes.pipeline import prepare
+from fqtool.core.runtime.custom import load_libraries
+from fqtool.core.runtime.program import Runtime
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Statistics tied to one model. `quantize` takes this, or the file that it saves, as `calib`."""
+
+    model_sha256: str
+    _statistics: Statistics = field(repr=False)
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def samples(self) -> int:
+        """How many samples were measured."""
+        return self._statistics.count
+
+    @property
+    def kept_samples(self) -> int:
+        """How many of them are held, for tuning."""
+        return len(self._statistics.kept)
+
+    def save(self, path: PathLike) -> None:
+        save_statistics(path, self._statistics, self.model_sha256)
+
+
+def calibrate(
+    model: Model | None = None,
+    output: PathLike | None = None,
+    *,
+    calib: Data | None = None,
+    merge: Iterable[Calibration | PathLike] = (),
+    keep_samples: int = KEPT_SAMPLES,
+    custom_op_library: Iterable[PathLike] = (),
+    on_progress: Progress = no_progress,
+    **data_options: Unpack[DataKeywords],
+) -> Calibration:
+    """Measure `model` on `calib`, add the shards in `merge`, and save the sum to `output` if that is given."""
+    shards = list(merge)
+    if (calib is None and not shards) or (calib is not None and model is None):
+        raise InputError("there is nothing to calibrate. Give a model with --calib DATA, or shards with --merge.")
+    if keep_samples < 0:
+        raise InputError(f"--keep-samples is {keep_samples}. Give 0 or more.")
+    if output is not None:
+        check_output(output, model, calib)
+    source = None if model is None else read_model(model)
+    parts = [_opened(shard) for shard in shards]
+    owner, wanted = (source.name, model_hash(source)) if source else (parts[0][2], parts[0][1])
+    for _, found, name in parts:
+        if found != wanted:
+            raise InputError(f"{name} and {owner} belong to different models. Merge only shards of the same file.")
+    notes: list[Note] = []
+    measured = [statistics for statistics, _, _ in parts]
+    if source and calib is not None:
+        runtime, options = Runtime(registerers=load_libraries(custom_op_library)), DataOptions(**data_options)
+        graph = prepare(source).graph
+        measured.append(statistics_of(source, graph, calib, options, runtime, keep_samples, notes, on_progress))
+    total = Statistics(keep_samples, measured[0].in_order)
+    for statistics in measured:
+        total.merge(statistics)
+    result = Calibration(wanted, total, tuple(notes))
+    if output is not None:
+        result.save(output)
+    return result
+
+
+def statistics_of(
+    source: Graph,
+    prepared: Graph,
+    calib: Data | Calibration,
+    options: DataOptions,
+    runtime: Runtime,
+    keep: int,
+    notes: list[Note],
+    on_progress: Progress,
+) -> Statistics:
+    """The statistics that `calib` holds or, if it is data, that it gives."""
+    if isinstance(calib, Calibration) or (isinstance(calib, str | os.PathLike) and is_calibration_file(calib)):
+        statistics, model, name = _opened(calib)
+        check_belongs(statistics, model, name, source)
+        return statistics
+    stream = open_samples(calib, entries(source), options=options, metadata=source.metadata, notes=notes)
+    return collect(prepared, stream, runtime, keep, on_progress)
+
+
+def _opened(shard: Calibration | PathLike) -> tuple[Statistics, str, str]:
+    if isinstance(shard, Calibration):
+        return shard._statistics, shard.model_sha256, "the calibration"
+    return *load_statistics(shard), str(shard)

@@ -1,0 +1,191 @@
+"""Samples from a table, in which a row is a whole sample or one step in time."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from fqtool.core.base.errors import InputError, listing
+from fqtool.core.data.fitting.names import input_names, spellings
+from fqtool.core.data.fitting.shapes import Shape, describe
+from fqtool.core.data.formats.numbers import decimal_sign, is_missing, parse
+from fqtool.core.data.formats.sheets import Row, Sheet, open_sheet, read_lines
+from fqtool.core.data.stacks import Array, Bundle, Request, Stack
+from fqtool.core.graph.signatures import Input
+
+_BESIDE_THE_DATA = re.compile(
+    r"(|unnamed: \d+|#|no\.?|nr\.?|t|ms|time.*|date.*|index|idx|id|row|sample|frame|labels?|class|target|category)"
+    r"( ?[(\[].*)?",
+    re.I,
+)
+_SHORTEST_FLAT_WINDOW = 8  # Fewer rows to a flat input are more likely the wrong columns than steps in time.
+
+
+def read_table(path: Path, request: Request) -> Bundle:
+    """For a lone input, all the columns that fit. For several, those named after each: `name`, or `name_0` and on."""
+    inputs = [(entry, spec) for entry in request.entries for spec in entry.inputs]
+    if len(inputs) == 1 and inputs[0][1].dtype.kind in "SUO" and path.suffix.lower() == ".txt":
+        return Bundle(str(path), [_lines_as_text(path)])
+    names = "|".join(re.escape(name) for entry, spec in inputs for name in spellings(entry, spec))
+    sheet = open_sheet(path, lambda cell: bool(re.fullmatch(names, cell, re.I)))
+    if sheet.header and "".join(sheet.header).isdecimal():
+        request.note("Took a first row of 0, 1, 2 and so on as a header. If it is a sample, put a header above it.")
+    if len(inputs) == 1:
+        return Bundle(str(path), [_lone_stack(sheet, inputs[0][1], request)])
+    stacks = {}
+    for (entry, spec), key in zip(inputs, input_names(request.entries), strict=True):
+        if columns := _named(sheet, spellings(entry, spec)):
+            stacks[key] = _stack(sheet, columns, spec, request)
+    if not stacks:
+        raise InputError(
+            f"{path} has no columns named after the inputs {listing(input_names(request.entries), 32)}. "
+            "Add a header with those names; number the columns of one input as in x_0, x_1."
+        )
+    return Bundle(str(path), stacks)
+
+
+def read_numbers(sheet: Sheet, columns: Sequence[int]) -> Iterator[list[float]]:
+    """Those columns of each row, all finite."""
+
+    def chosen() -> Iterator[Row]:
+        return ((line, [cells[column] for column in columns]) for line, cells in sheet.rows())
+
+    point = decimal_sign(str(sheet.path), sheet.delimiter, chosen())
+    for line, cells in chosen():
+        try:
+            values = list(map(float, cells)) if point == "." and "_" not in "".join(cells) else None
+        except ValueError:
+            values = None
+        if values is None or not math.isfinite(sum(values)):
+            values = [_number(sheet, line, column, cell, point) for column, cell in zip(columns, cells, strict=True)]
+        yield values
+
+
+def _number(sheet: Sheet, line: int, column: int, cell: str, point: str) -> float:
+    value = parse(cell, point)
+    if value is not None and math.isfinite(value):
+        return value
+    found = f'"{cell[:40]}"' if cell else "no value"
+    advice = "Fill in the value or remove the row." if is_missing(cell) else "Write a plain number, or remove the row."
+    if value is None and parse(cell, "," if point == "." else ".") is not None:
+        advice = f'Other rows write decimals with "{point}". Use one sign throughout.'
+    raise InputError(f"{sheet.path} has {found} on line {line}, in {_quoted(sheet, [column])}. {advice}")
+
+
+def _named(sheet: Sheet, names: list[str]) -> list[int]:
+    for name in names:
+        pattern = re.compile(rf"{re.escape(name)}([_ .\[]?\d+\]?)?", re.I)
+        exact = [column for column, heading in enumerate(sheet.header) if heading == name]
+        if columns := exact or [column for column, heading in enumerate(sheet.header) if pattern.fullmatch(heading)]:
+            return columns
+    return []
+
+
+def _lone_stack(sheet: Sheet, spec: Input, request: Request) -> Stack:
+    if spec.dtype.kind in "SUO":
+        columns = _named(sheet, [spec.name]) or sheet.filled
+    else:
+        aside = [c for c in sheet.numeric if sheet.header and _BESIDE_THE_DATA.fullmatch(sheet.header[c])]
+        trimmed = sorted(set(sheet.numeric) - set(aside))
+        options = [trimmed, sheet.numeric]
+        # Every column counts where that makes a row one sample, but a time column is no channel of a window.
+        columns = next(
+            (option for option in options if len(option) == math.prod(_sample_shape(spec))),
+            next((option for option in options if _window(len(option), spec) is not None), trimmed or sheet.numeric),
+        )
+        if doubtful := sorted(set(aside) & set(columns)) if len(trimmed) else []:
+            request.note(f"Took {_quoted(sheet, doubtful)} as data, since the input needs that many columns.", True)
+    stack = _stack(sheet, columns, spec, request)
+    ignored = sorted(set(sheet.filled) - set(columns))
+    if ignored or (sheet.header and len(columns) > 1):
+        rest = f", and not {_quoted(sheet, ignored)}" if ignored else ""
+        request.note(f'Input "{spec.name}" gets {_quoted(sheet, columns)} in that order{rest}.')
+    return stack
+
+
+def _sample_shape(spec: Input) -> Shape:
+    """Without the batch axis, and with 0 for a free length."""
+    lengths = [0 if free else length for length, free in zip(spec.shape, spec.dynamic, strict=True)]
+    return tuple(lengths[len(lengths) > 1 :])
+
+
+def _window(width: int, spec: Input) -> int | None:
+    """How many rows of this width make a sample: 0 for all of them, None if they do not fit."""
+    lengths = [length for length in _sample_shape(spec) if length != 1]
+    if not width or lengths.count(0) > 1:
+        return None
+    if lengths == [0]:
+        return 0 if width == 1 else 1
+    for axis in range(len(lengths) + 1):
+        if math.prod(lengths[axis:]) == width and (axis < len(lengths) or not axis or spec.shape[-1] == 1):
+            return math.prod(lengths[:axis]) or (0 if axis == 1 else None)  # A free length must count the rows alone.
+    if len(lengths) == 1 and not lengths[0] % width and lengths[0] // width >= _SHORTEST_FLAT_WINDOW:
+        return lengths[0] // width
+    return None
+
+
+def _stack(sheet: Sheet, columns: list[int], spec: Input, request: Request) -> Stack:
+    window, shape = _window(len(columns), spec), _sample_shape(spec)
+    if window is None:
+        raise _misfit(sheet, columns, spec)
+    rows = sum(1 for _ in sheet.rows())
+    window = window or rows
+    count, surplus = divmod(rows, max(window, 1))
+    if not count:
+        raise InputError(
+            f'{sheet.path} has {rows} rows of {len(columns)}, but input "{spec.name}" takes {describe(spec)}, '
+            f"which needs {window} such rows. Give a longer recording, or a whole sample in each row."
+        )
+    if count > 1 and window > 1:
+        flat = sum(length != 1 for length in shape) == 1 and len(columns) > 1
+        request.note(f'Each {window} rows, one after another, make a sample of input "{spec.name}".', warning=flat)
+    if surplus:
+        request.note(f"Left out the last rows of a table, which did not fill a sample of {window}.")
+    free = window * len(columns) // math.prod(length or 1 for length in shape)
+    is_text = spec.dtype.kind in "SUO"
+
+    def split(pieces: int) -> Iterator[Array]:
+        texts = ([cells[column] for column in columns] for _, cells in sheet.rows())
+        source: Iterator[Sequence[object]] = texts if is_text else read_numbers(sheet, columns)
+        for _ in range(pieces):
+            piece = np.array(list(chain.from_iterable(islice(source, window * count // pieces))))
+            if spec.dtype.kind in "iu" and np.abs(piece).max() >= 2**53:
+                raise InputError(f"{sheet.path} has integers too long to read exactly. Save them with np.save.")
+            yield piece
+
+    return Stack((count, *(length or free for length in shape)), np.dtype(str if is_text else float), split)
+
+
+def _lines_as_text(path: Path) -> Stack:
+    count = sum(1 for _ in read_lines(path))
+
+    def split(pieces: int) -> Iterator[Array]:
+        lines = (line for _, line in read_lines(path))
+        return (np.array(list(islice(lines, count // pieces))) for _ in range(pieces))
+
+    return Stack((count, 1), np.dtype(str), split)
+
+
+def _misfit(sheet: Sheet, columns: list[int], spec: Input) -> InputError:
+    advice = "Give a whole sample in each row, or one step in time with a column for each channel."
+    line, cells = next(sheet.rows())
+    if texts := [column for column in sheet.filled if column not in sheet.numeric]:
+        found = f'Line {line} has "{cells[texts[0]][:40]}" in {_quoted(sheet, texts[:1])}, which is no number.'
+        advice = f"{found} {advice}" if sheet.numeric else f"{found} Add rows of numbers under any header."
+    elif empty := [column for column in range(sheet.width) if column not in sheet.filled]:
+        advice = f"There is nothing in {_quoted(sheet, empty)}. {advice}"
+    elif sheet.delimiter == "," and not len(columns) % 2 and _window(len(columns) // 2, spec) is not None:
+        advice = "If the commas are decimal signs, write points, or put semicolons between the cells."
+    elif len(columns) > 2 and _window(len(columns) - 1, spec) is not None:
+        advice = 'If one is a time, an index or a label, remove it, or call it "time", "index" or "label" in a header.'
+    return InputError(
+        f'{sheet.path} has {len(columns)} columns of numbers, but input "{spec.name}" takes {describe(spec)}. {advice}'
+    )
+
+
+def _quoted(sheet: Sheet, columns: Sequence[int]) -> str:
+    names = [f'"{sheet.header[c]}"' if sheet.header and sheet.header[c] else str(c + 1) for c in columns[:8]]
+    return f"column{'s' * (len(columns) > 1)} {', '.join(names)}{' and more' * (len(columns) > 8)}"

@@ -1,0 +1,92 @@
+"""Decode an image to the size, layout and channels of a model's input."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.files import reading
+from fqtool.core.data.fitting.shapes import describe, image_axes
+from fqtool.core.data.stacks import Request, Stack
+from fqtool.core.graph.signatures import Input
+
+MAX_PIXELS = 150_000_000
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")  # Some of Pillow's others run outside programs.
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_FILTER = Image.Resampling.BILINEAR
+
+# Pillow warns of odd EXIF and large images. Images decode on several threads, where catch_warnings is unsafe.
+warnings.filterwarnings("ignore", module=r"PIL\.(Image|\w+ImagePlugin)$")
+
+
+def read_image(path: Path, spec: Input, request: Request) -> Stack:
+    axes = image_axes(spec)
+    if axes is None:
+        raise InputError(
+            f'{path} is an image, but input "{spec.name}" takes {describe(spec)}, which has no height, width and '
+            "1, 3 or 4 channels. Prepare the samples yourself, and save them with np.save."
+        )
+    image = _decode(path, _MODES[1 if axes.channels is None else spec.shape[axes.channels]])
+    width = image.width if spec.dynamic[axes.width] else spec.shape[axes.width]
+    height = image.height if spec.dynamic[axes.height] else spec.shape[axes.height]
+    if not 0 < width * height <= MAX_PIXELS:
+        raise InputError(f'input "{spec.name}" takes {describe(spec)}, which no image fits. Check the model.')
+    if image.size != (width, height):
+        if request.options.resize is None:
+            request.note(f'Images were stretched to fit input "{spec.name}". --resize has other ways.')
+        image = _resized(image, (width, height), request.options.resize)
+    pixels = np.asarray(image).reshape(height, width, -1)
+    if axes.channels is None or axes.channels < axes.height:
+        pixels = pixels.transpose(2, 0, 1)
+    return replace(Stack.of(pixels[None] if len(spec.shape) == 4 else pixels), pixels=True)
+
+
+def _decode(path: Path, mode: str) -> Image.Image:
+    too_large = f"{path} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down."
+    with reading(path) as file:
+        try:
+            opened = Image.open(file, formats=_FORMATS)
+            if opened.width * opened.height > MAX_PIXELS:
+                raise InputError(too_large)
+            opened.load()
+            return _converted(path, _upright(opened), mode)
+        except InputError:
+            raise
+        except Image.DecompressionBombError:
+            raise InputError(too_large) from None
+        except UnidentifiedImageError:
+            raise InputError(f"{path} is not an image that fqtool reads. Remove it, or save it as PNG.") from None
+        except Exception as error:  # Pillow's decoders report damage with errors of every kind.
+            raise InputError(f"{path} is damaged or cut off ({error}). Remove it or copy it again.") from None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception:  # Cameras write broken EXIF beside sound pixels. Pillow turns them before it rewrites that.
+        return image
+    return image
+
+
+def _converted(path: Path, image: Image.Image, mode: str) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255.
+        deep = np.asarray(image)
+        if image.mode == "F" or deep.min() < 0 or deep.max() > 0xFFFF:
+            raise InputError(f"{path} has 32-bit pixels, whose range is unknown. Save the samples with np.save.")
+        image = Image.fromarray((deep >> 8).astype(np.uint8))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _resized(image: Image.Image, size: tuple[int, int], how: str | None) -> Image.Image:
+    if how == "center-crop":
+        return ImageOps.fit(image, size, _FILTER)
+    if how == "letterbox":
+        factor = min(size[0] / image.width, size[1] / image.height)
+        inner = (max(1, round(image.width * factor)), max(1, round(image.height * factor)))
+        canvas = Image.new(image.mode, size)
+        canvas.paste(image.resize(inner, _FILTER), ((size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2))
+        return canvas
+    return image.resize(size, _FILTER)

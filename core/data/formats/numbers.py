@@ -1,0 +1,52 @@
+"""Numbers as spreadsheets write them in any country."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from fqtool.core.base.errors import InputError
+
+# Typographic minus signs, and the full-width forms of East Asian keyboards.
+_PLAIN = {0x2212: "-", 0x2013: "-"} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}
+_SPACED_GROUP = re.compile("(?<=[0-9])[ '\u00a0\u2009\u202f\u2019](?=[0-9]{3}(?![0-9]))")
+_WORDS = {"true": 1.0, "false": 0.0}
+_MISSING = re.compile(r"|-+|\?|#?n/?a|nan|null|none|[+-]?inf(inity)?|#[A-Z/0]+[!?]", re.I)
+_SPELLINGS = {
+    point: re.compile(rf"[+-]?(([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{point}\d*)?|\{point}\d+)(e[+-]?\d+)?", re.I)
+    for point, group in (".,", ",.")
+}
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def parse(cell: str, point: str) -> float | None:
+    """The value of a cell whose decimal sign is `point`, or None."""
+    text = _SPACED_GROUP.sub("", cell.translate(_PLAIN))
+    if _SPELLINGS[point].fullmatch(text):
+        return float(text.replace("," if point == "." else ".", "").replace(point, "."))
+    return _WORDS.get(text.lower())
+
+
+def is_number(cell: str) -> bool:
+    return parse(cell, ".") is not None or parse(cell, ",") is not None
+
+
+def is_missing(cell: str) -> bool:
+    """Whether it stands where a number should: empty, NaN, #N/A and the like."""
+    return _MISSING.fullmatch(cell) is not None
+
+
+def decimal_sign(origin: str, delimiter: str, rows: Iterable[tuple[int, Sequence[str]]]) -> str:
+    """The sign that the first telling cell uses. 1,234 alone does not tell."""
+    doubtful = None
+    for line, cells in rows:
+        joined = "".join(cells)
+        for cell in cells if "." in joined or "," in joined else ():
+            if _EITHER_WAY.fullmatch(cell.translate(_PLAIN)):
+                doubtful = doubtful or ((line, cell) if "," in cell or delimiter == ";" else None)
+            elif len(signs := [point for point in ".," if parse(cell, point) is not None]) == 1:
+                return signs[0]
+    if doubtful:
+        raise InputError(
+            f'{origin} has "{doubtful[1]}" on line {doubtful[0]}, which may be a decimal or thousands. '
+            "Save it with commas between cells, decimal points and no thousands separators."
+        )
+    return "."

@@ -1,0 +1,114 @@
+"""What the quantizer notes in a model's metadata, so that a comparison with the source can allow for it."""
+
+import json
+import math
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.intervals import UNBOUNDED, Range
+from fqtool.core.graph.model import Array, Graph
+
+METADATA_NAME = "fqtool"
+VERSION = 1
+FACTOR_STEPS = 8  # Channel factors are 2 ** (n / 8), so that each is stored exactly as one small integer.
+_LONGEST = 1 << 26
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """How a tensor of the quantized model differs, on purpose, from the source's tensor of that name."""
+
+    factors: Array | None = None  # It holds the source's values times these, along the last axis.
+    visible: Range = UNBOUNDED  # After the factors, values past these ends change nothing downstream.
+    trimmed: bool = False  # Rare values were left to saturate, for finer steps. That error is real, but intended.
+
+    @property
+    def is_rescaled(self) -> bool:
+        return self.factors is not None
+
+    @property
+    def saturates(self) -> bool:
+        """Whether the tensor is meant to cut some values off."""
+        return self.trimmed or self.visible != UNBOUNDED
+
+    @property
+    def visible_in_source(self) -> tuple[Array, Array]:
+        low, high = (self.to_source(np.asarray(end, np.float32)) for end in self.visible)
+        return low, high
+
+    def rescale(self, source_values: Array) -> Array:
+        """Values of the source's tensor in the units of the quantized model's."""
+        return source_values if self.factors is None else source_values * self.factors
+
+    def to_source(self, model_values: Array) -> Array:
+        """Real values of the quantized model's tensor, in the units of the source's."""
+        return model_values if self.factors is None else model_values / self.factors
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """Empty for a model that another tool made."""
+
+    adjustments: dict[str, Adjustment] = field(default_factory=dict)  # By the key of the source's tensor.
+    output_ranges: dict[str, Range] = field(default_factory=dict)  # By the key of the source's output.
+    calibration: tuple[int, ...] = ()  # The smallest few digests of the calibration samples.
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Record":
+        if METADATA_NAME not in graph.metadata:
+            return cls()
+        try:
+            stored = json.loads(zlib.decompressobj().decompress(graph.metadata[METADATA_NAME], _LONGEST))
+            if stored["version"] <= VERSION:
+                return cls(
+                    {key: _adjustment(each) for key, each in stored["tensors"].items()},
+                    {key: _range(ends) for key, ends in stored["output_ranges"].items()},
+                    tuple(map(int, stored["calibration"])),
+                )
+        except (zlib.error, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+            raise InputError(f'the "{METADATA_NAME}" metadata of {graph.name} is damaged. Quantize it again.') from None
+        raise InputError(f"{graph.name} was made by a newer fqtool. Upgrade fqtool to read it.")
+
+    def store(self, graph: Graph) -> None:
+        stored = {
+            "version": VERSION,
+            "tensors": {key: _fields(each) for key, each in self.adjustments.items()},
+            "output_ranges": {key: _ends(ends) for key, ends in self.output_ranges.items()},
+            "calibration": self.calibration,
+        }
+        graph.metadata[METADATA_NAME] = zlib.compress(json.dumps(stored, separators=(",", ":")).encode(), 9)
+
+
+def factors_of(exponents: Any) -> Array:
+    return np.asarray(np.exp2(np.asarray(exponents, np.float64) / FACTOR_STEPS), np.float32)
+
+
+def exponents_of(factors: Array) -> Array:
+    return np.asarray(np.rint(np.log2(factors) * FACTOR_STEPS), np.int64)
+
+
+def _fields(adjustment: Adjustment) -> dict[str, Any]:
+    fields = {
+        "exponents": None if adjustment.factors is None else exponents_of(adjustment.factors).tolist(),
+        "visible": None if adjustment.visible == UNBOUNDED else _ends(adjustment.visible),
+        "trimmed": adjustment.trimmed,
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def _adjustment(fields: dict[str, Any]) -> Adjustment:
+    factors = factors_of(fields["exponents"]) if "exponents" in fields else None
+    return Adjustment(factors, _range(fields.get("visible", (None, None))), bool(fields.get("trimmed")))
+
+
+def _ends(ends: Range) -> list[float | None]:
+    return [float(f"{end:.8g}") if math.isfinite(end) else None for end in ends]
+
+
+def _range(ends: Any) -> Range:
+    low, high = ends
+    return (-math.inf if low is None else float(low), math.inf if high is None else float(high))

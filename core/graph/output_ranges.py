@@ -1,0 +1,37 @@
+"""`--output-range NAME=MIN:MAX`: the part of an output that the application has a use for."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from fqtool.core.base.errors import InputError, suggestion
+from fqtool.core.base.intervals import Range
+from fqtool.core.graph.model import Graph
+from fqtool.core.graph.signatures import output_names
+
+OutputRanges = Mapping[str, tuple[float, float]] | Iterable[str] | str
+"""Ranges by output name, or texts as the flag takes them."""
+
+
+def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str, Range]:
+    """The ranges by the keys of the graph's outputs."""
+    texts = [given] if isinstance(given, str) else given or ()
+    pairs = given.items() if isinstance(given, Mapping) else map(_parse, texts)
+    outputs = output_names(graph)
+    ranges: dict[str, Range] = {}
+    for name, (low, high) in pairs:
+        if not low < high:
+            raise InputError(f'the range of output "{name}" is {low:g}:{high:g}. Put the lower end first.')
+        if not (found := [tensor for tensor, names in outputs.items() if name in (tensor.key, *names)]):
+            known = (each for names in outputs.values() for each in names)
+            raise InputError(f'{graph.name} has no output "{name}". {suggestion(name, known)}')
+        ranges |= {tensor.key: (float(low), float(high)) for tensor in found}
+    return ranges
+
+
+def _parse(text: str) -> tuple[str, Range]:
+    name, _, ends = text.rpartition("=")
+    try:
+        low, high = ends.split(":")
+        return name, (float(low.strip() or -math.inf), float(high.strip() or math.inf))
+    except ValueError:
+        raise InputError(f'--output-range "{text}" is not NAME=MIN:MAX. Write it like logits=-8:8.') from None

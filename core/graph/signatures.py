@@ -1,0 +1,63 @@
+"""The ways to call a model, and the names of what goes in and comes out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fqtool.core.graph.dtypes import DType
+from fqtool.core.graph.model import Graph, Signature, Tensor
+
+
+@dataclass(frozen=True)
+class Input:
+    """One input of a model, in real units: a quantized input is float32 here, and the runtime converts it."""
+
+    name: str  # The signature's name for it, else the tensor's.
+    tensor_name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]  # As stored, so a dynamic axis is usually 1.
+    dynamic: tuple[bool, ...]  # For each axis, whether samples may differ in it.
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One way to call a model: a signature or, without any, the main subgraph (whose key is empty)."""
+
+    key: str
+    inputs: tuple[Input, ...]
+
+
+def calls(graph: Graph) -> list[Signature]:
+    """The model's signatures or, without any, a nameless one for the main subgraph. Samples number them so."""
+    return graph.signatures or [Signature("", 0, {}, {})]
+
+
+def entries(graph: Graph) -> list[Entry]:
+    """What the samples of each call must look like."""
+
+    def described(call: Signature) -> Entry:
+        names = {position: name for name, position in call.inputs.items()}
+        tensors = graph.subgraphs[call.subgraph].inputs
+        return Entry(call.key, tuple(_input(names.get(n, t.name), t) for n, t in enumerate(tensors)))
+
+    return [described(call) for call in calls(graph)]
+
+
+def output_names(graph: Graph) -> dict[Tensor, list[str]]:
+    """Each output of the model with all that a user may call it: by tensor, by signature, or "key/name"."""
+    found: dict[Tensor, list[str]] = {}
+    for call in calls(graph):
+        tensors = graph.subgraphs[call.subgraph].outputs
+        for tensor in tensors:
+            found.setdefault(tensor, [tensor.name])
+        for name, position in call.outputs.items():
+            found[tensors[position]] += [name, f"{call.key}/{name}"]
+    return found
+
+
+def _input(name: str, tensor: Tensor) -> Input:
+    dtype = np.dtype(np.bytes_) if tensor.dtype is DType.STRING else tensor.dtype.numpy
+    signature = tensor.shape_signature or tensor.shape
+    real = np.dtype(np.float32) if tensor.quantization and dtype.kind in "iu" else dtype
+    return Input(name, tensor.name, real, tensor.shape, tuple(size < 0 for size in signature))

@@ -1,0 +1,1 @@
+"""Compare two models' outputs: the error, and the metrics of each task."""

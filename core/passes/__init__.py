@@ -1,0 +1,1 @@
+"""Float-to-float graph rewrites."""

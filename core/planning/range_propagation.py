@@ -1,0 +1,75 @@
+"""How ranges travel through an operator: forwards what it can give, and backwards what of its inputs can matter."""
+
+import math
+
+from fqtool.core.base.intervals import UNBOUNDED, Range, hull, magnitude, union
+from fqtool.core.calibration.statistics import SENTINEL
+from fqtool.core.graph.model import Operator
+from fqtool.core.operators.roles import spec_of
+from fqtool.core.operators.spec import Flow
+
+MONOTONE_ACTIVATIONS = (0, 1, 2, 3)  # None and the three ReLUs.
+_RELU_BOUNDS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
+
+
+def fused_bounds(op: Operator) -> Range:
+    """What the operator's fused ReLU, if it has one, holds its results to."""
+    return _RELU_BOUNDS.get(op.option("fusedActivationFunction"), UNBOUNDED)
+
+
+def passed_on(op: Operator, spans: list[Range]) -> Range | None:
+    """What the operator can give for data inputs in these spans, where that is plain."""
+    flow = spec_of(op).flow
+    if op.option("fusedActivationFunction"):
+        return None
+    if flow is Flow.MOVES:
+        return union(spans)
+    if op.kind == "NEG":
+        return -spans[0][1], -spans[0][0]
+    if len(spans) != 2:
+        return None
+    first, second = spans
+    if flow in (Flow.ADDS, Flow.SUBTRACTS):
+        ends = [a + b if flow is Flow.ADDS else a - b for a in first for b in second]
+    elif factor := second if flow is Flow.MULTIPLIES else _reciprocal(op, 0, second):
+        ends = [a * b for a in first for b in factor]
+    else:
+        return None
+    return None if any(map(math.isnan, ends)) else hull(ends)
+
+
+def passed_back(op: Operator, position: int, own: Range | None, other: Range | None, after: Range) -> Range:
+    """The bounds on an input that follow from those on the outputs. `other` is the span of a second operand."""
+    flow, (low, high) = spec_of(op).flow, after
+    if after == UNBOUNDED or op.option("fusedActivationFunction") not in MONOTONE_ACTIVATIONS:
+        return UNBOUNDED
+    if flow in (Flow.MOVES, Flow.PICKS):
+        return after
+    if op.kind == "NEG":
+        return -high, -low
+    if own is None or other is None:
+        return UNBOUNDED
+    if factor := other if flow is Flow.MULTIPLIES else _reciprocal(op, position, other):
+        return _factor_bounds(own, factor, after)
+    if flow is Flow.ADDS:
+        bounds = low - other[1], high - other[0]
+    elif flow is Flow.SUBTRACTS:
+        bounds = (other[0] - high, other[1] - low) if position else (low + other[0], high + other[1])
+    else:
+        return UNBOUNDED
+    return UNBOUNDED if any(map(math.isnan, bounds)) else bounds
+
+
+def _reciprocal(op: Operator, position: int, other: Range) -> Range | None:
+    """A division is a product, if the other operand is a divisor that stays on one side of zero."""
+    divides = spec_of(op).divisor == 1 - position and 0 < other[0] * other[1] < math.inf
+    return (1 / other[1], 1 / other[0]) if divides else None
+
+
+def _factor_bounds(own: Range, other: Range, after: Range) -> Range:
+    """For a product with a factor of one sign, or of a sentinel and the 0-or-1 mask that switches it on."""
+    if own[0] == own[1] and abs(own[0]) >= SENTINEL and magnitude(other) == 1 and other[0] * other[1] >= 0:
+        return hull(end / max(other, key=abs) for end in after)
+    if other[0] * other[1] > 0 and magnitude(other) < SENTINEL:
+        return hull(end / factor for end in after for factor in other)
+    return UNBOUNDED

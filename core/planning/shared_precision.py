@@ -1,0 +1,66 @@
+"""Operators that hand tensors on unchanged: control flow to its subgraphs, and a variable from writes to reads."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from fqtool.core.graph.dtypes import FLOAT32
+from fqtool.core.graph.links import Links, callees
+from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
+from fqtool.core.graph.signatures import calls
+
+_CONTROL = ("WHILE", "IF")
+
+
+@dataclass(eq=False)
+class Bond:
+    """Operators that must all run in one type, and groups of tensors that must then share one encoding."""
+
+    operators: list[Operator] = field(default_factory=list)
+    ties: list[list[Tensor]] = field(default_factory=list)
+    subgraphs: list[Subgraph] = field(default_factory=list)  # Whose inputs and outputs take that type too.
+    obstacle: str = ""
+
+
+def find_bonds(graph: Graph, links: Links) -> list[Bond]:
+    return _controls(graph) + _variables(graph, links)
+
+
+def _controls(graph: Graph) -> list[Bond]:
+    """Operators that share a subgraph share a bond."""
+    foreign = {call.subgraph for call in calls(graph)}
+    foreign.update(n for op in graph.operators() if op.kind not in _CONTROL for n in callees(op))
+    bonds: dict[Subgraph, Bond] = {}
+    for op in (op for op in graph.operators() if op.kind in _CONTROL):
+        subgraphs = [graph.subgraphs[number] for number in callees(op)]
+        obstacle = "" if foreign.isdisjoint(callees(op)) else "its subgraph has other callers too"
+        bond = Bond([op], _columns(op, *subgraphs), subgraphs, obstacle)
+        for other in dict.fromkeys(bonds[each] for each in subgraphs if each in bonds):
+            bond.operators += other.operators
+            bond.ties += other.ties
+            bond.subgraphs += other.subgraphs
+            bond.obstacle = bond.obstacle or other.obstacle
+        bonds |= dict.fromkeys(bond.subgraphs, bond)
+    return list(dict.fromkeys(bonds.values()))
+
+
+def _columns(op: Operator, first: Subgraph, second: Subgraph) -> list[list[Tensor]]:
+    if op.kind == "WHILE":
+        tables = [[op.present, op.outputs, first.inputs, second.inputs, second.outputs]]
+    else:
+        tables = [[op.present[1:], first.inputs, second.inputs], [op.outputs, first.outputs, second.outputs]]
+    return [list(column) for rows in tables for column in zip(*rows, strict=True) if column[0].dtype is FLOAT32]
+
+
+def _variables(graph: Graph, links: Links) -> list[Bond]:
+    bonds: dict[object, Bond] = defaultdict(lambda: Bond(ties=[[]]))
+    hidden = False
+    for op in graph.operators():
+        if op.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
+            handle = links.producer.get(op.present[0])
+            hidden |= handle is None or handle.kind != "VAR_HANDLE"
+            bond = bonds[handle and (handle.option("container") or b"", handle.option("sharedName"))]
+            bond.operators.append(op)
+            bond.ties[0] += [tensor for tensor in (*op.present[1:], *op.outputs) if tensor.dtype is FLOAT32]
+    for bond in bonds.values():
+        bond.obstacle = "a variable is reached through a handle that is passed between subgraphs" if hidden else ""
+    return list(bonds.values())

@@ -1,0 +1,191 @@
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from fqtool import BudgetError, InputError
+from fqtool.core.algorithms.budget.criteria import Judge
+from fqtool.core.graph.writer import serialize
+from support.judging import in_float, quantized, said
+from support.models import Net, small_cnn
+from support.oracle import interpret, operators, sqnr_db, worst_sqnr
+
+
+def one_weak_spot():
+    """Six layers, and in their middle a tensor whose signal rides on a large constant."""
+    net = Net(1)
+    x = net.input("x", 1, 16, 16)
+    for _ in range(3):
+        x = net.dense(x, 16, weights=np.linalg.qr(net.random(16, 16))[0])
+    x = net.add(net.add(x, np.full(16, 300.0), name="lifted"), np.full(16, -300.0), name="lowered")
+    for _ in range(3):
+        x = net.dense(x, 16, weights=np.linalg.qr(net.random(16, 16))[0])
+    return net.model(x), net
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"fully_quantize": True}, {"effort": "balanced"}, {"target": "micro"}], ids=str
+)
+def test_only_the_weak_spot_is_moved(options):
+    model, net = one_weak_spot()
+    calib, unseen = net.samples(64), net.samples(32)
+    assert worst_sqnr(model, quantized(model, calib).model, unseen) < 15
+    done = quantized(model, calib, min_sqnr=25, **options)
+    assert worst_sqnr(model, done.model, unseen) > 25
+    computed = [each for each in operators(done.model) if "QUANTIZE" not in each[0]]
+    assert computed == [*[("FULLY_CONNECTED", "int8")] * 3, *[("ADD", "int16")] * 2, *[("FULLY_CONNECTED", "int8")] * 3]
+    assert [(trial.met, trial.chosen) for trial in done.trials[:2]] == [(False, False), (True, True)]
+
+
+def test_a_budget_that_is_met_already_moves_nothing():
+    model, net = small_cnn()
+    done = quantized(model, net.samples(64), min_sqnr=10)
+    assert done.operators == {"int8": 7}
+    assert len(done.trials) == 1
+
+
+def test_lucky_held_out_samples_do_not_hide_a_miss_on_the_others():
+    net = Net(5)
+    model, calib = net.model(net.dense(net.input("x", 1, 8), 4)), net.samples(30)
+    real = Judge.__call__
+
+    def lucky(judge, graph):
+        verdict = real(judge, graph)
+        held_out = len(judge._reference.samples) < 15
+        return replace(verdict, sqnr_db=99.0, met=True, safely=True) if held_out else verdict
+
+    with mock.patch.object(Judge, "__call__", lucky):
+        done = quantized(model, calib, min_sqnr=55)
+    assert not done.trials[0].met
+    assert done.trials[0].sqnr_db < 55 < min(done.sqnr_db.values())
+
+
+def test_a_budget_on_classes_warns_where_there_is_only_one():
+    net = Net(6)
+    x = net.input("x", 1, 8)
+    regression = net.model(net.dense(x, 1, bias=np.full(1, 50.0)))
+    assert "one class" in said(quantized(regression, net.samples(32), min_agreement=0.99))
+    assert "one class" not in said(quantized(regression, net.samples(32), min_sqnr=10))
+    classifier, net = one_weak_spot()
+    assert "one class" not in said(quantized(classifier, net.samples(32), min_agreement=0.1))
+
+
+def test_coarse_weights_are_widened_or_left_in_float():
+    net = Net(2)
+    model = net.model(net.dense(net.dense(net.input("x", 1, 8, 32), 32), 32))
+    calib, unseen = net.samples(64), net.samples(16)
+    widened = quantized(model, calib, mode="weight-only", weight_bits=4, min_sqnr=35)
+    assert 35 < worst_sqnr(model, widened.model, unseen) < 55
+    floated = quantized(model, calib, min_sqnr=55)
+    assert worst_sqnr(model, floated.model, unseen) > 55
+    assert in_float(floated.model)
+
+
+def test_each_slice_of_an_output_is_held_to_the_budget():
+    net = Net(3)
+    x = net.input("x", 1, 16, 8)
+    boxes, scores = net.dense(x, 4, weights=net.random(4, 8, spread=50)), net.op("LOGISTIC", [net.dense(x, 3)])
+    model, unseen = net.model(net.concat([boxes, scores], name="y")), net.samples(16)
+    done = quantized(model, net.samples(64), min_sqnr=25, fully_quantize=True, output_type="float32")
+    expected, actual = (interpret(each, unseen)["y"][..., 4:] for each in (model, done.model))
+    assert sqnr_db(expected, actual) > 25
+
+
+def test_agreement_and_accuracy_budgets():
+    model, net = one_weak_spot()
+    calib = net.samples(64)
+    classes = next(iter(interpret(model, calib).values())).argmax(-1).ravel()
+
+    def agreement(done):
+        return np.mean(next(iter(interpret(done.model, calib).values())).argmax(-1).ravel() == classes)
+
+    assert agreement(quantized(model, calib)) < 0.8
+    assert agreement(quantized(model, calib, min_agreement=0.9)) > 0.88
+
+
+def test_labels_follow_their_samples():
+    net = Net(4)
+    lifted = net.add(net.dense(net.input("x", 1, 8), 4), np.full(4, 600.0))
+    model, calib = net.model(net.add(lifted, np.full(4, -600.0), name="y")), net.samples(200)
+    labels = interpret(model, calib)["y"].argmax(-1).ravel()
+    done = quantized(model, calib, labels=labels, max_accuracy_drop=0.05)
+    assert done.trials[0].accuracy_drop == pytest.approx(1 - done.trials[0].agreement)
+    assert done.trials[0].accuracy_drop > 0.2
+    assert np.mean(interpret(done.model, calib)["y"].argmax(-1).ravel() == labels) > 0.9
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+def test_the_saved_recipe_makes_the_same_bytes(tmp_path, effort):
+    model, net = one_weak_spot()
+    calib = net.samples(64)
+    done = quantized(model, calib, effort=effort, min_sqnr=25, save_recipe=tmp_path / "found.toml")
+    assert quantized(model, calib, effort=None, recipe=tmp_path / "found.toml").model == done.model
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"min_sqnr": 70, "fully_quantize": True}, {"min_sqnr": 150}, {"min_sqnr": 150, "target": "micro"}],
+    ids=str,
+)
+def test_an_impossible_budget_names_the_best_figure(options):
+    model, net = small_cnn()
+    with pytest.raises(BudgetError, match=r"the best reached an SQNR of \d\d\.\d dB") as raised:
+        quantized(model, net.samples(24), **options)
+    assert not any(trial.met for trial in raised.value.trials)
+
+
+def test_the_command_prints_the_trade_off_and_exits_with_1(tmp_path, fqtool):
+    model, net = one_weak_spot()
+    (tmp_path / "m.tflite").write_bytes(model)
+    np.savez(tmp_path / "c.npz", **net.samples(32))
+    command = [
+        "quantize",
+        tmp_path / "m.tflite",
+        "--calib",
+        tmp_path / "c.npz",
+        "--effort",
+        "fast",
+        "-o",
+        tmp_path / "q",
+    ]
+    assert "met, chosen" in fqtool(*command, "--min-sqnr", 25).stdout
+    before = (tmp_path / "q").read_bytes()
+    failed = fqtool(*command, "--min-sqnr", 90, "--fully-quantize")
+    assert (failed.returncode, (tmp_path / "q").read_bytes()) == (1, before)
+    assert "missed" in failed.stdout
+    assert "drop --fully-quantize" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"min_agreement": 95}, "a fraction from 0 to 1"),
+        ({"min_sqnr": float("nan")}, "a number of decibels"),
+        ({"max_accuracy_drop": 0.01}, "Give --labels"),
+        ({"labels": [0] * 8}, "Add --max-accuracy-drop"),
+        ({"labels": [0] * 5, "max_accuracy_drop": 0.01}, "5 labels"),
+        ({"min_sqnr": 20, "max_samples": 1}, "others to judge on"),
+    ],
+    ids=str,
+)
+def test_bad_budgets_are_refused(options, message):
+    model, net = small_cnn()
+    with pytest.raises(InputError, match=message):
+        quantized(model, net.samples(8), **options)
+
+
+def test_labels_for_sequences_of_varying_length_are_refused():
+    net = Net()
+    model = net.model(net.dense(net.input("x", 1, -1, 4), 3))
+    calib = [{"x": net.random(1, length, 4)} for length in range(2, 14)]
+    with pytest.raises(InputError, match="set --min-agreement instead"):
+        quantized(model, calib, labels=[0, 1] * 6, max_accuracy_drop=0.1)
+
+
+def test_the_models_label_file_numbers_the_classes():
+    net = Net()
+    graph = net.graph(net.dense(net.input("x", 1, 4), 3))
+    graph.files["labels.txt"] = b"zebra\nant\nmoth\n"
+    done = quantized(serialize(graph), net.samples(12), labels=["zebra", "ant"] * 6, max_accuracy_drop=1.0)
+    assert done.trials[0].met

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+
+from fqtool.core.algorithms.candidate import Design, Job
+from fqtool.core.algorithms.layer_norm import fuse_layer_norms, is_inside_fused_norm
+from fqtool.core.base.choices import InferenceType, Mode, TargetName
+from fqtool.core.calibration.min_max import collect
+from fqtool.core.data.spec import Sample, SampleStream
+from fqtool.core.graph.writer import serialize
+from fqtool.core.operators.compatibility import obstacles
+from fqtool.core.planning.recipe import LayerType, Recipe, Rule
+from fqtool.core.runtime.program import Runtime
+from support.models import Net
+from support.oracle import operators, worst_sqnr
+
+CHANNELS = 96
+
+
+def _sub(net, first, second, shape=None):
+    return net.op("SUB", [first, second], shape, "SubOptions")
+
+
+def _affine(net, unit):
+    return net.add(net.mul(unit, 1 + net.random(CHANNELS, spread=0.2)), net.random(CHANNELS, spread=0.2))
+
+
+def _as_tensorflow(net, x, epsilon=1e-9):
+    mean = net.mean(x, 2, keep=True)
+    variance = net.mean(net.op("SQUARED_DIFFERENCE", [x, mean]), 2, keep=True)
+    gain = net.op("MUL", [net.op("RSQRT", [net.add(variance, epsilon)]), 1 + net.random(CHANNELS) / 5], x.shape)
+    return net.add(net.mul(x, gain), _sub(net, net.random(CHANNELS), net.mul(gain, mean), x.shape))
+
+
+def _as_written(net, x):
+    deviation = _sub(net, x, net.mean(x, 2, keep=True))
+    spread = net.op("SQRT", [net.add(net.mean(net.mul(deviation, deviation), 2, keep=True), 1e-9)])
+    return _affine(net, net.op("DIV", [deviation, spread], options="DivOptions"))
+
+
+def _root_mean_square(net, x):
+    return net.mul(x, net.op("RSQRT", [net.add(net.mean(net.op("SQUARE", [x]), 2, keep=True), 1e-9)]))
+
+
+def _block(norm, *, spike=0.0, reads_source=False):
+    """A residual block whose first token, alone, gets a huge value in one channel."""
+    net = Net()
+    x = net.input("x", 1, 12, CHANNELS)
+    weights = net.random(CHANNELS, CHANNELS, spread=0.1)
+    weights[:, 0], weights[5, 0] = 0, spike / 4
+    total = net.add(net.dense(x, CHANNELS, weights=weights), x, name="total")
+    result = norm(net, total)
+    samples = net.samples(24)
+    samples["x"][..., 0] = 0
+    samples["x"][:, 0, 0, 0] = 4
+    return net.graph(net.add(net.dense(result, CHANNELS), total) if reads_source else result), samples
+
+
+def _job(graph, samples):
+    stream = SampleStream("samples", None, (Sample(0, (values,)) for values in samples["x"]))
+    statistics = collect(graph, stream, Runtime(), keep=32)
+    return Job(graph, {}, statistics.tensors, statistics.samples, Runtime())
+
+
+def _int8(job, recipe):
+    return Design.plain(job, recipe).build().graph
+
+
+@pytest.mark.parametrize("norm", [_as_tensorflow, _as_written, _root_mean_square])
+@pytest.mark.parametrize(("spike", "reads_source"), [(0, False), (150, False), (0, True)])
+def test_any_spelling_becomes_one_kernel_that_computes_the_same(norm, spike, reads_source):
+    graph, samples = _block(norm, spike=spike, reads_source=reads_source)
+    source = serialize(graph)
+    fused = fuse_layer_norms(_job(graph, samples), Recipe())
+    assert serialize(graph) == source
+    known = {tensor.name for tensor in graph.tensors()}
+    assert all(is_inside_fused_norm(tensor) != (tensor.name in known) for tensor in fused.graph.tensors())
+    fresh = {"x": np.random.default_rng(7).normal(0.5, 3, samples["x"].shape).astype(np.float32)}
+    assert worst_sqnr(source, serialize(fused.graph), fresh) > 90
+    quantized = serialize(_int8(fused, Recipe()))
+    kinds = [kind for kind, _ in operators(quantized)]
+    assert (kinds.count("L2_NORMALIZATION"), "RSQRT" in kinds, "SQRT" in kinds) == (1, False, False)
+    assert worst_sqnr(source, quantized, samples) > 22
+
+
+def test_huge_values_in_one_channel_no_longer_ruin_the_rest():
+    graph, samples = _block(_as_tensorflow, spike=150)
+    job, recipe = _job(graph, samples), Recipe(target=TargetName.MICRO)
+    before, after = _int8(job, recipe), _int8(fuse_layer_norms(job, recipe), recipe)
+    assert obstacles(after, recipe.runtime) == []
+    sqnr = [worst_sqnr(serialize(graph), serialize(each), samples) for each in (before, after)]
+    assert sqnr[1] > sqnr[0] + 10
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda net, x: _as_tensorflow(net, x, epsilon=0.5),
+        lambda net, x: net.mul(x, net.op("RSQRT", [net.mean(net.op("SQUARE", [x]), 1, keep=True)])),
+        lambda net, x: net.op("SQRT", [net.mean(net.mul(x, x), 2, keep=True)]),
+    ],
+    ids=["an epsilon that matters", "another axis", "only the norm"],
+)
+def test_what_the_kernel_does_not_compute_is_left_alone(norm):
+    assert fuse_layer_norms(_job(*_block(norm)), Recipe()) is None
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        Recipe(inference_type=InferenceType.INT16),
+        Recipe(mode=Mode.DYNAMIC),
+        Recipe(rules=(Rule(op="RSQRT", type=LayerType.FLOAT32),)),
+    ],
+    ids=["int16", "dynamic", "kept in float"],
+)
+def test_only_plain_int8_is_rebuilt(recipe):
+    assert fuse_layer_norms(_job(*_block(_as_tensorflow)), recipe) is None

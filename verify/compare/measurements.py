@@ -1,0 +1,138 @@
+"""Stream the samples through both models on all cores, and add up what was measured."""
+
+import hashlib
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from fqtool.core.base.intervals import UNBOUNDED
+from fqtool.core.base.notes import Progress
+from fqtool.core.data.fingerprint import digest
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.links import is_stateful
+from fqtool.core.graph.metadata import Record
+from fqtool.core.graph.model import Array
+from fqtool.core.metrics.error import Error
+from fqtool.core.metrics.outputs import OutputTally
+from fqtool.core.runtime.workers import ordered_map, worker_count
+from fqtool.verify.compare.accuracy import Accuracy
+from fqtool.verify.compare.device import DeviceOutputs
+from fqtool.verify.compare.paired_run import Runners, Watcher, real_outputs, tally
+from fqtool.verify.compare.pairs import Pair, Pairing
+from fqtool.verify.compare.signatures import Output
+from fqtool.verify.compare.statistics import TensorTally
+
+_FIRST_KEPT = 32  # These make the histograms, and the diagnosis runs on them again.
+_WORST_KEPT = 8
+_KEPT_BYTES = 1 << 24
+_WORTH_A_THREAD = 4000  # Values a tensor. With fewer, threads only wait for each other at the interpreter lock.
+_MOST_WORKERS = 8  # Each holds four interpreters with every tensor in memory.
+
+
+@dataclass(frozen=True, order=True)
+class BadSample:
+    noise: float
+    rank: int  # Of equally bad samples, the earliest stays.
+    number: int = field(compare=False)
+    sample: Sample = field(compare=False)
+    output: Output = field(compare=False)
+    error: Error = field(compare=False)
+    classes: tuple[int, int] | None = field(compare=False)  # The reference's and the quantized model's.
+
+
+@dataclass(frozen=True)
+class _Observation:
+    index: int
+    sample: Sample
+    digest: int
+    expected: list[Array]
+    actual: list[Array]
+    tensors: list[tuple[Pair, TensorTally]]
+
+
+class Measurements:
+    def __init__(self, pairing: Pairing, atol: float | None, rtol: float | None) -> None:
+        self.pairing = pairing
+        self.tensors: dict[Pair, TensorTally] = {}
+        self.outputs: dict[Output, OutputTally] = {}
+        for output in (output for call in pairing.calls for output in call.outputs):
+            ends = pairing.output_ranges.get(output.reference.key, UNBOUNDED)
+            self.outputs[output] = OutputTally(output, pairing.reference.writer(output.reference), ends, atol, rtol)
+        self.accuracy: Accuracy | None = None
+        self.device: DeviceOutputs | None = None
+        self.counts = [0] * len(pairing.calls)
+        self.first: list[Sample] = []
+        self.calibrated_on: set[int] = set()
+        self._calibration = set(Record.of(pairing.quantized.graph).calibration)
+        self._worst: dict[Output, list[BadSample]] = defaultdict(list)
+        self._hash = hashlib.sha256()
+
+    @property
+    def samples(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def data_digest(self) -> str:
+        return self._hash.hexdigest()[:16]
+
+    @property
+    def calibration_share(self) -> float:
+        """About how much of the calibration data was among the samples."""
+        return len(self.calibrated_on) / max(len(self._calibration), 1)
+
+    def run(self, watcher: Watcher, samples: Iterable[Sample], count: int | None, on_progress: Progress) -> None:
+        def observe(runners: Runners, item: tuple[int, Sample]) -> _Observation:
+            index, sample = item
+            expected: list[Array] = []
+            tensors = []
+            actual = watcher.outputs(runners, sample)
+            for run in watcher.passes(runners, sample):
+                expected = expected or real_outputs(self.pairing, sample, run)
+                tensors += [(pair, tally(pair, run, index < _FIRST_KEPT)) for pair in run.actual if pair.listed]
+            return _Observation(index, sample, digest(sample), expected, actual, tensors)
+
+        in_order = is_stateful(self.pairing.reference.graph) or is_stateful(self.pairing.quantized.graph)
+        sizes = [math.prod(watcher.shapes.get(pair.reference, pair.reference.shape)) for pair in self.pairing.pairs]
+        workers = 1 if in_order or sum(sizes) < _WORTH_A_THREAD * len(sizes) else min(worker_count(), _MOST_WORKERS)
+        for observation in ordered_map(watcher.start, observe, enumerate(samples), workers):
+            self._add(observation)
+            on_progress("Comparing", self.samples, count)
+        for check in (self.accuracy, self.device):
+            if check:
+                check.finish()
+
+    def worst_samples(self) -> list[BadSample]:
+        """By their error against the output's usual size, so that a nearly silent sample does not lead the list."""
+
+        def badness(bad: BadSample) -> float:
+            totals = self.outputs[bad.output]
+            return bad.noise * totals.samples / max(totals.error.signal, 1e-30)
+
+        ranked = sorted((bad for each in self._worst.values() for bad in sorted(each)[::-1]), key=badness, reverse=True)
+        distinct: dict[int, BadSample] = {}
+        for bad in ranked:
+            distinct.setdefault(bad.rank, bad)
+        return list(distinct.values())[:_WORST_KEPT]
+
+    def _add(self, seen: _Observation) -> None:
+        sample, number = seen.sample, self.counts[seen.sample.entry]
+        self.counts[sample.entry] += 1
+        self._hash.update(seen.digest.to_bytes(8, "little"))
+        if seen.digest in self._calibration:
+            self.calibrated_on.add(seen.digest)
+        if seen.index < _FIRST_KEPT and seen.index * sum(value.nbytes for value in sample.values) < _KEPT_BYTES:
+            self.first.append(sample)
+        for pair, each in seen.tensors:
+            self.tensors[pair] = self.tensors[pair] + each if pair in self.tensors else each
+        outputs = self.pairing.calls[sample.entry].outputs
+        for output, expected, actual in zip(outputs, seen.expected, seen.actual, strict=True):
+            on_device = self.device.next(output, actual) if self.device else None
+            error, wanted, picked = self.outputs[output].add(expected, actual, on_device)
+            if self.accuracy and self.accuracy.output is output:
+                self.accuracy.add(wanted, picked)
+            if error.noise:
+                classes = (int(wanted[0]), int(picked[0])) if wanted.size == 1 else None
+                bad, kept = BadSample(error.noise, -seen.index, number, sample, output, error, classes), self._worst
+                (heapq.heappush if len(kept[output]) < _WORST_KEPT else heapq.heappushpop)(kept[output], bad)

@@ -1,0 +1,94 @@
+"""Open the two models of a verification, or the one debug model that holds both, and choose what runs them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.intervals import Range
+from fqtool.core.base.notes import Note
+from fqtool.core.graph.metadata import Record
+from fqtool.core.graph.model import Graph
+from fqtool.core.graph.output_ranges import OutputRanges, resolve_output_ranges
+from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.runtime.program import Program, Runtime, RuntimeRefusalError
+from fqtool.verify.compare import debug_model
+from fqtool.verify.compare.signatures import align_calls
+from fqtool.verify.reports.report import Gate
+
+
+@dataclass(frozen=True)
+class Models:
+    reference: Graph
+    quantized: Graph
+    runtime: Runtime
+    output_ranges: dict[str, Range]  # By the keys of the reference's outputs.
+    tolerance: float | None  # The one that a debug model enforces itself.
+    unrounded_inputs: bool  # A debug model counts the rounding of an input as the first layer's own error.
+    gates: list[Gate]
+
+
+def open_models(
+    original: Model,
+    quantized: Model | None,
+    output_range: OutputRanges,
+    kernels: Kernels | None,
+    registerers: tuple[Any, ...],
+    notes: list[Note],
+) -> Models:
+    reference = _named(read_model(original), "the original model" if quantized is not None else "the debug model")
+    candidate = reference if quantized is None else _named(read_model(quantized), "the quantized model")
+    tolerance, unrounded_inputs = debug_model.built_in_tolerance(candidate), debug_model.reads_float_inputs(candidate)
+    if quantized is None:
+        if not debug_model.is_debug_model(reference):
+            raise InputError(
+                f"{reference.name} has no NumericVerify operators, so it cannot be verified alone. "
+                "Give the float model and then the quantized one."
+            )
+        candidate = debug_model.without_rescaling(debug_model.quantized_half(reference))
+        reference = debug_model.float_half(reference)
+    else:
+        reference, candidate = (
+            debug_model.quantized_half(each) if debug_model.is_debug_model(each) else each
+            for each in (reference, candidate)
+        )
+        notes.extend(_doubts(reference, candidate))
+    ranges = _recorded_ranges(reference, candidate) | resolve_output_ranges(output_range, reference)
+    runtime = Runtime(kernels or Kernels.XNNPACK, registerers)
+    gates = _xnnpack_refusal(candidate, runtime) if kernels is None else []
+    runtime = replace(runtime, kernels=Kernels.BUILTIN) if gates else runtime
+    return Models(reference, candidate, runtime, ranges, tolerance, unrounded_inputs, gates)
+
+
+def _named(graph: Graph, name: str) -> Graph:
+    if isinstance(graph.source, bytes):
+        graph.name = name
+    return graph
+
+
+def _doubts(reference: Graph, quantized: Graph) -> list[Note]:
+    first, second = (any(tensor.quantization for tensor in graph.tensors()) for graph in (reference, quantized))
+    if first and not second and not any(t.dtype.name == "FLOAT16" for t in quantized.tensors()):
+        return [Note(f"{reference.name} is quantized and {quantized.name} is not. Are the two swapped?", True)]
+    if reference.source is not None and reference.source == quantized.source:
+        return [Note(f"{reference.name} is compared with itself.", True)]
+    return []
+
+
+def _recorded_ranges(reference: Graph, quantized: Graph) -> dict[str, Range]:
+    """What the quantizer was told of the outputs. It noted them under the names that both models still have."""
+    recorded = Record.of(reference).output_ranges | Record.of(quantized).output_ranges
+    outputs = (output for call in align_calls(reference, quantized) for output in call.outputs)
+    keys = ((output.reference.key, key) for output in outputs for key in (output.tensor.key, output.reference.key))
+    return {ours: recorded[key] for ours, key in keys if key in recorded}
+
+
+def _xnnpack_refusal(graph: Graph, runtime: Runtime) -> list[Gate]:
+    """A model that only the builtin kernels load would fail in most applications, but it can still be measured."""
+    try:
+        Program(graph, runtime).start()
+    except RuntimeRefusalError as error:
+        Program(graph, replace(runtime, kernels=Kernels.BUILTIN)).start()
+        detail = f"{error.reason.rstrip('.')}; would pass with --kernels builtin, which the other figures come from"
+        return [Gate("kernels", "Loads with XNNPACK, the default", None, None, None, "", False, detail)]
+    return []

@@ -1,0 +1,157 @@
+"""Run both models on one sample, and measure each pair of tensors."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.notes import Note
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.model import Array, Tensor
+from fqtool.core.graph.values import to_real, to_stored
+from fqtool.core.kernels.reductions import stored_errors
+from fqtool.core.metrics.error import Error
+from fqtool.core.runtime.probe import Probe, Seen
+from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
+from fqtool.verify.compare.pairs import Pair, Pairing
+from fqtool.verify.compare.rewiring import Actual, Twins
+from fqtool.verify.compare.statistics import Spread, TensorTally
+
+_SOME_VALUES = 1 << 13  # About how many of a large tensor go into its histogram, from each sample.
+
+
+@dataclass(frozen=True)
+class Runners:
+    """The interpreters of one thread."""
+
+    reference: Runner
+    quantized: Runner
+    untouched: Runner
+    twins: Runner | None
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One run of a subgraph in both models. The arrays are lent, and but for `seen` in the source's units."""
+
+    seen: Seen  # The reference's tensors.
+    expected: dict[Pair, Array]
+    actual: Actual
+    local: dict[Pair, Array]  # What its operator should have made of the inputs that it got.
+
+
+class Watcher:
+    def __init__(
+        self, pairing: Pairing, runtime: Runtime, first: Sample, unrounded_inputs: bool, notes: list[Note]
+    ) -> None:
+        self.pairing = pairing
+        reference, quantized = pairing.reference.graph, pairing.quantized.graph
+        # The truth comes from the default kernels, but two quantized models meet on equal terms.
+        is_float = not any(tensor.quantization and tensor.data is not None for tensor in reference.tensors())
+        on_host = is_float or runtime.kernels is Kernels.MICRO
+        self.host = Runtime(registerers=runtime.registerers) if on_host else runtime
+        outputs = [output.reference for call in pairing.calls for output in call.outputs]
+        self._reference = Probe(reference, [*outputs, *(pair.reference for pair in pairing.pairs)], self.host)
+        self._quantized = Probe(quantized, (pair.tensor for pair in pairing.pairs), runtime)
+        self._untouched = Program(quantized, runtime)  # Watching could change how the runtime fuses operators.
+        self._most_passes = 1 if runtime.kernels is Kernels.MICRO else None
+        self._subgraph_of = {pair.reference: pair.subgraph for pair in pairing.pairs}
+        self._quantized_subgraph_of = {pair.tensor: pair.subgraph for pair in pairing.pairs}
+        self.shapes = self._shapes(first)
+        self._twins = Twins(pairing, self.host, self.shapes, unrounded_inputs)
+        self._notes = notes
+
+    def _shapes(self, sample: Sample) -> dict[Tensor, tuple[int, ...]]:
+        if not any(-1 in (tensor.shape_signature or ()) for tensor in self.pairing.reference.links.inputs):
+            return {}
+        passes = self._reference.watch(self._reference.program.start(), sample)
+        return {tensor: value.shape for seen in passes for tensor, value in seen.items()}
+
+    def start(self, with_twins: bool = True) -> Runners:
+        reference, untouched, twins = self._reference.program.start(), self._untouched.start(), None
+        try:
+            twins = self._twins.program.start() if self._twins.program and with_twins else None
+        except RuntimeRefusalError as error:
+            self._without_twins(error)
+        return Runners(reference, self._quantized.program.start(), untouched, twins)
+
+    def outputs(self, runners: Runners, sample: Sample) -> list[Array]:
+        """What the quantized file itself gives, in real units."""
+        call = self.pairing.calls[sample.entry]
+        values = runners.untouched.run(call.translate(sample))
+        return [values[output.position] for output in call.outputs]
+
+    def passes(self, runners: Runners, sample: Sample) -> Iterator[Pass]:
+        """The sample's own subgraph, then those of its loops and branches for as long as both models agree on them."""
+        call = self.pairing.calls[sample.entry]
+        references = self._reference.watch(runners.reference, sample)
+        candidates = self._quantized.watch(runners.quantized, call.translate(sample))
+        for count, (seen, stored) in enumerate(islice(zip(references, candidates, strict=False), self._most_passes)):
+            numbers = {self._subgraph_of.get(tensor) for tensor in islice(seen, 1)}
+            if count and numbers != {self._quantized_subgraph_of[tensor] for tensor in islice(stored, 1)}:
+                return
+            number = next(iter(numbers), None) if count else call.reference_subgraph
+            if number is not None:
+                yield self._pass(runners, number, seen, stored)
+
+    def _pass(self, runners: Runners, number: int, seen: Seen, stored: Seen) -> Pass:
+        expected, shaped, local = {}, {}, {}
+        for pair in self.pairing.by_subgraph[number]:
+            if pair.tensor in stored and stored[pair.tensor].size == seen[pair.reference].size:
+                expected[pair] = pair.expected(seen[pair.reference])
+                shaped[pair] = stored[pair.tensor].reshape(expected[pair].shape)
+        actual = Actual(shaped)
+        try:
+            local = self._twins.run(runners.twins, number, actual) if runners.twins else {}
+        except RuntimeRefusalError as error:
+            self._without_twins(error)
+        for pair in actual:
+            if pair.is_input and not pair.parent:
+                local[pair] = expected[pair]
+            elif pair.parent and pair.parent in actual:
+                converted = to_stored(pair.reference, pair.for_reference(actual[pair.parent]))
+                local[pair] = pair.expected(converted)
+        local = {pair: values for pair, values in local.items() if pair in shaped and values.size == shaped[pair].size}
+        return Pass(seen, expected, actual, local)
+
+    def _without_twins(self, error: RuntimeRefusalError) -> None:
+        note = Note(f"The operators' own errors are missing, as they do not run one by one: {error.reason}", True)
+        if note not in self._notes:
+            self._notes.append(note)
+
+
+def tally(pair: Pair, run: Pass, with_histogram: bool) -> TensorTally:
+    expected = run.expected[pair]
+    spread = Spread.of(some_rows(pair, expected)) if with_histogram else None
+    if pair not in run.local:
+        return TensorTally(Error.between(pair.visible(expected), pair.visible(run.actual[pair])), spread=spread)
+    local = run.local[pair].reshape(expected.shape)
+    built_up, own, steps = _errors(pair, run, local)
+    if math.isinf(own.noise):
+        # The float operator has no answer for an input that was rounded to zero, so the reference's has to do.
+        built_up, own, steps = _errors(pair, run, np.where(np.isfinite(pair.visible(local)), local, expected))
+    return TensorTally(built_up, own, steps, spread)
+
+
+def _errors(pair: Pair, run: Pass, local: Array) -> tuple[Error, Error, float | None]:
+    """The last is the NumericVerify rule, but for the values that the quantizer chose to let saturate."""
+    if pair.storage:
+        built_up, own, steps = stored_errors(run.actual.stored[pair], pair.storage, run.expected[pair], local)
+        return Error(*built_up), Error(*own), steps
+    actual = pair.visible(run.actual[pair])
+    return Error.between(pair.visible(run.expected[pair]), actual), Error.between(pair.visible(local), actual), None
+
+
+def some_rows(pair: Pair, values: Array) -> Array:
+    """Evenly spread rows, in the quantized tensor's units."""
+    rows = values.reshape(-1, values.shape[-1]) if values.size and values.ndim else values.reshape(-1, 1)
+    rows = rows[:: rows.size // _SOME_VALUES | 1]
+    return np.array(pair.adjustment.rescale(rows))
+
+
+def real_outputs(pairing: Pairing, sample: Sample, run: Pass) -> list[Array]:
+    """The reference's outputs, to keep."""
+    return [to_real(each.reference, run.seen[each.reference]).copy() for each in pairing.calls[sample.entry].outputs]

@@ -1,0 +1,116 @@
+"""Findings that need no search: the data against the inputs' ranges, the device, and operators left in float."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fqtool.core.base.intervals import UNBOUNDED
+from fqtool.core.graph.dtypes import FLOAT32
+from fqtool.core.graph.model import Array
+from fqtool.core.graph.value_graph import CONVERSIONS, step_of
+from fqtool.core.metrics.outputs import OutputTally
+from fqtool.verify.compare.measurements import Measurements
+from fqtool.verify.compare.pairs import Pairing
+from fqtool.verify.diagnosis.advice import Advice, Explanation, try_flags
+from fqtool.verify.diagnosis.ranges import MOST_TRIMMED, RARE, span_text
+from fqtool.verify.diagnosis.suspects import on_calibration
+from fqtool.verify.reports.report import Finding
+
+_SOUND_INPUT_DB = 22.0  # An 8-bit input that fits its range has about 40.
+_GROSS = 12.0  # No tail of ordinary data explains a range that is off by this factor.
+_MOST = 0.4
+_DEVICE_SLACK_DB = 1.0
+_SAME_PREPROCESSING = "Calibrate and verify on samples that are preprocessed just as the application does it."
+_FAMILIAR_FACTORS = {
+    255.0: "0 to 255 against 0 to 1",
+    127.5: "0 to 255 against -1 to 1",
+    32768.0: "16-bit audio against -1 to 1",
+}
+
+
+def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Finding]) -> Iterator[Finding]:
+    """Inputs whose range is far off, or off at all where their clipping was `traced` to do harm."""
+    if on_calibration(measured):
+        return
+    harmful = {each.tensor for rank, each in enumerate(traced) if not rank or each.cause == "clipped-range"}
+    uneven = {each.tensor for each in traced if each.cause == "uneven-channels"}
+    for pair, tally in measured.tensors.items():
+        ends, seen = pair.ends, tally.spread
+        if not pair.is_input or not ends or not seen or tally.own.sqnr_db >= _SOUND_INPUT_DB:
+            continue
+        low, high = ends
+        reach = max(seen.high, 0) - min(seen.low, 0)
+        factor, share = reach / (high - low), seen.share_outside(low, high)
+        clips = share > RARE
+        if factor > 1 / _GROSS and not (clips and (factor > _GROSS or pair.source_name in harmful)):
+            continue
+        # The quantizer may cut deep into a minority of the values on purpose. Wrong data has most of them outside.
+        is_excused = pair.source_name in uneven or (share < _MOST and pair.source_name not in harmful)
+        if clips and pair.adjustment.trimmed and factor < MOST_TRIMMED and is_excused:
+            continue
+        fate = "are clipped" if clips else f"span {reach / (pair.step or 1):.2g} of its steps"
+        evidence = (
+            f"The model was calibrated for inputs from {span_text(low, high)}, but these run from "
+            f"{span_text(seen.low, seen.high)} and {fate}."
+        )
+        advice = Advice(_SAME_PREPROCESSING)
+        for familiar, meaning in _FAMILIAR_FACTORS.items():
+            if factor and 0.75 < max(factor, 1 / factor) / familiar < 1.35:
+                evidence += f" That is a factor of about {familiar:g}: {meaning}, or scaling applied twice."
+                if (low < -high / 8) == (seen.low < -seen.high / 8):  # Else a mean was subtracted too.
+                    flags = ("--scale", f"{familiar:g}" if factor > 1 else f"1/{familiar:g}")
+                    why = "to bring the calibration samples in line with these, if these are right"
+                    advice = try_flags(flags, why, before=f"{_SAME_PREPROCESSING} ")
+        yield Explanation("data-mismatch", evidence, advice).finding(pair.source_name, pair.label, severity)
+
+
+def stretched_output(tally: OutputTally, values: Array) -> Iterator[Finding]:
+    """An output whose range, and whose SQNR too, is set by a few huge values."""
+    values = values[np.isfinite(values)] if tally.is_real else values[:0]
+    if tally.ends != UNBOUNDED or tally.parts() or values.size < 1000 or np.abs(values).max() <= 1:
+        return
+    low, high = np.quantile(values, [0.025, 0.975]).tolist()
+    if 0 < _GROSS * (bulk := high - low) < np.ptp(values):
+        name, least, most = tally.output.name, float(values.min()), float(values.max())
+        evidence = f"Its values reach {span_text(least, most)}, but 95% lie in {span_text(low, high)}."
+        # A short tail costs little, and may be just what the application looks for.
+        low, high = (float(f"{end:.2g}") for end in (max(least, low - bulk / 2), min(most, high + bulk / 2)))
+        flags = ("--output-range", f"{tally.output.reference.name}={low:g}:{high:g}")
+        advice = (
+            "If the application has no use for the extremes, quantize with the ends that matter to it, "
+            f"as in {shlex.join(flags)}"
+        )
+        yield Finding(name, tally.writer, "output-outliers", "warning", evidence, advice, flags)
+
+
+def device_mismatches(measured: Measurements, severity: str) -> Iterator[Finding]:
+    for output, tally in measured.outputs.items():
+        if tally.on_host.count and tally.error.sqnr_db < min(tally.on_host.sqnr_db, 80) - _DEVICE_SLACK_DB:
+            evidence = (
+                f"The same file reaches {tally.on_host.sqnr_db:.1f} dB on this machine and "
+                f"{tally.error.sqnr_db:.1f} dB on the device."
+            )
+            advice = (
+                "Check that the device got the same samples in the same order and type. Then verify with "
+                "--kernels reference or --kernels micro, to see whether its kernels explain the difference."
+            )
+            yield Finding(output.name, tally.writer, "device-mismatch", severity, evidence, advice)
+
+
+def float_operators(pairing: Pairing) -> Iterator[Finding]:
+    values = pairing.quantized
+    operators = [op for op in values.graph.operators() if op.kind not in CONVERSIONS and op.outputs]
+    in_float = {t for t in values.graph.tensors() if t.dtype is FLOAT32 and not values.is_constant(t)}
+    floats = [op for op in operators if not in_float.isdisjoint([*op.present, *op.outputs])]
+    if floats and any(step_of(tensor) for op in operators for tensor in op.outputs):
+        kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(op.label for op in floats).most_common(6))
+        evidence = (
+            f"{len(floats)} of {len(operators)} operators compute in float ({kinds}). "
+            "That costs no accuracy, but an integer-only accelerator cannot run them."
+        )
+        advice = try_flags(("--fully-quantize",), "to convert them, or to learn what prevents it")
+        first = floats[0].outputs[0]
+        name = pairing.pair_of[first].source_name if first in pairing.pair_of else first.name
+        yield Explanation("float-operators", evidence, advice).finding(name, floats[0].label, "info")

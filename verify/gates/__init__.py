@@ -1,0 +1,1 @@
+"""Pass or fail: hold the measurements to limits, and to a baseline."""

@@ -1,0 +1,155 @@
+"""The drift gate: keep today's figures in a small file, and fail a later model that falls short of them."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fqtool.core.base.documents import Table, read_json
+from fqtool.core.base.errors import InputError, listing
+from fqtool.core.base.files import PathLike, reading, write_file
+from fqtool.core.base.notes import Note
+from fqtool.verify.gates.limits import at_most
+from fqtool.verify.reports.report import Finding, Gate, Report
+
+VERSION = 1
+MAX_DRIFT_DB = 1.0
+_CEILING_DB = 80.0  # Past it, figures are the noise of float arithmetic, which differs from one processor to another.
+_CONDITIONS = {
+    "data": "other data",
+    "runtime": "another runtime",
+    "kernels": "other kernels",
+    "output_ranges": "other output ranges",
+}
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    conditions: dict[str, str]
+    outputs: Figures
+    tensors: Figures
+    local: Figures
+
+    @classmethod
+    def of(cls, report: Report) -> "Baseline":
+        given = report.conditions
+        ranges = (f"{each.name}={each.output_range}" for each in report.outputs if each.output_range)
+        conditions = {
+            "data": f"{report.samples} samples, digest {given.data_digest}",
+            "runtime": given.runtime,
+            "kernels": given.kernels + (", outputs from a device" if given.device_outputs else ""),
+            "output_ranges": ", ".join(ranges) or "none",
+        }
+        return cls(
+            conditions,
+            {each.name: _kept(each.sqnr_db) for each in report.outputs}
+            | {each.name: _kept(each.sqnr_db) for output in report.outputs for each in output.slices},
+            {each.name: _kept(each.sqnr_db) for each in report.tensors},
+            {each.name: _kept(each.local_sqnr_db) for each in report.tensors if each.local_sqnr_db is not None},
+        )
+
+    @classmethod
+    def read(cls, path: PathLike) -> "Baseline":
+        if not Path(path).exists():
+            raise InputError(f"the baseline {path} does not exist. Make it with --update-baseline.")
+        document = read_json(path)
+        if not isinstance(document, Mapping) or "fqtool_baseline" not in document:
+            raise InputError(f"{path} is not a baseline of fqtool. Make one, under a new name, with --update-baseline.")
+        table = Table(document, str(path))
+        table.check_version(VERSION, "fqtool_baseline")
+        rows = {
+            section: {name: Table(row, f'{path}: "{name}"') for name, row in table.table(section).values.items()}
+            for section in ("outputs", "tensors")
+        }
+        return cls(
+            {key: table.text(key) for key in _CONDITIONS},
+            {name: row.number("sqnr_db") for name, row in rows["outputs"].items()},
+            {name: row.number("sqnr_db") for name, row in rows["tensors"].items()},
+            {name: row.number("local_sqnr_db") for name, row in rows["tensors"].items() if "local_sqnr_db" in row},
+        )
+
+    def write(self, path: PathLike) -> None:
+        """JSON with one line for each output and tensor, so that a diff shows just what moved."""
+
+        def section(figures: Figures, local: Figures) -> str:
+            rows = ({"sqnr_db": db} | ({"local_sqnr_db": local[n]} if n in local else {}) for n, db in figures.items())
+            lines = (f"\n    {json.dumps(name)}: {json.dumps(row)}" for name, row in zip(figures, rows, strict=True))
+            return "{" + ",".join(lines) + "\n  }"
+
+        fields = {"fqtool_baseline": str(VERSION)} | {key: json.dumps(text) for key, text in self.conditions.items()}
+        fields |= {"outputs": section(self.outputs, {}), "tensors": section(self.tensors, self.local)}
+        write_file(path, "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}\n")
+
+
+def check_replaceable(path: PathLike) -> None:
+    """Refuse to write a baseline over a file of another kind. One that a merge left in pieces may go."""
+    if Path(path).is_file() and Path(path).stat().st_size:
+        with reading(path) as file:
+            if b"fqtool_baseline" not in file.read(4096).replace(b"\0", b""):
+                raise InputError(f"{path} is not a baseline of fqtool, and would be lost. Choose another path.")
+
+
+def _kept(sqnr_db: float) -> float:
+    return round(min(sqnr_db, _CEILING_DB), 2)
+
+
+class Drift:
+    """How a run differs from its baseline."""
+
+    def __init__(self, before: Baseline, report: Report, limit: float) -> None:
+        self._before, self._now, self._limit = before, Baseline.of(report), limit
+        self._report = report
+
+    def gates(self) -> Iterator[Gate]:
+        before, now = self._before, self._now
+        for name in (output.name for output in self._report.outputs if output.name not in before.outputs):
+            detail = "the baseline has no such output; if the model changed on purpose, add --update-baseline"
+            yield Gate("max-drift", f"Drift of {name}", name, None, self._limit, "dB", False, detail)
+        for name in (name for name in before.outputs if name not in now.outputs and "[..., " not in name):
+            detail = "the model no longer has this output; if that is on purpose, add --update-baseline"
+            yield Gate("max-drift", f"Drift of {name}", name, None, self._limit, "dB", False, detail)
+        for name in (name for name in before.outputs if name in now.outputs):
+            yield from self._gate("Drift of", {name: before.outputs[name]}, now.outputs)
+        yield from self._gate("Drift of tensors, worst at", before.tensors, now.tensors)
+        yield from self._gate("Drift of own errors, worst at", before.local, now.local)
+
+    def findings(self) -> Iterator[Finding]:
+        """The operators that became worse themselves, as opposed to those that only inherit the loss."""
+        operators = {each.name: each.op for each in self._report.tensors}
+        for name, lost in list(_losses(self._before.local, self._now.local).items())[:3]:
+            if lost > self._limit:
+                evidence = f"Its own SQNR fell {_moved(name, self._before.local, self._now.local)} since the baseline."
+                advice = "Look at what changed in this layer. If the loss is intended, verify with --update-baseline."
+                yield Finding(name, operators[name], "drift", "error", evidence, advice)
+
+    def notes(self) -> Iterator[Note]:
+        before, now = self._before, self._now
+        for key in (key for key in _CONDITIONS if before.conditions[key] != now.conditions[key]):
+            yield Note(
+                f"The baseline was made with {_CONDITIONS[key]} "
+                f"({before.conditions[key]}; now {now.conditions[key]}), so some drift may not be the model's.",
+                warning=True,
+            )
+        if gone := [name for name in before.tensors if name not in now.tensors]:
+            yield Note(f"These tensors of the baseline are gone, and were not checked: {listing(gone, 4)}.", True)
+        if new := [name for name in now.tensors if name not in before.tensors]:
+            yield Note(f"These tensors are not in the baseline, and were not checked: {listing(new, 4)}.", True)
+
+    def _gate(self, title: str, before: Figures, now: Figures) -> Iterator[Gate]:
+        if losses := _losses(before, now):
+            worst, *others = losses
+            moved = [name for name in others if losses[name] > self._limit]
+            detail = f"fell {_moved(worst, before, now)}" + (f"; also {listing(moved, 3)}" if moved else "")
+            yield at_most("max-drift", f"{title} {worst}", worst, losses[worst], self._limit, "dB", detail)
+
+
+def _losses(before: Figures, now: Figures) -> Figures:
+    """The greatest first."""
+    losses = {name: round(before[name] - now[name], 2) for name in before if name in now}
+    return dict(sorted(losses.items(), key=lambda item: -item[1]))
+
+
+def _moved(name: str, before: Figures, now: Figures) -> str:
+    return f"from {before[name]:.1f} to {now[name]:.1f} dB"
