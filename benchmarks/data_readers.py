@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from fqtool.core.data.sources import open_samples
-from fqtool.core.graph.signatures import Entry, Input
+from fqtool.core.graph.signatures import EntryPoint, InputSpec
 
 SHAPE = (224, 224, 3)
 COLUMNS = 640
@@ -47,7 +47,7 @@ def write_forms(folder: Path, count: int) -> dict[Path, Callable[[Path], object]
 
 def stream(path: Path) -> None:
     shape = (1, COLUMNS) if path.suffix == ".csv" else (1, *SHAPE)
-    entry = Entry("", (Input("x", "x", np.dtype(np.float32), shape, (False,) * len(shape)),))
+    entry = EntryPoint("", (InputSpec("x", "x", np.dtype(np.float32), shape, (False,) * len(shape)),))
     deque(open_samples(path, [entry], notes=[]).samples, maxlen=0)
 
 

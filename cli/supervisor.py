@@ -23,7 +23,7 @@ from rich.segment import ControlType
 from fqtool.cli.options import ExitCode
 from fqtool.cli.render.console import show_error, stderr
 from fqtool.cli.streams import forgive_closed_pipes
-from fqtool.core.base.supervision import DEADLINES, DRAFTS, PAGE_BYTES
+from fqtool.core.base.supervision import DEADLINES, PAGE_BYTES, TEMP_FILES
 
 FORKS = sys.platform == "linux"  # Windows cannot, and macOS's own libraries do not survive it.
 _CHILD_VARIABLE = "FQTOOL_SUPERVISOR"
@@ -106,7 +106,7 @@ def _share(path: str | None) -> None:
     """Put the journals in memory that both processes see: a file's, or else memory that a fork inherits."""
     file = -1 if path is None else os.open(path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0))
     memory = memoryview(mmap.mmap(file, 2 * PAGE_BYTES))
-    DRAFTS.attach(memory[:PAGE_BYTES])
+    TEMP_FILES.attach(memory[:PAGE_BYTES])
     DEADLINES.attach(memory[PAGE_BYTES:])
 
 
@@ -182,7 +182,7 @@ def _watch(child: _Child, stops: list[int]) -> float | None:
 
 
 def _remove_drafts() -> None:
-    for path in DRAFTS.read().values():
+    for path in TEMP_FILES.read().values():
         with suppress(OSError):
             Path(path).unlink()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fqtool.core.algorithms.candidate import Job
+from fqtool.core.algorithms.candidate import CalibratedModel
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.model import Graph
@@ -29,7 +29,9 @@ def check_target(graph: Graph, recipe: Recipe, *, strict: bool) -> list[Note]:
     return [Note(f"on {recipe.target}: {each}", warning=True) for each in found]
 
 
-def last_check(source: Graph, result: Graph, job: Job, recipe: Recipe, notes: list[Note]) -> dict[str, float]:
+def last_check(
+    source: Graph, result: Graph, job: CalibratedModel, recipe: Recipe, notes: list[Note]
+) -> dict[str, float]:
     """The SQNR of each output on some calibration samples. Raises if the result does not load or run."""
     if not job.samples:
         try:
@@ -60,7 +62,7 @@ def last_check(source: Graph, result: Graph, job: Job, recipe: Recipe, notes: li
     return sqnr_db
 
 
-def _is_refused(graph: Graph, job: Job) -> bool:
+def _is_refused(graph: Graph, job: CalibratedModel) -> bool:
     try:
         Program(graph, job.runtime).start()
     except RuntimeRefusalError:
@@ -68,7 +70,7 @@ def _is_refused(graph: Graph, job: Job) -> bool:
     return False
 
 
-def _suggest_output_ranges(job: Job, recipe: Recipe, reference: Reference) -> Iterator[Note]:
+def _suggest_output_ranges(job: CalibratedModel, recipe: Recipe, reference: Reference) -> Iterator[Note]:
     """Where a few values stretch an output's range, only the application knows whether they matter."""
     for tensor in output_names(job.graph):
         seen, values = job.observed.get(tensor.key), reference.values(tensor.key)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from fqtool.core.algorithms.budget.criteria import HELD_OUT, Budget, Trial, labels_of_kept
 from fqtool.core.algorithms.budget.search import search
-from fqtool.core.algorithms.candidate import Design, Job
+from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.tuning import tune
 from fqtool.core.base.choices import Effort, TargetName
 from fqtool.core.base.errors import InputError
@@ -25,7 +25,7 @@ from fqtool.core.data.options import DataKeywords, DataOptions
 from fqtool.core.data.sources import Data
 from fqtool.core.data.spec import Sample
 from fqtool.core.final_check import CHECKED_SAMPLES, check_target, last_check
-from fqtool.core.graph.metadata import Record
+from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.output_ranges import OutputRanges
 from fqtool.core.graph.reader import Model, read_model
@@ -149,18 +149,20 @@ def quantize(
     if calib is not None:
         keep = _BUDGET_SAMPLES if wanted.held_out else CHECKED_SAMPLES if wanted.effort is Effort.FAST else KEPT_SAMPLES
         statistics = statistics_of(source, prepared.graph, calib, options, runtime, keep, notes, on_progress)
-    job = Job(prepared.graph, prepared.learned, statistics.tensors, statistics.samples, runtime, on_progress)
+    job = CalibratedModel(
+        prepared.graph, prepared.learned, statistics.tensors, statistics.samples, runtime, on_progress
+    )
     job, unseen = _hold_out(job, wanted)
     trials: tuple[Trial, ...] = ()
     classes = labels_of_kept(budget, labels, calib, options, source, statistics, notes)
     if budget:
-        design, trials = search(job, wanted, budget, unseen, classes)
+        candidate, trials = search(job, wanted, budget, unseen, classes)
     else:
-        design = tune(job, wanted)
+        candidate = tune(job, wanted)
 
-    applied, adjustments = design.build(), design.adjustments()
-    Record(adjustments, dict(wanted.output_range), tuple(statistics.digests)).store(applied.graph)
-    notes += [*prepared.notes, *design.plan.notes, *applied.notes, *design.notes]
+    applied, adjustments = candidate.build(), candidate.adjustments()
+    QuantizationMetadata(adjustments, dict(wanted.output_range), tuple(statistics.digests)).store(applied.graph)
+    notes += [*prepared.notes, *candidate.plan.notes, *applied.notes, *candidate.notes]
     notes += check_target(applied.graph, wanted, strict=check)
     content, sqnr_db = serialize(applied.graph), {}
     if check:
@@ -179,12 +181,12 @@ def quantize(
         model=content,
         source_bytes=source.source.stat().st_size if isinstance(source.source, Path) else len(source.source or b""),
         samples=statistics.count,
-        operators=dict(Counter(str(step.style.compute) for step in design.plan.steps.values())),
-        float_operators=_float_operators(design),
+        operators=dict(Counter(str(op_plan.precision.compute) for op_plan in candidate.plan.operators.values())),
+        float_operators=_float_operators(candidate),
         sqnr_db=sqnr_db,
         trials=trials,
         notes=tuple(dict.fromkeys(notes)),
-        recipe=recipe_text(design.recipe),
+        recipe=recipe_text(candidate.recipe),
     )
     _write(done, output, save_recipe)
     return done
@@ -223,7 +225,7 @@ def _read_source(model: Model, inputs: Any, outputs: Any, notes: list[Note], on_
     return read_model(model)
 
 
-def _hold_out(job: Job, recipe: Recipe) -> tuple[Job, list[Sample]]:
+def _hold_out(job: CalibratedModel, recipe: Recipe) -> tuple[CalibratedModel, list[Sample]]:
     """The job without the recipe's share of the samples, and that share."""
     if not recipe.held_out or len(job.samples) < 2:
         return job, []
@@ -231,9 +233,11 @@ def _hold_out(job: Job, recipe: Recipe) -> tuple[Job, list[Sample]]:
     return job.limited_to(job.samples[:count]), job.samples[count:]
 
 
-def _float_operators(design: Design) -> tuple[FloatOperator, ...]:
-    steps = design.plan.steps.items()
-    return tuple(FloatOperator(op.key, op.label, step.style.reason) for op, step in steps if step.style.reason)
+def _float_operators(candidate: Candidate) -> tuple[FloatOperator, ...]:
+    steps = candidate.plan.operators.items()
+    return tuple(
+        FloatOperator(op.key, op.label, op_plan.precision.reason) for op, op_plan in steps if op_plan.precision.reason
+    )
 
 
 def _write(done: Quantized, output: PathLike | None, save_recipe: PathLike | None) -> None:

@@ -16,7 +16,7 @@ from harness import fuzz
 with atheris.instrument_imports(include=["fqtool", "zipfile"]):
     from fqtool.core.base.errors import InputError
     from fqtool.core.graph.links import Links, callees
-    from fqtool.core.graph.metadata import Record
+    from fqtool.core.graph.metadata import QuantizationMetadata
     from fqtool.core.graph.reader import read_model
     from fqtool.core.graph.signatures import entries, output_names
     from fqtool.core.graph.sparse import densify
@@ -38,7 +38,7 @@ def read_one(content: bytes) -> None:
     assert all(graph.subgraphs[number] for op in graph.operators() for number in callees(op))
     assert all(densify(t).shape == t.shape for t in graph.tensors() if t.sparsity and math.prod(t.shape) < 1 << 20)
     with suppress(InputError):
-        Record.of(graph)
+        QuantizationMetadata.of(graph)
     update_versions(graph)
     read_model(serialize(graph))
 
@@ -46,7 +46,7 @@ def read_one(content: bytes) -> None:
 def seeds() -> list[bytes]:
     labelled = counting_loop()
     labelled.files["labels.txt"], labelled.metadata["min_runtime_version"] = b"cat\ndog\n", b"2.3.0"
-    Record().store(labelled)
+    QuantizationMetadata().store(labelled)
     whole = [*map(serialize, (labelled, branches(), recurrent())), small_cnn()[0]]
     for kind, form in (("dense", "float32"), ("dense", "int8"), ("transpose_conv", "weight-only")):
         whole.append(sparsify(pruned_layer(kind, form, block=4, per_channel=True, share=0.98)[0]).model)

@@ -24,7 +24,7 @@ from fqtool.verify.compare.accuracy import Accuracy, class_count, class_outputs
 from fqtool.verify.compare.device import Captured, DeviceOutputs
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.models import Models, open_models
-from fqtool.verify.compare.paired_run import Watcher
+from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import Pairing
 from fqtool.verify.diagnosis.pipeline import diagnose
 from fqtool.verify.gates.baseline import MAX_DRIFT_DB, Baseline, Drift, check_replaceable
@@ -138,8 +138,8 @@ class _Run:
         if self.options.device_outputs is not None:
             measured.device = DeviceOutputs(self.options.device_outputs, list(measured.outputs))
         first = next(stream.samples)
-        watcher = Watcher(self.pairing, self.models.runtime, first, self.models.unrounded_inputs, self.notes)
-        measured.run(watcher, chain([first], stream.samples), stream.count, on_progress)
+        paired = PairedRunner(self.pairing, self.models.runtime, first, self.models.unrounded_inputs, self.notes)
+        measured.run(paired, chain([first], stream.samples), stream.count, on_progress)
         gates = [*self.models.gates, *judge(measured, self.limits)]
         kernels = self.models.runtime.kernels
         device = measured.device.name if measured.device else None
@@ -150,7 +150,7 @@ class _Run:
             samples=measured.samples,
             conditions=Conditions(stream.name, measured.data_digest, runtime_version(kernels), str(kernels), device),
             gates=tuple(gates),
-            findings=tuple(diagnose(measured, watcher, gates, self.notes, on_progress)),
+            findings=tuple(diagnose(measured, paired, gates, self.notes, on_progress)),
             outputs=results.output_results(measured),
             accuracy=results.accuracy_result(measured),
             worst_samples=results.sample_results(measured),
@@ -220,7 +220,7 @@ def _limits(options: _Options, models: Models, pairing: Pairing) -> Limits:
     names = {
         alias: each.name for call in pairing.calls for each in call.outputs for alias in (*each.aliases, each.name)
     }
-    stepped = {pair.name: pair.name for pair in listed if pair.step}
+    stepped = {pair.name: pair.name for pair in listed if pair.scale}
     return Limits(
         min_sqnr=options.min_sqnr,
         tolerance=models.tolerance if options.tolerance is None else options.tolerance,

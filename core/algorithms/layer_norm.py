@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fqtool.core.algorithms.candidate import Job
-from fqtool.core.calibration.statistics import Extremes
+from fqtool.core.algorithms.candidate import CalibratedModel
+from fqtool.core.calibration.statistics import TensorStats
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.dtypes import FLOAT32, INT8
 from fqtool.core.graph.edit import Names, new_options
@@ -45,25 +45,25 @@ class _Region:
     exits: list[Tensor]
 
 
-def fuse_layer_norms(job: Job, recipe: Recipe) -> Job | None:
+def fuse_layer_norms(model: CalibratedModel, recipe: Recipe) -> CalibratedModel | None:
     """The job with a graph that computes the same in float and is kinder to int8, or None if there is no such part."""
-    if not job.samples or not any(op.kind in _ROOTS for op in job.graph.operators()):
+    if not model.samples or not any(op.kind in _ROOTS for op in model.graph.operators()):
         return None
-    graph = job.graph.copy()
+    graph = model.graph.copy()
     links, names = Links(graph), Names(graph.tensors())
     regions = [region for region in _regions(graph, links) if _is_wanted(region, recipe)]
     if not regions:
         return None
-    rows, peaks = _measure(graph, regions, job)
+    rows, peaks = _measure(graph, regions, model)
     fused = False
     for region in regions:
         if region.source in rows and (found := _fit(region, rows)):
             own = all(op in region.operators for op, _ in links.consumers(region.source))
             can_split = own and region.source not in links.outputs
             divisors = _divisors(peaks[region.source], rows[region.source]) if can_split else None
-            _Builder(region, Links(graph), names, job, recipe, found[0], divisors).build(found[1])
+            _Builder(region, Links(graph), names, model, recipe, found[0], divisors).build(found[1])
             fused = True
-    return replace(job, graph=graph, observed=job.observed | _observe(graph, job)) if fused else None
+    return replace(model, graph=graph, observed=model.observed | _observe(graph, model)) if fused else None
 
 
 def is_inside_fused_norm(tensor: Tensor) -> bool:
@@ -110,13 +110,15 @@ def _is_wanted(region: _Region, recipe: Recipe) -> bool:
 
 def _is_plain_int8(op: Operator, recipe: Recipe) -> bool:
     """Whether no rule would be lost with the operator."""
-    return recipe.style(op).compute is INT8 and not any(rule.matches(op.label, op.outputs) for rule in recipe.rules)
+    return recipe.precision(op).compute is INT8 and not any(rule.matches(op.label, op.outputs) for rule in recipe.rules)
 
 
-def _measure(graph: Graph, regions: list[_Region], job: Job) -> tuple[dict[Tensor, Array], dict[Tensor, Array]]:
+def _measure(
+    graph: Graph, regions: list[_Region], model: CalibratedModel
+) -> tuple[dict[Tensor, Array], dict[Tensor, Array]]:
     """Matching rows of each region's source and exits, and the largest magnitude in each of their channels."""
-    probe = Probe(graph, [t for region in regions for t in (region.source, *region.exits)], job.runtime)
-    samples = job.samples[:_FITTED_SAMPLES]
+    probe = Probe(graph, [t for region in regions for t in (region.source, *region.exits)], model.runtime)
+    samples = model.samples[:_FITTED_SAMPLES]
 
     def measure(runner: Runner, sample: Sample) -> list[tuple[Tensor, Array, Array]]:
         tables = ((t, v.reshape(-1, t.shape[-1])) for seen in probe.watch(runner, sample) for t, v in seen.items())
@@ -169,12 +171,12 @@ class _Builder:
         region: _Region,
         links: Links,
         names: Names,
-        job: Job,
+        model: CalibratedModel,
         recipe: Recipe,
         centred: bool,
         divisors: Array | None,
     ) -> None:
-        self._region, self._links, self._names, self._job, self._recipe = region, links, names, job, recipe
+        self._region, self._links, self._names, self._job, self._recipe = region, links, names, model, recipe
         self._centred, self._channels, self._folds = centred, region.source.shape[-1], divisors is not None
         self._divisors = np.ones(self._channels, np.int64) if divisors is None else divisors
         self._new: list[Operator] = []
@@ -260,15 +262,15 @@ class _Builder:
         return result
 
 
-def _observe(graph: Graph, job: Job) -> dict[str, Extremes]:
+def _observe(graph: Graph, model: CalibratedModel) -> dict[str, TensorStats]:
     """The extremes of the new tensors, on the samples that were kept."""
-    probe = Probe(graph, [tensor for tensor in activations(graph) if tensor.key not in job.observed], job.runtime)
+    probe = Probe(graph, [tensor for tensor in activations(graph) if tensor.key not in model.observed], model.runtime)
 
-    def measure(runner: Runner, sample: Sample) -> list[tuple[str, Extremes]]:
+    def measure(runner: Runner, sample: Sample) -> list[tuple[str, TensorStats]]:
         watched = (pair for seen in probe.watch(runner, sample) for pair in seen.items())
-        return [(tensor.key, Extremes(*min_max(values))) for tensor, values in watched if values.size]
+        return [(tensor.key, TensorStats(*min_max(values))) for tensor, values in watched if values.size]
 
-    found: dict[str, Extremes] = {}
-    for key, extremes in (each for result in probe.program.map(measure, job.samples) for each in result):
+    found: dict[str, TensorStats] = {}
+    for key, extremes in (each for result in probe.program.map(measure, model.samples) for each in result):
         found[key] = found.get(key, extremes).merged(extremes)
     return found

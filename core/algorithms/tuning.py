@@ -11,17 +11,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fqtool.core.algorithms.analysis.sensitivity import sensitivities
-from fqtool.core.algorithms.candidate import Design, Job
+from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.equalization.factors import choose_factors
-from fqtool.core.algorithms.equalization.groups import find_freedom, rescaled
+from fqtool.core.algorithms.equalization.groups import find_groups, rescaled
 from fqtool.core.algorithms.layer_norm import fuse_layer_norms
 from fqtool.core.algorithms.layerwise.fitting import fit_layers
 from fqtool.core.algorithms.range_search.algorithm import choose_ranges
-from fqtool.core.algorithms.range_search.costs import find_tradeoffs
+from fqtool.core.algorithms.range_search.costs import estimate_costs
 from fqtool.core.base.choices import Effort
 from fqtool.core.base.notes import Note
-from fqtool.core.calibration.channels import Profile, survey
-from fqtool.core.calibration.statistics import KEPT_SAMPLES, Extremes
+from fqtool.core.calibration.channels import ChannelStats, survey
+from fqtool.core.calibration.statistics import KEPT_SAMPLES, TensorStats
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.dtypes import INT4, INT8
 from fqtool.core.graph.links import Links, activations
@@ -57,7 +57,7 @@ class Techniques:
     polish: "Techniques | None" = None  # Applied once more, to the equalization that won.
     pays_for_headroom: bool = False  # May fall under min/max on the samples, where held-out ones show that to pay.
     # Each technique has a switch, so that benchmarks/accuracy.py can measure it alone.
-    visible: bool = True
+    effective_range: bool = True
     ranges: bool = True
     rounding: bool = True
     bias: bool = True
@@ -74,30 +74,32 @@ TECHNIQUES = {
 }
 
 
-def tune(job: Job, recipe: Recipe) -> Design:
+def tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
     """The most accurate design that the recipe's effort finds."""
-    plain = Design.plain(job, recipe)
-    styles = [step.style for step in plain.plan.steps.values()]
-    if recipe.effort is Effort.FAST or not any(style.is_integer or style.weights in (INT4, INT8) for style in styles):
+    plain = Candidate.plain(model, recipe)
+    precisions = [op_plan.precision for op_plan in plain.plan.operators.values()]
+    if recipe.effort is Effort.FAST or not any(
+        precision.is_integer or precision.weights in (INT4, INT8) for precision in precisions
+    ):
         return plain
-    if not job.samples:
-        if job.observed:
+    if not model.samples:
+        if model.observed:
             plain.notes.append(Note("the statistics hold no samples to tune on, so this is --effort fast."))
         return plain
     techniques = TECHNIQUES[recipe.effort]
-    job = replace(job, samples=affordable(job.graph, job.samples[:KEPT_SAMPLES], techniques.sample_work))
+    model = replace(model, samples=affordable(model.graph, model.samples[:KEPT_SAMPLES], techniques.sample_work))
     # One thread each keeps the order of BLAS's sums, and so the model's bytes, the same on any number of cores.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        job.on_progress("Measuring channels", 0, None)
-        reference = Reference(job.graph, job.samples, job.runtime, recipe.output_range)
+        model.on_progress("Measuring channels", 0, None)
+        reference = Reference(model.graph, model.samples, model.runtime, recipe.output_range)
         floor = _score(plain, reference)
         # A budget's rules name the source's operators, so its search keeps them.
-        if not recipe.held_out and (fused := fuse_layer_norms(job, recipe)):
-            rebuilt = Design.plain(fused, recipe)
+        if not recipe.held_out and (fused := fuse_layer_norms(model, recipe)):
+            rebuilt = Candidate.plain(fused, recipe)
             if (higher := _score(rebuilt, reference)).worst >= floor.worst + _WORTH_NEW_OPERATORS_DB:
                 text = "rebuilt the layer normalisations around L2_NORMALIZATION, which int8 computes far better."
                 return _noted(_best(rebuilt, techniques, reference, higher), text)
-        return _best(replace(plain, job=job), techniques, reference, floor)
+        return _best(replace(plain, model=model), techniques, reference, floor)
 
 
 def work_of(graph: Graph) -> float:
@@ -113,70 +115,72 @@ def affordable(graph: Graph, samples: Sequence[Sample], work: float) -> list[Sam
     return list(samples[: max(int(work / (work_of(graph) + 1)), _FEWEST_SAMPLES)])
 
 
-def _noises(design: Design, reference: Reference) -> dict[str, float]:
-    return reference.noise(reference.run(design.build().graph))
+def _noises(candidate: Candidate, reference: Reference) -> dict[str, float]:
+    return reference.noise(reference.run(candidate.build().graph))
 
 
-def _score(design: Design, reference: Reference) -> Score:
-    return Score.of(_noises(design, reference).values())
+def _score(candidate: Candidate, reference: Reference) -> Score:
+    return Score.of(_noises(candidate, reference).values())
 
 
-def _noted(design: Design, *texts: str) -> Design:
-    return replace(design, notes=[*design.notes, *map(Note, texts)])
+def _noted(candidate: Candidate, *texts: str) -> Candidate:
+    return replace(candidate, notes=[*candidate.notes, *map(Note, texts)])
 
 
-def _best(plain: Design, techniques: Techniques, reference: Reference, floor: Score) -> Design:
+def _best(plain: Candidate, techniques: Techniques, reference: Reference, floor: Score) -> Candidate:
     """Where all techniques together do not reach the floor, fewer may."""
-    tuner = _Tuner(plain.job, plain.recipe, reference)
+    tuner = _Tuner(plain.model, plain.recipe, reference)
     unequalized = replace(techniques, weight_shares=(), polish=None)
     notes: list[str] = []
-    for attempt in dict.fromkeys([techniques, unequalized, replace(unequalized, ranges=False, visible=False)]):
+    for attempt in dict.fromkeys([techniques, unequalized, replace(unequalized, ranges=False, effective_range=False)]):
         tried = tuner.designs(attempt)
-        if passing := [design for design, score in tried if score.lead(floor) >= 0]:
+        if passing := [candidate for candidate, score in tried if score.lead(floor) >= 0]:
             return _noted(passing[0], *notes)
         if attempt is techniques and attempt.ranges and (lead := _lead_on_unseen(plain, attempt)) >= _WORTH_HEADROOM_DB:
-            design, score = tried[0]
+            candidate, score = tried[0]
             trade = f"costs SQNR on them, but gained {lead:.1f} dB when half of them were held out"
             if attempt.pays_for_headroom or score.worst >= _PLENTY_DB:
-                return _noted(design, f"left room for values beyond the calibration samples, which {trade}.")
+                return _noted(candidate, f"left room for values beyond the calibration samples, which {trade}.")
             notes += [f"room for values beyond the calibration samples {trade}. --effort best leaves it."]
     return _noted(plain, "tuning did not beat plain min/max on the calibration samples, so that was kept.", *notes)
 
 
-def _lead_on_unseen(plain: Design, techniques: Techniques) -> float:
+def _lead_on_unseen(plain: Candidate, techniques: Techniques) -> float:
     """Tuning's lead over min/max, each made from one half of the samples and judged on the other, both ways round.
 
     On the samples that set it, min/max never saturates, so there it beats any design that leaves headroom.
     """
-    job, recipe, middle = plain.job, plain.recipe, len(plain.job.samples) // 2
-    if len(job.samples) < _FEWEST_TO_HALVE or not plain.plan.groups:
+    model, recipe, middle = plain.model, plain.recipe, len(plain.model.samples) // 2
+    if len(model.samples) < _FEWEST_TO_HALVE or not plain.plan.groups:
         return 0.0
     ours: dict[str, float] = defaultdict(float)
     theirs: dict[str, float] = defaultdict(float)
-    halves = job.samples[:middle], job.samples[middle:]
-    for known, judge in permutations(Reference(job.graph, each, job.runtime, recipe.output_range) for each in halves):
-        half = job.limited_to(list(known.samples))
-        tuned = _Tuner(half, recipe, known).design(techniques, next(iter(techniques.weight_shares), None))
-        for totals, design in ((ours, tuned), (theirs, Design.plain(half, recipe))):
-            for name, noise in _noises(design, judge).items():
+    halves = model.samples[:middle], model.samples[middle:]
+    for known, judge in permutations(
+        Reference(model.graph, each, model.runtime, recipe.output_range) for each in halves
+    ):
+        half = model.limited_to(list(known.samples))
+        tuned = _Tuner(half, recipe, known).candidate(techniques, next(iter(techniques.weight_shares), None))
+        for totals, candidate in ((ours, tuned), (theirs, Candidate.plain(half, recipe))):
+            for name, noise in _noises(candidate, judge).items():
                 totals[name] += noise
     return Score.of(ours.values()).lead(Score.of(theirs.values()))
 
 
 class _Tuner:
-    def __init__(self, job: Job, recipe: Recipe, reference: Reference) -> None:
-        self._job, self._recipe, self._reference = job, recipe, reference
-        self._profiles = survey(job.graph, job.samples, job.runtime)
-        self._sensitivity = sensitivities(job.graph, self._profiles)
-        self._frozen = _frozen(job, recipe)
-        self.work = work_of(job.graph) * len(job.samples)  # Of one run over the samples.
+    def __init__(self, model: CalibratedModel, recipe: Recipe, reference: Reference) -> None:
+        self._job, self._recipe, self._reference = model, recipe, reference
+        self._profiles = survey(model.graph, model.samples, model.runtime)
+        self._sensitivity = sensitivities(model.graph, self._profiles)
+        self._frozen = _frozen(model, recipe)
+        self.work = work_of(model.graph) * len(model.samples)  # Of one run over the samples.
 
-    def designs(self, techniques: Techniques) -> list[tuple[Design, Score]]:
+    def designs(self, techniques: Techniques) -> list[tuple[Candidate, Score]]:
         """One for each equalization that is affordable, and the polished one; the most promising first."""
 
-        def scored(techniques: Techniques, share: float | None) -> tuple[Design, Score]:
-            design = self.design(techniques, share)
-            return design, _score(design, self._reference)
+        def scored(techniques: Techniques, share: float | None) -> tuple[Candidate, Score]:
+            candidate = self.candidate(techniques, share)
+            return candidate, _score(candidate, self._reference)
 
         count = max(int(techniques.trial_work / self.work), 1)
         shares: Sequence[float | None] = techniques.weight_shares[:count] or [None]
@@ -189,42 +193,46 @@ class _Tuner:
                 tried.insert(0, polished)
         return tried
 
-    def design(self, techniques: Techniques, weight_share: float | None) -> Design:
+    def candidate(self, techniques: Techniques, weight_share: float | None) -> Candidate:
         """With no `weight_share`, the channels stay as they are."""
-        job, recipe, profiles, sensitivity = self._job, self._recipe, self._profiles, self._sensitivity
-        graph, observed, factors = job.graph, job.observed, {}
-        plan = make_plan(graph, observed, recipe, thorough=techniques.visible)
+        model, recipe, channel_stats, sensitivity = self._job, self._recipe, self._profiles, self._sensitivity
+        graph, observed, factors = model.graph, model.observed, {}
+        plan = make_plan(graph, observed, recipe, clip_all=techniques.effective_range)
         if weight_share is not None:
-            freedom = find_freedom(graph, plan, profiles, self._frozen)
-            factors = choose_factors(graph, plan, freedom, profiles, sensitivity, weight_share)
-            graph = rescaled(graph, freedom, factors)
-            profiles = profiles | {key: profiles[key].scaled(each) for key, each in factors.items()}
+            groups = find_groups(graph, plan, channel_stats, self._frozen)
+            factors = choose_factors(graph, plan, groups, channel_stats, sensitivity, weight_share)
+            graph = rescaled(graph, groups, factors)
+            channel_stats = channel_stats | {key: channel_stats[key].scaled(each) for key, each in factors.items()}
             sensitivity = sensitivity | {key: sensitivity[key] / np.square(each) for key, each in factors.items()}
-            observed = observed | {key: _extremes(profiles[key]) for key in factors}
-            plan = make_plan(graph, observed, recipe, thorough=techniques.visible)
-        design = Design(job, recipe, graph, plan, factors)
+            observed = observed | {key: _extremes(channel_stats[key]) for key in factors}
+            plan = make_plan(graph, observed, recipe, clip_all=techniques.effective_range)
+        candidate = Candidate(model, recipe, graph, plan, factors)
         if techniques.ranges and plan.groups:
-            job.on_progress("Choosing ranges", 0, None)
-            groups = [group for group in plan.groups if self._frozen.isdisjoint(t.key for t in group.tensors)]
-            tradeoffs = find_tradeoffs(design, groups, profiles, sensitivity)
+            model.on_progress("Choosing ranges", 0, None)
+            free = [group for group in plan.groups if self._frozen.isdisjoint(t.key for t in group.tensors)]
+            all_costs = estimate_costs(candidate, free, channel_stats, sensitivity)
             runs = min(techniques.range_work / self.work, techniques.most_runs)
-            design = choose_ranges(design, tradeoffs, self._reference, runs)
-            design.plan = make_plan(graph, observed, recipe, limits=design.limits, thorough=techniques.visible)
+            candidate = choose_ranges(candidate, all_costs, self._reference, runs)
+            candidate.plan = make_plan(
+                graph, observed, recipe, limits=candidate.limits, clip_all=techniques.effective_range
+            )
         if techniques.rounding or techniques.bias:
             work = techniques.scale_work if techniques.rounding else None
-            design.plan.weights = fit_layers(design, sensitivity, self._frozen, techniques.rows, work)
-        return design
+            candidate.plan.weights = fit_layers(candidate, sensitivity, self._frozen, techniques.rows, work)
+        return candidate
 
 
-def _extremes(profile: Profile) -> Extremes:
-    return Extremes(-float(profile.extremes[0].max()), float(profile.extremes[1].max()))
+def _extremes(stats: ChannelStats) -> TensorStats:
+    return TensorStats(-float(stats.extremes[0].max()), float(stats.extremes[1].max()))
 
 
-def _frozen(job: Job, recipe: Recipe) -> set[str]:
+def _frozen(model: CalibratedModel, recipe: Recipe) -> set[str]:
     """What training or the recipe fixed, and weights that layers share, which must stay alike to be stored once."""
-    links = Links(job.graph)
-    weights = [found[1] for op in job.graph.operators() if (found := constant_weights(op))]
+    links = Links(model.graph)
+    weights = [found[1] for op in model.graph.operators() if (found := constant_weights(op))]
     contents = {t: (t.shape, zlib.crc32(np.ascontiguousarray(t.data).data)) for t in weights if t.data is not None}
     uses = Counter(contents[tensor] for tensor in weights)
-    fixed = [t for t in activations(job.graph) if recipe.fixed_range(getattr(links.producer.get(t), "label", None), t)]
-    return {*job.learned, *(tensor.key for tensor in fixed), *(t.key for t in weights if uses[contents[t]] > 1)}
+    fixed = [
+        t for t in activations(model.graph) if recipe.fixed_range(getattr(links.producer.get(t), "label", None), t)
+    ]
+    return {*model.learned, *(tensor.key for tensor in fixed), *(t.key for t in weights if uses[contents[t]] > 1)}

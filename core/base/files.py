@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.base.supervision import DRAFTS
+from fqtool.core.base.supervision import TEMP_FILES
 
 PathLike = str | os.PathLike[str]
 
@@ -36,7 +36,7 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
     check_output(path)
     final = Path(path).resolve()  # Write through a link, as a plain open would.
     draft = final.with_name(f".{final.name[:50]}.{secrets.token_hex(4)}.part")
-    with DRAFTS.entry(str(draft)):
+    with TEMP_FILES.entry(str(draft)):
         try:
             final.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("x+b") as file:

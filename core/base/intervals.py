@@ -3,27 +3,27 @@
 import math
 from collections.abc import Iterable
 
-Range = tuple[float, float]
-UNBOUNDED: Range = (-math.inf, math.inf)
+Interval = tuple[float, float]
+UNBOUNDED: Interval = (-math.inf, math.inf)
 
 
-def clamp(span: Range, bounds: Range) -> Range:
-    return min(max(span[0], bounds[0]), bounds[1]), max(min(span[1], bounds[1]), bounds[0])
+def clamp(interval: Interval, bounds: Interval) -> Interval:
+    return min(max(interval[0], bounds[0]), bounds[1]), max(min(interval[1], bounds[1]), bounds[0])
 
 
-def union(spans: list[Range]) -> Range:
-    return min(low for low, _ in spans), max(high for _, high in spans)
+def union(intervals: list[Interval]) -> Interval:
+    return min(low for low, _ in intervals), max(high for _, high in intervals)
 
 
-def hull(values: Iterable[float]) -> Range:
+def hull(values: Iterable[float]) -> Interval:
     ordered = sorted(values)
     return ordered[0], ordered[-1]
 
 
-def width(span: Range) -> float:
+def width(interval: Interval) -> float:
     """With zero, which every encoding holds."""
-    return max(span[1], 0.0) - min(span[0], 0.0)
+    return max(interval[1], 0.0) - min(interval[0], 0.0)
 
 
-def magnitude(span: Range) -> float:
-    return max(abs(span[0]), abs(span[1]))
+def magnitude(interval: Interval) -> float:
+    return max(abs(interval[0]), abs(interval[1]))

@@ -13,7 +13,7 @@ from typing import Any
 PAGE_BYTES = 1 << 16
 
 
-class Journal:
+class SupervisorChannel:
     def __init__(self) -> None:
         self._page: memoryview | None = None
         self._entries: dict[int, object] = {}
@@ -54,8 +54,8 @@ class Journal:
             self._page[: len(text)] = text
 
 
-DRAFTS = Journal()
+TEMP_FILES = SupervisorChannel()
 """The paths of files that are half written."""
 
-DEADLINES = Journal()
+DEADLINES = SupervisorChannel()
 """For each native call that might never return, the seconds after which it is taken to hang."""

@@ -24,7 +24,7 @@ _LARGEST = 1e15  # Squares of this still fit float32.
 
 
 @dataclass(frozen=True)
-class Profile:
+class ChannelStats:
     """One tensor's channels, which are its last axis or, where that is dynamic, the whole of it."""
 
     tails: Array  # [side, rank, channel]: the samples' extremes, outermost first. The low side is negated.
@@ -85,12 +85,12 @@ class Profile:
         """The share of values that no ReLU or ReLU6 has flattened; only those carry errors on."""
         return np.asarray((self.moments[3] + 1) / (self.moments[0] + 1))
 
-    def scaled(self, factors: Array) -> "Profile":
+    def scaled(self, factors: Array) -> "ChannelStats":
         powers = np.stack([factors**0, factors, factors**2, factors**0])
         return replace(self, tails=self.tails * factors, moments=self.moments * powers)
 
 
-def survey(graph: Graph, samples: Sequence[Sample], runtime: Runtime) -> dict[str, Profile]:
+def survey(graph: Graph, samples: Sequence[Sample], runtime: Runtime) -> dict[str, ChannelStats]:
     """The profile of each activation that the samples reach, by key."""
     probe = Probe(graph, activations(graph), runtime)
 
@@ -102,14 +102,14 @@ def survey(graph: Graph, samples: Sequence[Sample], runtime: Runtime) -> dict[st
             if values.size and values.size % channel_count(tensor) == 0
         ]
 
-    profiles: dict[str, Profile] = {}
+    channel_stats: dict[str, ChannelStats] = {}
     results = probe.program.map(measure, samples)
     while batch := list(islice(results, _BATCH)):
         found: dict[str, list[tuple[Array, int]]] = {}
         for key, digest, size in (each for result in batch for each in result):
             found.setdefault(key, []).append((digest, size))
-        profiles |= {key: _extended(profiles.get(key), digests) for key, digests in found.items()}
-    return profiles
+        channel_stats |= {key: _extended(channel_stats.get(key), digests) for key, digests in found.items()}
+    return channel_stats
 
 
 def channel_count(tensor: Tensor) -> int:
@@ -122,7 +122,7 @@ def _digest(table: Array) -> Array:
     return np.vstack([*channel_min_max(table, 1), table[step // 2 :: step]])
 
 
-def _extended(before: Profile | None, digests: list[tuple[Array, int]]) -> Profile:
+def _extended(before: ChannelStats | None, digests: list[tuple[Array, int]]) -> ChannelStats:
     tails = np.nan_to_num(np.stack([digest[:2] for digest, _ in digests], axis=1)).clip(-_LARGEST, _LARGEST)
     tails[0] *= -1
     rows = np.nan_to_num(np.concatenate([digest[2:] for digest, _ in digests])).clip(-_LARGEST, _LARGEST)
@@ -132,4 +132,4 @@ def _extended(before: Profile | None, digests: list[tuple[Array, int]]) -> Profi
     if before:
         tails, moments = np.concatenate([before.tails, tails], axis=1), moments + before.moments
         samples, elements = samples + before.samples, elements + before.elements
-    return Profile(np.sort(tails, axis=1)[:, : -_TAIL - 1 : -1].copy(), moments, samples, elements)
+    return ChannelStats(np.sort(tails, axis=1)[:, : -_TAIL - 1 : -1].copy(), moments, samples, elements)

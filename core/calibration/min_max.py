@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fqtool.core.base.notes import Progress, no_progress
-from fqtool.core.calibration.statistics import SENTINEL, Extremes, Statistics
+from fqtool.core.calibration.statistics import SENTINEL, Statistics, TensorStats
 from fqtool.core.data.fingerprint import digest
 from fqtool.core.data.spec import Sample, SampleStream
 from fqtool.core.graph.links import activations, is_stateful
@@ -26,8 +26,8 @@ def collect(
     probe, outputs = Probe(graph, activations(graph), runtime), output_names(graph)
     logits = {op.inputs[0] for op in graph.operators() if normalizes(op)}
 
-    def measure(runner: Runner, sample: Sample) -> tuple[Sample, int, list[tuple[str, Extremes]]]:
-        found: dict[str, Extremes] = {}
+    def measure(runner: Runner, sample: Sample) -> tuple[Sample, int, list[tuple[str, TensorStats]]]:
+        found: dict[str, TensorStats] = {}
         for seen in probe.watch(runner, sample):
             for tensor, values in seen.items():
                 if values.size:
@@ -42,7 +42,7 @@ def collect(
     return statistics
 
 
-def _extremes(values: Array, is_logits: bool, is_output: bool) -> Extremes:
+def _extremes(values: Array, is_logits: bool, is_output: bool) -> TensorStats:
     least_peak, channels = math.inf, None
     if is_logits and values.ndim:
         peaks = values.max(axis=-1)
@@ -53,4 +53,4 @@ def _extremes(values: Array, is_logits: bool, is_output: bool) -> Extremes:
     if (ordinary := max(-low, high, 0.0)) >= SENTINEL:
         sizes = np.abs(values)
         ordinary = float(np.max(sizes, initial=0, where=sizes < SENTINEL))
-    return Extremes(low, high, least_peak, channels, ordinary)
+    return TensorStats(low, high, least_peak, channels, ordinary)

@@ -16,7 +16,7 @@ SENTINEL = 5e3  # Masks are -1e4 and beyond; no real score comes near.
 _DIGESTS = 8
 
 
-class Extremes(NamedTuple):
+class TensorStats(NamedTuple):
     """A tensor's least and greatest values."""
 
     low: float = math.inf
@@ -25,12 +25,14 @@ class Extremes(NamedTuple):
     channels: Array | None = None  # For a model's output: the least and the greatest along the last axis.
     ordinary: float = math.inf  # The greatest magnitude that is too small for a sentinel.
 
-    def merged(self, other: "Extremes") -> "Extremes":
+    def merged(self, other: "TensorStats") -> "TensorStats":
         ours, theirs, channels = self.channels, other.channels, None
         if ours is not None and theirs is not None and ours.shape == theirs.shape:
             channels = np.stack([np.minimum(ours[0], theirs[0]), np.maximum(ours[1], theirs[1])])
         low, high = min(self.low, other.low), max(self.high, other.high)
-        return Extremes(low, high, min(self.least_peak, other.least_peak), channels, max(self.ordinary, other.ordinary))
+        return TensorStats(
+            low, high, min(self.least_peak, other.least_peak), channels, max(self.ordinary, other.ordinary)
+        )
 
 
 @dataclass
@@ -44,7 +46,7 @@ class Statistics:
     keep: int = KEPT_SAMPLES
     in_order: bool = False
     count: int = 0
-    tensors: dict[str, Extremes] = field(default_factory=dict)
+    tensors: dict[str, TensorStats] = field(default_factory=dict)
     digests: list[int] = field(default_factory=list)  # The smallest few, by which verify knows the same data again.
     kept: dict[tuple[int, int], Sample] = field(default_factory=dict)  # By rank: digest or position, then entry.
     positions: dict[tuple[int, int], int] = field(default_factory=dict)  # Of kept samples in their stream; not saved.
@@ -53,7 +55,7 @@ class Statistics:
     def samples(self) -> list[Sample]:
         return [self.kept[rank] for rank in sorted(self.kept)]
 
-    def add(self, sample: Sample, digest: int, tensors: Iterable[tuple[str, Extremes]]) -> None:
+    def add(self, sample: Sample, digest: int, tensors: Iterable[tuple[str, TensorStats]]) -> None:
         position = self.count
         self._absorb(1, tensors, [digest], {(0 if self.in_order else digest, sample.entry): sample})
         if (rank := (position if self.in_order else digest, sample.entry)) in self.kept:
@@ -65,7 +67,7 @@ class Statistics:
     def _absorb(
         self,
         count: int,
-        tensors: Iterable[tuple[str, Extremes]],
+        tensors: Iterable[tuple[str, TensorStats]],
         digests: list[int],
         kept: dict[tuple[int, int], Sample],
     ) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from fqtool.core.base.documents import Table
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, reading, writing
-from fqtool.core.calibration.statistics import KEPT_BYTES, Extremes, Statistics
+from fqtool.core.calibration.statistics import KEPT_BYTES, Statistics, TensorStats
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.signatures import entries
@@ -116,7 +116,7 @@ def _read(archive: zipfile.ZipFile, document: Table) -> tuple[Statistics, str]:
     return statistics, document.text("model_sha256")
 
 
-def _fields(extremes: Extremes) -> dict[str, Any]:
+def _fields(extremes: TensorStats) -> dict[str, Any]:
     def strict(value: float) -> float | str:
         return value if math.isfinite(value) else str(value)
 
@@ -130,9 +130,9 @@ def _fields(extremes: Extremes) -> dict[str, Any]:
     return fields
 
 
-def _extremes(fields: dict[str, Any]) -> Extremes:
+def _extremes(fields: dict[str, Any]) -> TensorStats:
     channels = np.array(fields["channels"], np.float32).reshape(2, -1) if "channels" in fields else None
     numbers = float(fields["low"]), float(fields["high"]), float(fields.get("least_peak", math.inf))
     if any(map(math.isnan, numbers)):
         raise ValueError("a range is not a number")
-    return Extremes(*numbers, channels, float(fields.get("ordinary", max(-numbers[0], numbers[1], 0.0))))
+    return TensorStats(*numbers, channels, float(fields.get("ordinary", max(-numbers[0], numbers[1], 0.0))))

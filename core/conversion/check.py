@@ -12,7 +12,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph
-from fqtool.core.graph.signatures import Entry, Input, entries
+from fqtool.core.graph.signatures import EntryPoint, InputSpec, entries
 from fqtool.core.metrics.error import LIMIT_DB
 from fqtool.core.runtime.program import Program
 
@@ -69,10 +69,10 @@ class _Tally:
         return OutputMatch(name, min(10 * math.log10(ratio), LIMIT_DB) if ratio else -math.inf, self.largest)
 
 
-def made_up_samples(calls: Sequence[Entry]) -> Iterator[Sample]:
+def made_up_samples(calls: Sequence[EntryPoint]) -> Iterator[Sample]:
     rng = np.random.default_rng(0)
 
-    def value(spec: Input, signed: bool) -> Array:
+    def value(spec: InputSpec, signed: bool) -> Array:
         shape = [_MADE_UP_EXTENT if axis and spec.dynamic[axis] else size for axis, size in enumerate(spec.shape)]
         if spec.dtype.kind in "fc":
             return np.asarray(rng.normal(size=shape) if signed else rng.random(shape), spec.dtype)

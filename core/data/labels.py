@@ -24,7 +24,7 @@ from fqtool.core.data.parts import Part, find_parts, is_folder
 from fqtool.core.data.selection import select, spread
 from fqtool.core.data.sources import Data
 from fqtool.core.data.stacks import Array, Request
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "calib", "calibration", "eval"}
 
@@ -37,7 +37,7 @@ def read_labels(
     *,
     options: DataOptions,
     class_names: Sequence[str] = (),
-    entries: Sequence[Entry] = (),
+    entries: Sequence[EntryPoint] = (),
     classes: int | None = None,
     notes: list[Note] | None = None,
 ) -> NDArray[np.int64] | None:

@@ -17,7 +17,7 @@ from fqtool.core.data.formats.npy import read_numpy
 from fqtool.core.data.formats.objects import is_array, read_objects
 from fqtool.core.data.formats.raw import read_raw
 from fqtool.core.data.stacks import Bundle, Request
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 
 _ADVICE = {
     ".pkl .pickle .p .pt .pth .joblib": "fqtool never unpickles. Load it yourself, and save the samples with np.save",
@@ -109,10 +109,10 @@ def _parts_by_input(folder: Path, tops: Mapping[str, list[Path]], request: Reque
     return parts
 
 
-def _read_side_by_side(files: Sequence[Path], entry: Entry, request: Request) -> Iterator[Bundle]:
+def _read_side_by_side(files: Sequence[Path], entry: EntryPoint, request: Request) -> Iterator[Bundle]:
     stacks = {}
     for file, spec in zip(files, entry.inputs, strict=True):
-        held = _read_file(file, replace(request, entries=[Entry(entry.key, (spec,))])).stacks
+        held = _read_file(file, replace(request, entries=[EntryPoint(entry.key, (spec,))])).stacks
         if len(held) != 1:
             raise InputError(f'{file} holds {len(held)} arrays. Give it only that of input "{spec.name}".')
         (stacks[spec.name],) = held.values() if isinstance(held, Mapping) else held

@@ -21,7 +21,7 @@ from fqtool.core.data.parts import Part, find_parts
 from fqtool.core.data.selection import Feed, feeds, in_turn, select
 from fqtool.core.data.spec import Sample, SampleStream
 from fqtool.core.data.stacks import Bundle, Request
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 
 Data = PathLike | NDArray[Any] | Mapping[str, Any] | Iterable[Any] | Callable[[], Any]
 
@@ -31,7 +31,7 @@ _IMAGE_THREADS = min(4, os.cpu_count() or 1)
 
 def open_samples(
     data: Data,
-    entries: Sequence[Entry],
+    entries: Sequence[EntryPoint],
     *,
     options: DataOptions = DataOptions(),
     metadata: Mapping[str, bytes] = {},

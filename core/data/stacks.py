@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fqtool.core.base.notes import Note
 from fqtool.core.data.options import DataOptions
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 
 Array = NDArray[Any]
 
@@ -47,7 +47,7 @@ class Bundle:
 class Request:
     """What the data is read for. Images, text and raw bytes take their shape from the entries."""
 
-    entries: Sequence[Entry]
+    entries: Sequence[EntryPoint]
     options: DataOptions
     notes: list[Note]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.base.intervals import UNBOUNDED, Range
+from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.model import Array, Graph
 
 METADATA_NAME = "fqtool"
@@ -23,7 +23,7 @@ class Adjustment:
     """How a tensor of the quantized model differs, on purpose, from the source's tensor of that name."""
 
     factors: Array | None = None  # It holds the source's values times these, along the last axis.
-    visible: Range = UNBOUNDED  # After the factors, values past these ends change nothing downstream.
+    effective_range: Interval = UNBOUNDED  # After the factors, values past these ends change nothing downstream.
     trimmed: bool = False  # Rare values were left to saturate, for finer steps. That error is real, but intended.
 
     @property
@@ -33,11 +33,11 @@ class Adjustment:
     @property
     def saturates(self) -> bool:
         """Whether the tensor is meant to cut some values off."""
-        return self.trimmed or self.visible != UNBOUNDED
+        return self.trimmed or self.effective_range != UNBOUNDED
 
     @property
-    def visible_in_source(self) -> tuple[Array, Array]:
-        low, high = (self.to_source(np.asarray(end, np.float32)) for end in self.visible)
+    def effective_range_in_source(self) -> tuple[Array, Array]:
+        low, high = (self.to_source(np.asarray(end, np.float32)) for end in self.effective_range)
         return low, high
 
     def rescale(self, source_values: Array) -> Array:
@@ -50,15 +50,15 @@ class Adjustment:
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class QuantizationMetadata:
     """Empty for a model that another tool made."""
 
     adjustments: dict[str, Adjustment] = field(default_factory=dict)  # By the key of the source's tensor.
-    output_ranges: dict[str, Range] = field(default_factory=dict)  # By the key of the source's output.
+    output_ranges: dict[str, Interval] = field(default_factory=dict)  # By the key of the source's output.
     calibration: tuple[int, ...] = ()  # The smallest few digests of the calibration samples.
 
     @classmethod
-    def of(cls, graph: Graph) -> "Record":
+    def of(cls, graph: Graph) -> "QuantizationMetadata":
         if METADATA_NAME not in graph.metadata:
             return cls()
         try:
@@ -94,7 +94,7 @@ def exponents_of(factors: Array) -> Array:
 def _fields(adjustment: Adjustment) -> dict[str, Any]:
     fields = {
         "exponents": None if adjustment.factors is None else exponents_of(adjustment.factors).tolist(),
-        "visible": None if adjustment.visible == UNBOUNDED else _ends(adjustment.visible),
+        "visible": None if adjustment.effective_range == UNBOUNDED else _ends(adjustment.effective_range),
         "trimmed": adjustment.trimmed,
     }
     return {name: value for name, value in fields.items() if value}
@@ -105,10 +105,10 @@ def _adjustment(fields: dict[str, Any]) -> Adjustment:
     return Adjustment(factors, _range(fields.get("visible", (None, None))), bool(fields.get("trimmed")))
 
 
-def _ends(ends: Range) -> list[float | None]:
+def _ends(ends: Interval) -> list[float | None]:
     return [float(f"{end:.8g}") if math.isfinite(end) else None for end in ends]
 
 
-def _range(ends: Any) -> Range:
+def _range(ends: Any) -> Interval:
     low, high = ends
     return (-math.inf if low is None else float(low), math.inf if high is None else float(high))

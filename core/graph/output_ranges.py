@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from fqtool.core.base.errors import InputError, suggestion
-from fqtool.core.base.intervals import Range
+from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.signatures import output_names
 
@@ -12,12 +12,12 @@ OutputRanges = Mapping[str, tuple[float, float]] | Iterable[str] | str
 """Ranges by output name, or texts as the flag takes them."""
 
 
-def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str, Range]:
+def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str, Interval]:
     """The ranges by the keys of the graph's outputs."""
     texts = [given] if isinstance(given, str) else given or ()
     pairs = given.items() if isinstance(given, Mapping) else map(_parse, texts)
     outputs = output_names(graph)
-    ranges: dict[str, Range] = {}
+    ranges: dict[str, Interval] = {}
     for name, (low, high) in pairs:
         if not low < high:
             raise InputError(f'the range of output "{name}" is {low:g}:{high:g}. Put the lower end first.')
@@ -28,7 +28,7 @@ def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str,
     return ranges
 
 
-def _parse(text: str) -> tuple[str, Range]:
+def _parse(text: str) -> tuple[str, Interval]:
     name, _, ends = text.rpartition("=")
     try:
         low, high = ends.split(":")

@@ -10,7 +10,7 @@ from fqtool.core.graph.model import Graph, Signature, Tensor
 
 
 @dataclass(frozen=True)
-class Input:
+class InputSpec:
     """One input of a model, in real units: a quantized input is float32 here, and the runtime converts it."""
 
     name: str  # The signature's name for it, else the tensor's.
@@ -21,11 +21,11 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     """One way to call a model: a signature or, without any, the main subgraph (whose key is empty)."""
 
     key: str
-    inputs: tuple[Input, ...]
+    inputs: tuple[InputSpec, ...]
 
 
 def calls(graph: Graph) -> list[Signature]:
@@ -33,13 +33,13 @@ def calls(graph: Graph) -> list[Signature]:
     return graph.signatures or [Signature("", 0, {}, {})]
 
 
-def entries(graph: Graph) -> list[Entry]:
+def entries(graph: Graph) -> list[EntryPoint]:
     """What the samples of each call must look like."""
 
-    def described(call: Signature) -> Entry:
+    def described(call: Signature) -> EntryPoint:
         names = {position: name for name, position in call.inputs.items()}
         tensors = graph.subgraphs[call.subgraph].inputs
-        return Entry(call.key, tuple(_input(names.get(n, t.name), t) for n, t in enumerate(tensors)))
+        return EntryPoint(call.key, tuple(_input(names.get(n, t.name), t) for n, t in enumerate(tensors)))
 
     return [described(call) for call in calls(graph)]
 
@@ -56,8 +56,8 @@ def output_names(graph: Graph) -> dict[Tensor, list[str]]:
     return found
 
 
-def _input(name: str, tensor: Tensor) -> Input:
+def _input(name: str, tensor: Tensor) -> InputSpec:
     dtype = np.dtype(np.bytes_) if tensor.dtype is DType.STRING else tensor.dtype.numpy
     signature = tensor.shape_signature or tensor.shape
     real = np.dtype(np.float32) if tensor.quantization and dtype.kind in "iu" else dtype
-    return Input(name, tensor.name, real, tensor.shape, tuple(size < 0 for size in signature))
+    return InputSpec(name, tensor.name, real, tensor.shape, tuple(size < 0 for size in signature))

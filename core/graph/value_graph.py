@@ -11,10 +11,10 @@ _RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
 
 def is_real(tensor: Tensor) -> bool:
     """Whether it stands for real numbers, as opposed to indices, truth values or handles."""
-    return tensor.dtype.is_plain and (tensor.dtype.numpy.kind == "f" or step_of(tensor) is not None)
+    return tensor.dtype.is_plain and (tensor.dtype.numpy.kind == "f" or scale_of(tensor) is not None)
 
 
-def step_of(tensor: Tensor) -> float | None:
+def scale_of(tensor: Tensor) -> float | None:
     """The scale of a quantized activation."""
     quantization = tensor.quantization
     stored_as_integers = tensor.dtype.is_plain and tensor.dtype.numpy.kind in "iu"
@@ -25,13 +25,13 @@ def step_of(tensor: Tensor) -> float | None:
 
 def range_of(tensor: Tensor) -> tuple[float, float] | None:
     """The least and the greatest value that a quantized activation can hold."""
-    if (step := step_of(tensor)) is None or tensor.quantization is None:
+    if (step := scale_of(tensor)) is None or tensor.quantization is None:
         return None
     low, high = (step * (limit - int(tensor.quantization.zero_point[0])) for limit in tensor.dtype.limits)
     return low, high
 
 
-class Values:
+class ValueGraph:
     """A value is known by its root: the tensor that holds it before any conversion."""
 
     def __init__(self, graph: Graph) -> None:

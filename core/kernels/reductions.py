@@ -29,7 +29,7 @@ class Storage(NamedTuple):
 
     scales: NDArray[np.float32]
     zero_points: NDArray[np.float32]
-    visible: tuple[NDArray[np.float32], NDArray[np.float32]]  # All real values are clipped to these ends.
+    effective_range: tuple[NDArray[np.float32], NDArray[np.float32]]  # All real values are clipped to these ends.
     limits: tuple[float, float]  # The integers at which saturation is no miss.
 
 

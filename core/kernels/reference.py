@@ -148,13 +148,13 @@ def stored_errors(
     layout: Layout,
     scales: Array,
     zero_points: Array,
-    visible: tuple[Array, Array],
+    effective_range: tuple[Array, Array],
     limits: tuple[float, float],
     expected: Array,
     local: Array,
 ) -> tuple[Sums, Sums, float]:
     """The sums against `expected` and against `local`, and the most steps from `local` saturated at the `limits`."""
-    step, zero, low, high = (each.reshape(-1, 1) for each in (scales, zero_points, *visible))
+    step, zero, low, high = (each.reshape(-1, 1) for each in (scales, zero_points, *effective_range))
     with np.errstate(all="ignore"):
         actual = (q.reshape(layout).astype(np.float32) - zero) * step
         actual, expected, local = (_clamped(each.reshape(layout), low, high) for each in (actual, expected, local))

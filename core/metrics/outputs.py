@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fqtool.core.base.intervals import UNBOUNDED, Range
+from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.value_graph import is_real
 from fqtool.core.metrics.classification import predicted
 from fqtool.core.metrics.error import Error, decibels
-from fqtool.core.metrics.slices import Columns
-from fqtool.verify.compare.signatures import Output
+from fqtool.core.metrics.slices import ColumnStats
+from fqtool.verify.compare.signatures import OutputPair
 
 
 @dataclass(frozen=True)
-class Part:
+class OutputSlice:
     """A run of indices along one axis of an output, counted from the end."""
 
     axis: int
@@ -32,7 +32,7 @@ class Part:
 
 @dataclass(frozen=True)
 class _Axis:
-    columns: Columns
+    columns: ColumnStats
     signal: Array
     noise: Array
 
@@ -40,8 +40,8 @@ class _Axis:
         return _Axis(self.columns + other.columns, self.signal + other.signal, self.noise + other.noise)
 
 
-class OutputTally:
-    def __init__(self, output: Output, writer: str, ends: Range, atol: float | None, rtol: float | None) -> None:
+class OutputComparison:
+    def __init__(self, output: OutputPair, writer: str, ends: Interval, atol: float | None, rtol: float | None) -> None:
         self.writer = writer  # The kind of operator that computes it.
         self.output, self.ends, self.is_real = output, ends, is_real(output.reference)
         self.error, self.on_host, self.device_to_host = Error(), Error(), Error()
@@ -101,11 +101,11 @@ class OutputTally:
     def agreement(self) -> float:
         return self.agreeing / self.rows if self.rows else 1.0
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[OutputSlice]:
         """The distinct slices, or none for an ordinary output."""
         for axis, sums in self._axes.items():
             if sums and len(runs := sums.columns.slices()) > 1:
-                return [Part(axis, run, decibels(sums.signal[run].sum(), sums.noise[run].sum())) for run in runs]
+                return [OutputSlice(axis, run, decibels(sums.signal[run].sum(), sums.noise[run].sum())) for run in runs]
         return []
 
     @property
@@ -132,7 +132,7 @@ class OutputTally:
         for axis in (-1, -2) if quantities_first else (-1,):
             values, misses = (np.moveaxis(each, axis, -1).reshape(-1, each.shape[axis]) for each in (expected, miss))
             signal = np.square(values, dtype=np.float64).sum(0, where=np.isfinite(values))
-            sums = _Axis(Columns.of(values), signal, np.square(misses).sum(0))
+            sums = _Axis(ColumnStats.of(values), signal, np.square(misses).sum(0))
             if axis not in self._axes:
                 self._axes[axis] = sums
             elif before := self._axes[axis]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fqtool.core.base.intervals import Range
+from fqtool.core.base.intervals import Interval
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.signatures import calls
@@ -27,7 +27,7 @@ class _Part:
     entry: int
     position: int
     columns: slice | None
-    bounds: Range | None
+    bounds: Interval | None
 
     def of(self, outputs: list[Array]) -> Array:
         values = outputs[self.position].astype(np.float32, copy=False)
@@ -36,7 +36,7 @@ class _Part:
 
 
 class Reference:
-    def __init__(self, graph: Graph, samples: Sequence[Sample], runtime: Runtime, output_range: Mapping[str, Range]):
+    def __init__(self, graph: Graph, samples: Sequence[Sample], runtime: Runtime, output_range: Mapping[str, Interval]):
         self.samples, self.runtime = samples, runtime
         self.expected = self.run(graph)
         self._parts: list[_Part] = []

@@ -14,7 +14,7 @@ _FEWEST_ROWS = 8  # With fewer, a column can be small by chance.
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnStats:
     """A summary of each index of the last axis. Summaries of several samples add up."""
 
     low: Array
@@ -23,15 +23,15 @@ class Columns:
     rows: int
 
     @classmethod
-    def of(cls, values: Array) -> "Columns":
+    def of(cls, values: Array) -> "ColumnStats":
         table = np.asarray(values).reshape(-1, values.shape[-1])
         if not (finite := np.isfinite(table)).all():
             table = np.where(finite, table, 0)
         return cls(table.min(0, initial=0), table.max(0, initial=0), np.count_nonzero(table, 0), len(table))
 
-    def __add__(self, other: "Columns") -> "Columns":
+    def __add__(self, other: "ColumnStats") -> "ColumnStats":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Columns(low, high, self.nonzero + other.nonzero, self.rows + other.rows)
+        return ColumnStats(low, high, self.nonzero + other.nonzero, self.rows + other.rows)
 
     def slices(self) -> list[slice]:
         whole = [slice(0, len(self.low))]
@@ -60,4 +60,4 @@ def distinct_slices(values: Array) -> list[slice]:
     """
     if values.ndim < 2 or not values.size or values.dtype.kind != "f":
         return [slice(0, values.shape[-1] if values.ndim else 1)]
-    return Columns.of(values).slices()
+    return ColumnStats.of(values).slices()

@@ -2,7 +2,7 @@
 
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Operator, Tensor
-from fqtool.core.operators.spec import Flow, OpSpec, Weights
+from fqtool.core.operators.spec import Flow, OpSpec, WeightSpec
 from fqtool.core.operators.table import OPERATORS
 
 _NO_ROW = OpSpec(versions={})
@@ -21,7 +21,7 @@ def float_inputs(op: Operator) -> list[tuple[int, Tensor]]:
     return [(position, tensor) for position, tensor in enumerate(op.inputs) if tensor and tensor.dtype is FLOAT32]
 
 
-def constant_weights(op: Operator) -> tuple[Weights, Tensor] | None:
+def constant_weights(op: Operator) -> tuple[WeightSpec, Tensor] | None:
     """The operator's weights, if it has float ones that are constant."""
     where = spec_of(op).weights
     tensor = op.input(where.input) if where else None
@@ -52,7 +52,7 @@ def hybrid_matrices(op: Operator) -> list[tuple[int, Tensor]]:
     return [] if other_kernel or any(tensor.data is None for _, tensor in found) else found
 
 
-def channel_axis(op: Operator, where: Weights, weights: Tensor) -> int:
+def channel_axis(op: Operator, where: WeightSpec, weights: Tensor) -> int:
     """The axis of the weights that has a scale for each index."""
     return (where.axis - bool(op.option("adjY"))) % max(len(weights.shape), 1)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
 
-from fqtool.core.base.intervals import UNBOUNDED, Range
+from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.model import Operator
 
@@ -46,7 +46,7 @@ class Channels(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Weights:
+class WeightSpec:
     """Where an operator keeps its weights. They are symmetric, and have a scale for each index along `axis`."""
 
     input: int
@@ -63,14 +63,14 @@ class OpSpec:
     """One row. The defaults cover the common case, so a row shows only what is special."""
 
     versions: Mapping[DType, int]  # The types that it runs in on some target, and the version that each needs.
-    weights: Weights | None = None
+    weights: WeightSpec | None = None
     hybrid_inputs: tuple[int, ...] = ()  # The matrices that a recurrent layer's hybrid kernel takes, all or none.
     scale: Scale = Scale.FREE
     fixed: Mapping[DType, tuple[float, int]] = field(default_factory=dict)  # The output's scale and zero point.
     symmetric: bool = False  # The kernel ignores zero points.
     gain: float = inf  # The kernel breaks if an input's scale is more than so many times the output's.
-    input_scales: Mapping[DType, Range] = field(default_factory=dict)  # Outside these the kernel goes wrong.
-    visible: Range = UNBOUNDED  # Inputs past these ends change nothing.
+    input_scales: Mapping[DType, Interval] = field(default_factory=dict)  # Outside these the kernel goes wrong.
+    effective_range: Interval = UNBOUNDED  # Inputs past these ends change nothing.
     saturates: float = 0.0  # For a sigmoid: how fast it nears its ends, as the k of exp(-k|x|).
     flow: Flow = Flow.OPAQUE
     channels: Channels = Channels.MIXES

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from fqtool.core.graph.dtypes import INT8, INT16, DType
 from fqtool.core.operators import limits
-from fqtool.core.operators.spec import Channels, Flow, OpSpec, Scale, Weights
+from fqtool.core.operators.spec import Channels, Flow, OpSpec, Scale, WeightSpec
 
 
 def _both(int8: int = 1, int16: int = 1) -> dict[DType, int]:
@@ -22,13 +22,13 @@ def _picks(versions: Mapping[DType, int], **columns: Any) -> OpSpec:
 
 
 def _layer(versions: Mapping[DType, int], **where: Any) -> OpSpec:
-    return OpSpec(versions=versions, weights=Weights(input=1, **where), obstacle=limits.narrow_weights)
+    return OpSpec(versions=versions, weights=WeightSpec(input=1, **where), obstacle=limits.narrow_weights)
 
 
 def _clamps(versions: Mapping[DType, int], low: float, high: float, **columns: Any) -> OpSpec:
     """The kernel turns its ends into 32-bit counts of steps."""
     scales = {} if high == inf else dict.fromkeys(versions, (high * 2.0**-30, inf))
-    return OpSpec(versions=versions, visible=(low, high), gain=_GAIN, input_scales=scales, **columns)
+    return OpSpec(versions=versions, effective_range=(low, high), gain=_GAIN, input_scales=scales, **columns)
 
 
 def _compares(int16: int, **columns: Any) -> OpSpec:
@@ -54,10 +54,10 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "TRANSPOSE_CONV": _layer(_both(2, 2), data=2, bias=3, axis=0),
     "FULLY_CONNECTED": _layer(_both(4, 7), bias=2, axis=0),
     "BATCH_MATMUL": OpSpec(
-        versions=_both(2, 3), weights=Weights(input=1, axis=-1, required=False), scale=Scale.PRODUCT
+        versions=_both(2, 3), weights=WeightSpec(input=1, axis=-1, required=False), scale=Scale.PRODUCT
     ),
-    "EMBEDDING_LOOKUP": _moves(_both(), weights=Weights(input=1, data=None, axis=0, required=False)),
-    "GATHER": _moves(_both(2, 4), weights=Weights(input=0, data=None, axis=0, required=False)),
+    "EMBEDDING_LOOKUP": _moves(_both(), weights=WeightSpec(input=1, data=None, axis=0, required=False)),
+    "GATHER": _moves(_both(2, 4), weights=WeightSpec(input=0, data=None, axis=0, required=False)),
     # Recurrent layers: the planner has rules of their own for the integer ones.
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _LSTM,
     "LSTM": _LSTM,
@@ -101,9 +101,9 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "RELU_0_TO_1": _clamps({INT8: 1}, 0.0, 1.0),
     "LEAKY_RELU": OpSpec(versions=_both(1, 2), gain=_GAIN, channels=_KEEPS),
     "PRELU": OpSpec(versions={INT8: 1}, gain=_GAIN),
-    "HARD_SWISH": OpSpec(versions={INT8: 1}, gain=127.0, visible=(-3.0, inf)),
-    "GELU": OpSpec(versions=_both(2, 2), visible=(-5.0, inf)),
-    "ELU": OpSpec(versions={INT8: 1}, visible=(-8.0, inf)),
+    "HARD_SWISH": OpSpec(versions={INT8: 1}, gain=127.0, effective_range=(-3.0, inf)),
+    "GELU": OpSpec(versions=_both(2, 2), effective_range=(-5.0, inf)),
+    "ELU": OpSpec(versions={INT8: 1}, effective_range=(-8.0, inf)),
     "LOGISTIC": OpSpec(versions=_both(2, 3), fixed=_UNIT, saturates=1.0),
     "TANH": OpSpec(versions=_both(2, 3), fixed=_SIGNED_UNIT, saturates=2.0),
     "SOFTMAX": OpSpec(versions=_both(2, 3), fixed=_UNIT, flow=Flow.NORMALIZES),

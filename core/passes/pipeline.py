@@ -11,7 +11,7 @@ from fqtool.core.graph.edit import Names, drop_positional_metadata, redirect
 from fqtool.core.graph.links import Links, upstream
 from fqtool.core.graph.model import Graph, Operator, Quantization, Subgraph, Tensor
 from fqtool.core.graph.pages import release_pages
-from fqtool.core.graph.params import Encoding
+from fqtool.core.graph.params import QuantParams
 from fqtool.core.graph.values import real_constant
 from fqtool.core.kernels.affine import quantize
 from fqtool.core.kernels.fake_quant import fake_quant_with_min_max_args
@@ -99,8 +99,8 @@ def _replace_fake_quant(prepared: Prepared) -> None:
             grid = (options.min, options.max, options.numBits, options.narrowRange)
             low, high = fake_quant_with_min_max_args(np.array([-np.inf, np.inf], np.float32), *grid).tolist()
             if source.data is None:
-                encoding = Encoding.covering((low, high), INT8)
-                stored = source.like(names.fresh(f"{result.name}/int8"), INT8, encoding.quantization)
+                params = QuantParams.covering((low, high), INT8)
+                stored = source.like(names.fresh(f"{result.name}/int8"), INT8, params.quantization)
                 operators += [
                     Operator("QUANTIZE", [source], [stored]),
                     Operator("DEQUANTIZE", [stored], [result], version=2),

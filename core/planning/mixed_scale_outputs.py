@@ -6,22 +6,22 @@ from collections.abc import Callable
 import numpy as np
 
 from fqtool.core.base.intervals import width
-from fqtool.core.calibration.statistics import Extremes
+from fqtool.core.calibration.statistics import TensorStats
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.operators.roles import computed_inputs, data_inputs, spec_of
 from fqtool.core.operators.spec import Flow
 from fqtool.core.planning.ranges import Ranges
 
-UNLIKE = 48  # A part this many times narrower than its tensor is left with five steps or fewer.
+SCALE_GAP = 48  # A part this many times narrower than its tensor is left with five steps or fewer.
 _MOST_UNITS = 4
 
 
-def joining_operators(output: Tensor, links: Links, ranges: Ranges, seen: Extremes | None) -> list[Operator]:
+def joining_operators(output: Tensor, links: Links, ranges: Ranges, seen: TensorStats | None) -> list[Operator]:
     """The operators from the place where the quantities meet to the output; none for an ordinary output."""
     whole = width(ranges.activations.get(output, (0.0, 0.0)))
     found = _paths(output, links, _is_transparent, lambda op: _joins(op, ranges) or _gives_units(op))
-    if not found and _has_faint_channels(seen, whole):
+    if not found and _has_small_channels(seen, whole):
         found = _paths(output, links, _moves, lambda op: not _moves(op) and not spec_of(op).fixed)
     return found
 
@@ -52,7 +52,7 @@ def _moves(op: Operator) -> bool:
 def _is_transparent(op: Operator) -> bool:
     """Whether each value of the output is one value of an input, at most shifted, scaled or cut off."""
     spec = spec_of(op)
-    arithmetic = spec.flow is not Flow.OPAQUE or spec.divisor is not None or spec.visible[0] == 0
+    arithmetic = spec.flow is not Flow.OPAQUE or spec.divisor is not None or spec.effective_range[0] == 0
     return _moves(op) or (arithmetic and not spec.fixed and len(computed_inputs(op)) == 1)
 
 
@@ -60,7 +60,7 @@ def _joins(op: Operator, ranges: Ranges) -> bool:
     if not _moves(op) or len(parts := computed_inputs(op)) < 2:
         return False
     widths = [width(ranges.activations.get(part, (0.0, 0.0))) for part in parts]
-    return any(0 < each * UNLIKE < max(widths) for each in widths)
+    return any(0 < each * SCALE_GAP < max(widths) for each in widths)
 
 
 def _gives_units(op: Operator) -> bool:
@@ -69,13 +69,13 @@ def _gives_units(op: Operator) -> bool:
     if not factors or not (spec_of(op).flow is Flow.MULTIPLIES or spec_of(op).divisor is not None):
         return False
     units = np.unique(np.abs(factors[0][factors[0] != 0])).tolist()
-    return 1 < len(units) <= min(_MOST_UNITS, factors[0].size - 1) and units[0] * UNLIKE < units[-1]
+    return 1 < len(units) <= min(_MOST_UNITS, factors[0].size - 1) and units[0] * SCALE_GAP < units[-1]
 
 
-def _has_faint_channels(extremes: Extremes | None, whole: float) -> bool:
+def _has_small_channels(extremes: TensorStats | None, whole: float) -> bool:
     if extremes is None or extremes.channels is None or not 0 < whole < math.inf:
         return False
     low, high = np.nan_to_num(extremes.channels).astype(np.float64)
     size = np.maximum(-low, high)
     alive = (low != 0) & (high - low > size / 4)  # Neither a rarely firing ReLU nor nearly constant.
-    return bool(np.any(alive & (size * UNLIKE < whole) & (size > 1e-4 * whole)))
+    return bool(np.any(alive & (size * SCALE_GAP < whole) & (size > 1e-4 * whole)))

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from fqtool.core.base.intervals import Range
+from fqtool.core.base.intervals import Interval
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32, DType
 from fqtool.core.graph.model import Array, Operator, Subgraph, Tensor
-from fqtool.core.graph.params import Encoding
+from fqtool.core.graph.params import QuantParams
 from fqtool.core.operators.target import Granularity
 
 
 @dataclass(frozen=True)
-class Style:
+class OpPrecision:
     """The type that an operator computes in, and the form of its weights."""
 
     compute: DType = FLOAT32
@@ -28,7 +28,7 @@ class Style:
 
 
 @dataclass(frozen=True, eq=False)
-class Rounded:
+class QuantizedWeights:
     """A layer's weights as integers, and the bias that goes with them."""
 
     values: Array  # int8 in the weights' shape, whatever the width in which they are stored.
@@ -37,31 +37,31 @@ class Rounded:
 
 
 @dataclass
-class Step:
+class OpPlan:
     """How one operator runs. None leaves a tensor as it is, or to the code that rounds weights and biases."""
 
-    style: Style
-    inputs: list[Encoding | None]
-    outputs: list[Encoding | None]
-    intermediates: list[Encoding] = field(default_factory=list)
+    precision: OpPrecision
+    inputs: list[QuantParams | None]
+    outputs: list[QuantParams | None]
+    intermediates: list[QuantParams] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class ActivationGroup:
     """Activations that share an encoding which nothing but their values decides."""
 
     tensors: list[Tensor]
-    span: Range
+    interval: Interval
     dtype: DType
     symmetric: bool
 
 
 @dataclass
 class Plan:
-    steps: dict[Operator, Step]
-    inputs: dict[Subgraph, list[Encoding | None]]
-    outputs: dict[Subgraph, list[Encoding | None]]
-    visible: dict[Tensor, Range]  # Of the tensors that are clipped because nothing downstream can tell.
-    groups: list[Group]
+    operators: dict[Operator, OpPlan]
+    inputs: dict[Subgraph, list[QuantParams | None]]
+    outputs: dict[Subgraph, list[QuantParams | None]]
+    effective_ranges: dict[Tensor, Interval]  # Of the tensors that are clipped because nothing downstream can tell.
+    groups: list[ActivationGroup]
     notes: list[Note]
-    weights: dict[Operator, Rounded] = field(default_factory=dict)  # Where something beat rounding to nearest.
+    weights: dict[Operator, QuantizedWeights] = field(default_factory=dict)  # Where something beat rounding to nearest.

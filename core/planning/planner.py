@@ -3,57 +3,57 @@
 from collections.abc import Mapping
 
 from fqtool.core.base.errors import InputError, listing
-from fqtool.core.base.intervals import Range, width
-from fqtool.core.calibration.statistics import Extremes
+from fqtool.core.base.intervals import Interval, width
+from fqtool.core.calibration.statistics import TensorStats
 from fqtool.core.graph.dtypes import FLOAT32, DType
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
-from fqtool.core.graph.params import FLOAT, Encoding
+from fqtool.core.graph.params import FLOAT, QuantParams
 from fqtool.core.graph.signatures import calls
 from fqtool.core.operators.roles import data_inputs, hybrid_matrices
 from fqtool.core.planning import recurrent
-from fqtool.core.planning.plan import Plan, Step, Style
-from fqtool.core.planning.precision import UNREACHED, choose_styles
+from fqtool.core.planning.plan import OpPlan, OpPrecision, Plan
+from fqtool.core.planning.precision import UNREACHED, choose_precisions
 from fqtool.core.planning.ranges import Ranges, find_ranges
 from fqtool.core.planning.recipe import Recipe
 from fqtool.core.planning.scales import Scales
-from fqtool.core.planning.shared_precision import find_bonds
+from fqtool.core.planning.shared_precision import find_shared_precision
 
 _MOST_LISTED = 12
 
 
 def make_plan(
     graph: Graph,
-    observed: Mapping[str, Extremes],
+    observed: Mapping[str, TensorStats],
     recipe: Recipe,
     *,
-    limits: Mapping[str, Range] = {},
-    thorough: bool = False,
+    limits: Mapping[str, Interval] = {},
+    clip_all: bool = False,
 ) -> Plan:
-    """`limits` replace tensors' ranges, by key. A `thorough` plan clips all that no consumer can see."""
+    """`limits` replace tensors' ranges, by key. A `clip_all` plan clips all that no consumer can see."""
     links = Links(graph)
-    bonds = find_bonds(graph, links)
-    ranges = find_ranges(graph, links, observed, recipe, thorough)
-    styles, notes = choose_styles(graph, links, bonds, ranges, observed, recipe)
-    _check(graph, styles, recipe, calibrated=bool(observed))
+    shared_groups = find_shared_precision(graph, links)
+    ranges = find_ranges(graph, links, observed, recipe, clip_all)
+    precisions, notes = choose_precisions(graph, links, shared_groups, ranges, observed, recipe)
+    _check(graph, precisions, recipe, calibrated=bool(observed))
     ranges.activations |= {tensor: limits[tensor.key] for tensor in ranges.activations if tensor.key in limits}
-    scales = Scales(links, ranges, styles, bonds, recipe.runtime)
+    scales = Scales(links, ranges, precisions, shared_groups, recipe.runtime)
 
     ports: dict[Subgraph, tuple[DType, DType]] = {}
-    for bond in bonds:
-        compute = styles.get(bond.operators[0], Style()).compute
-        ports |= dict.fromkeys(bond.subgraphs, (compute, compute))
+    for shared in shared_groups:
+        compute = precisions.get(shared.operators[0], OpPrecision()).compute
+        ports |= dict.fromkeys(shared.subgraphs, (compute, compute))
     for call in calls(graph):
         ports[graph.subgraphs[call.subgraph]] = (
             recipe.port_type(recipe.input_type),
             recipe.port_type(recipe.output_type),
         )
 
-    def encodings(subgraph: Subgraph, tensors: list[Tensor], side: int) -> list[Encoding | None]:
+    def port_params(subgraph: Subgraph, tensors: list[Tensor], side: int) -> list[QuantParams | None]:
         dtype = ports.get(subgraph, (FLOAT32, FLOAT32))[side]
         for tensor in tensors if dtype is not FLOAT32 else ():
-            span = ranges.activations.get(tensor)
-            if tensor.dtype is FLOAT32 and tensor.data is None and not (span and width(span) < 1e30):
+            interval = ranges.activations.get(tensor)
+            if tensor.dtype is FLOAT32 and tensor.data is None and not (interval and width(interval) < 1e30):
                 raise InputError(
                     f'"{tensor.name}" of {graph.name} cannot be {dtype}: it has no finite range. '
                     "Give --calib with samples for every signature, or leave the inputs and outputs float."
@@ -61,45 +61,49 @@ def make_plan(
         return [None if t.dtype is not FLOAT32 else FLOAT if dtype is FLOAT32 else scales.of(t, dtype) for t in tensors]
 
     return Plan(
-        steps={op: _step(op, style, scales, ranges) for op, style in styles.items()},
-        inputs={subgraph: encodings(subgraph, subgraph.inputs, 0) for subgraph in graph.subgraphs},
-        outputs={subgraph: encodings(subgraph, subgraph.outputs, 1) for subgraph in graph.subgraphs},
-        visible=ranges.visible,
+        operators={op: _plan_operator(op, precision, scales, ranges) for op, precision in precisions.items()},
+        inputs={subgraph: port_params(subgraph, subgraph.inputs, 0) for subgraph in graph.subgraphs},
+        outputs={subgraph: port_params(subgraph, subgraph.outputs, 1) for subgraph in graph.subgraphs},
+        effective_ranges=ranges.effective,
         groups=scales.free_groups(),
-        notes=[*ranges.notes, *notes, *scales.notes.values()] if any(s.is_integer for s in styles.values()) else [],
+        notes=[*ranges.notes, *notes, *scales.notes.values()] if any(s.is_integer for s in precisions.values()) else [],
     )
 
 
-def _step(op: Operator, style: Style, scales: Scales, ranges: Ranges) -> Step:
-    if not style.is_integer:
+def _plan_operator(op: Operator, precision: OpPrecision, scales: Scales, ranges: Ranges) -> OpPlan:
+    if not precision.is_integer:
         inputs, outputs = (
             [FLOAT if t and t.dtype is FLOAT32 else None for t in side] for side in (op.inputs, op.outputs)
         )
-        for position, matrix in hybrid_matrices(op) if style.hybrid else ():
+        for position, matrix in hybrid_matrices(op) if precision.hybrid else ():
             inputs[position] = recurrent.matrix(matrix)
-        return Step(style, inputs, outputs)
+        return OpPlan(precision, inputs, outputs)
     outputs = [scales.of_output(op, tensor) if tensor.dtype is FLOAT32 else None for tensor in op.outputs]
     if op.kind in recurrent.KINDS and outputs[0]:
         inputs = recurrent.lstm_inputs(
             op, scales.of_input(op, 0), outputs[0], ranges.of_input(op, recurrent.CELL_STATE)
         )
-        return Step(style, inputs, outputs, recurrent.lstm_intermediates(outputs[0]))
+        return OpPlan(precision, inputs, outputs, recurrent.lstm_intermediates(outputs[0]))
     if op.kind == recurrent.SVDF:
-        return Step(
-            style, recurrent.svdf_inputs(op, scales.of_input(op, 0), ranges.of_input(op, recurrent.MEMORY)), outputs
+        return OpPlan(
+            precision, recurrent.svdf_inputs(op, scales.of_input(op, 0), ranges.of_input(op, recurrent.MEMORY)), outputs
         )
     wanted = {position: scales.of_input(op, position) for position, _ in data_inputs(op)}
-    return Step(style, [wanted.get(position) for position in range(len(op.inputs))], outputs)
+    return OpPlan(precision, [wanted.get(position) for position in range(len(op.inputs))], outputs)
 
 
-def _check(graph: Graph, styles: dict[Operator, Style], recipe: Recipe, *, calibrated: bool) -> None:
-    unreached = [op.key for op, style in styles.items() if style.reason == UNREACHED]
+def _check(graph: Graph, precisions: dict[Operator, OpPrecision], recipe: Recipe, *, calibrated: bool) -> None:
+    unreached = [op.key for op, precision in precisions.items() if precision.reason == UNREACHED]
     if unreached and not calibrated:
         raise InputError(
             f"{graph.name} needs calibration data, for the ranges of {listing(unreached, 3)}. "
             "Give --calib DATA, or use --mode dynamic, which needs none."
         )
-    left = [f'  {op.label} "{op.key}": {style.reason}' for op, style in styles.items() if not style.is_integer]
+    left = [
+        f'  {op.label} "{op.key}": {precision.reason}'
+        for op, precision in precisions.items()
+        if not precision.is_integer
+    ]
     if left and recipe.fully_quantize:
         more = [f"  and {len(left) - _MOST_LISTED} more"] if len(left) > _MOST_LISTED else []
         way_out = (

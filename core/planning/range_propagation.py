@@ -2,7 +2,7 @@
 
 import math
 
-from fqtool.core.base.intervals import UNBOUNDED, Range, hull, magnitude, union
+from fqtool.core.base.intervals import UNBOUNDED, Interval, hull, magnitude, union
 from fqtool.core.calibration.statistics import SENTINEL
 from fqtool.core.graph.model import Operator
 from fqtool.core.operators.roles import spec_of
@@ -12,23 +12,23 @@ MONOTONE_ACTIVATIONS = (0, 1, 2, 3)  # None and the three ReLUs.
 _RELU_BOUNDS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 
 
-def fused_bounds(op: Operator) -> Range:
+def fused_bounds(op: Operator) -> Interval:
     """What the operator's fused ReLU, if it has one, holds its results to."""
     return _RELU_BOUNDS.get(op.option("fusedActivationFunction"), UNBOUNDED)
 
 
-def passed_on(op: Operator, spans: list[Range]) -> Range | None:
+def propagate_forward(op: Operator, intervals: list[Interval]) -> Interval | None:
     """What the operator can give for data inputs in these spans, where that is plain."""
     flow = spec_of(op).flow
     if op.option("fusedActivationFunction"):
         return None
     if flow is Flow.MOVES:
-        return union(spans)
+        return union(intervals)
     if op.kind == "NEG":
-        return -spans[0][1], -spans[0][0]
-    if len(spans) != 2:
+        return -intervals[0][1], -intervals[0][0]
+    if len(intervals) != 2:
         return None
-    first, second = spans
+    first, second = intervals
     if flow in (Flow.ADDS, Flow.SUBTRACTS):
         ends = [a + b if flow is Flow.ADDS else a - b for a in first for b in second]
     elif factor := second if flow is Flow.MULTIPLIES else _reciprocal(op, 0, second):
@@ -38,7 +38,9 @@ def passed_on(op: Operator, spans: list[Range]) -> Range | None:
     return None if any(map(math.isnan, ends)) else hull(ends)
 
 
-def passed_back(op: Operator, position: int, own: Range | None, other: Range | None, after: Range) -> Range:
+def propagate_backward(
+    op: Operator, position: int, own: Interval | None, other: Interval | None, after: Interval
+) -> Interval:
     """The bounds on an input that follow from those on the outputs. `other` is the span of a second operand."""
     flow, (low, high) = spec_of(op).flow, after
     if after == UNBOUNDED or op.option("fusedActivationFunction") not in MONOTONE_ACTIVATIONS:
@@ -60,13 +62,13 @@ def passed_back(op: Operator, position: int, own: Range | None, other: Range | N
     return UNBOUNDED if any(map(math.isnan, bounds)) else bounds
 
 
-def _reciprocal(op: Operator, position: int, other: Range) -> Range | None:
+def _reciprocal(op: Operator, position: int, other: Interval) -> Interval | None:
     """A division is a product, if the other operand is a divisor that stays on one side of zero."""
     divides = spec_of(op).divisor == 1 - position and 0 < other[0] * other[1] < math.inf
     return (1 / other[1], 1 / other[0]) if divides else None
 
 
-def _factor_bounds(own: Range, other: Range, after: Range) -> Range:
+def _factor_bounds(own: Interval, other: Interval, after: Interval) -> Interval:
     """For a product with a factor of one sign, or of a sentinel and the 0-or-1 mask that switches it on."""
     if own[0] == own[1] and abs(own[0]) >= SENTINEL and magnitude(other) == 1 and other[0] * other[1] >= 0:
         return hull(end / max(other, key=abs) for end in after)

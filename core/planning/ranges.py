@@ -4,17 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fqtool.core.base.intervals import UNBOUNDED, Range, clamp, hull, magnitude, union, width
+from fqtool.core.base.intervals import UNBOUNDED, Interval, clamp, hull, magnitude, union, width
 from fqtool.core.base.notes import Note
-from fqtool.core.calibration.statistics import SENTINEL, Extremes
+from fqtool.core.calibration.statistics import SENTINEL, TensorStats
 from fqtool.core.graph.dtypes import FLOAT32, INT8, DType
 from fqtool.core.graph.links import Links, activations
 from fqtool.core.graph.model import Graph, Operator, Tensor
-from fqtool.core.graph.params import Encoding
+from fqtool.core.graph.params import QuantParams
 from fqtool.core.kernels.reductions import min_max
 from fqtool.core.operators.roles import data_inputs, is_conversion, normalizes, spec_of
 from fqtool.core.operators.spec import Flow, Scale
-from fqtool.core.planning.range_propagation import MONOTONE_ACTIVATIONS, passed_back, passed_on
+from fqtool.core.planning.range_propagation import MONOTONE_ACTIVATIONS, propagate_backward, propagate_forward
 from fqtool.core.planning.recipe import Recipe
 
 _DRASTIC = 32  # Plain min/max is overruled only where that makes the steps this many times finer.
@@ -24,13 +24,17 @@ _GAP = 8  # Ordinary values stay this far under the least sentinel, unless the l
 
 @dataclass
 class Ranges:
-    activations: dict[Tensor, Range] = field(default_factory=dict)  # Lacks those that no sample reached.
-    constants: dict[tuple[Operator, int], Range] = field(default_factory=dict)  # For each use, which has its own copy.
-    visible: dict[Tensor, Range] = field(default_factory=dict)  # Where that is less than what was observed.
-    swamped: set[Tensor] = field(default_factory=set)  # Those in which a sentinel that matters drowns the rest.
+    activations: dict[Tensor, Interval] = field(default_factory=dict)  # Lacks those that no sample reached.
+    constants: dict[tuple[Operator, int], Interval] = field(
+        default_factory=dict
+    )  # For each use, which has its own copy.
+    effective: dict[Tensor, Interval] = field(default_factory=dict)  # Where that is less than what was observed.
+    sentinel_dominated: set[Tensor] = field(
+        default_factory=set
+    )  # Those in which a sentinel that matters drowns the rest.
     notes: list[Note] = field(default_factory=list)
 
-    def of_input(self, op: Operator, position: int) -> Range | None:
+    def of_input(self, op: Operator, position: int) -> Interval | None:
         tensor = op.inputs[position]
         return self.constants.get((op, position)) or (self.activations.get(tensor) if tensor else None)
 
@@ -38,41 +42,41 @@ class Ranges:
 def find_ranges(
     graph: Graph,
     links: Links,
-    observed: Mapping[str, Extremes],
+    observed: Mapping[str, TensorStats],
     recipe: Recipe,
-    thorough: bool,
+    clip_all: bool,
 ) -> Ranges:
-    """Unless `thorough`, only drastic cuts are made."""
-    finder = _Finder(graph, links, observed, recipe, thorough)
-    finder.follow_sentinels(graph)
+    """Unless `clip_all`, only drastic cuts are made."""
+    propagation = _RangePropagation(graph, links, observed, recipe, clip_all)
+    propagation.follow_sentinels(graph)
     for subgraph in graph.subgraphs:
         for op in reversed(subgraph.operators):
-            finder.look_back(op)
+            propagation.backward(op)
         for tensor in subgraph.inputs:
-            finder.settle(tensor)
-    ranges = finder.ranges
-    ranges.activations |= finder.fixed
+            propagation.settle(tensor)
+    ranges = propagation.ranges
+    ranges.activations |= propagation.fixed
     for op in graph.operators():
-        finder.look_ahead(op)
-    ranges.swamped = {tensor for tensor in finder.masked if finder.is_swamped(tensor)}
+        propagation.forward(op)
+    ranges.sentinel_dominated = {tensor for tensor in propagation.masked if propagation.is_sentinel_dominated(tensor)}
     return ranges
 
 
-class _Finder:
-    def __init__(self, graph: Graph, links: Links, observed: Mapping[str, Extremes], recipe: Recipe, thorough: bool):
-        self._links, self._extremes, self._recipe, self._thorough = links, observed, recipe, thorough
-        self._seen_by: dict[tuple[Operator, int], Range] = {}  # The cuts that are made.
-        self._seeable_by: dict[tuple[Operator, int], Range] = {}  # All that could be.
+class _RangePropagation:
+    def __init__(self, graph: Graph, links: Links, observed: Mapping[str, TensorStats], recipe: Recipe, clip_all: bool):
+        self._links, self._extremes, self._recipe, self._clip_all = links, observed, recipe, clip_all
+        self._applied_bounds: dict[tuple[Operator, int], Interval] = {}  # The cuts that are made.
+        self._tightest_bounds: dict[tuple[Operator, int], Interval] = {}  # All that could be.
         self.masked: set[Tensor] = set()  # Those that a sentinel reaches.
         self._capped: set[Tensor] = set()  # Those that stay under what was observed, once inputs are rounded.
         self.ranges = Ranges()
-        self.fixed: dict[Tensor, Range] = {}
+        self.fixed: dict[Tensor, Interval] = {}
         for tensor in activations(graph):
             if (found := observed.get(tensor.key)) and found.low <= found.high:
                 self.ranges.activations[tensor] = (found.low, found.high)
             producer = links.producer.get(tensor)
-            if span := recipe.fixed_range(producer.label if producer else None, tensor):
-                self.fixed[tensor] = self.ranges.activations[tensor] = span
+            if interval := recipe.fixed_range(producer.label if producer else None, tensor):
+                self.fixed[tensor] = self.ranges.activations[tensor] = interval
         for op in graph.operators():
             for position, tensor in data_inputs(op):
                 if tensor.data is not None:
@@ -82,14 +86,16 @@ class _Finder:
         """Find the tensors that sentinels reach, and leave room for a mask that no sample happened to switch on."""
         found = self.ranges.activations
         unseen: set[Tensor] = set()
-        self.masked = {tensor for tensor in self._links.inputs if self.is_swamped(tensor)}
+        self.masked = {tensor for tensor in self._links.inputs if self.is_sentinel_dominated(tensor)}
         for op in graph.operators():
             marks = [t for t in op.present if t in self.masked or _holds_sentinel(op, t)]
             if not marks:
                 continue
             is_new = any(t.data is not None and t.data.size == 1 for t in marks) and self._switch_on(op)
-            spans = [span for position, _ in data_inputs(op) if (span := self.ranges.of_input(op, position))]
-            given = passed_on(op, spans) if spans and (is_new or not unseen.isdisjoint(marks)) else None
+            intervals = [
+                interval for position, _ in data_inputs(op) if (interval := self.ranges.of_input(op, position))
+            ]
+            given = propagate_forward(op, intervals) if intervals and (is_new or not unseen.isdisjoint(marks)) else None
             for tensor in (tensor for tensor in op.outputs if tensor in found and tensor not in self.fixed):
                 if given and magnitude(found[tensor]) < SENTINEL <= magnitude(given):
                     found[tensor] = union([found[tensor], *((end, end) for end in given if abs(end) >= SENTINEL)])
@@ -106,30 +112,34 @@ class _Finder:
             return False
         producer, one = self._links.producer.get(switch), 1.0
         if producer and len(operands := data_inputs(producer)) == 2:  # Such as 1 - keep, or keep - 1.
-            given = passed_on(producer, [(0.0, 0.0) if t.data is None else min_max(t.data) for _, t in operands])
+            given = propagate_forward(
+                producer, [(0.0, 0.0) if t.data is None else min_max(t.data) for _, t in operands]
+            )
             one = -1.0 if given == (-1, -1) else 1.0
         self.ranges.activations[switch] = hull((0.0, one))
         return True
 
-    def is_swamped(self, tensor: Tensor) -> bool:
-        span, seen = self.ranges.activations.get(tensor), self._extremes.get(tensor.key)
-        return bool(span and seen and 0 < seen.ordinary * _GAP < SENTINEL <= magnitude(span))
+    def is_sentinel_dominated(self, tensor: Tensor) -> bool:
+        interval, seen = self.ranges.activations.get(tensor), self._extremes.get(tensor.key)
+        return bool(interval and seen and 0 < seen.ordinary * _GAP < SENTINEL <= magnitude(interval))
 
-    def _bounds(self, tensor: Tensor, by_use: dict[tuple[Operator, int], Range]) -> Range:
+    def _bounds(self, tensor: Tensor, by_use: dict[tuple[Operator, int], Interval]) -> Interval:
         uses = [by_use.get(use, UNBOUNDED) for use in self._links.consumers(tensor)]
         if tensor in self._links.outputs or not uses:
             uses.append(self._recipe.output_range.get(tensor.key, UNBOUNDED))
         return self.fixed.get(tensor) or union(uses)
 
-    def settle(self, tensor: Tensor) -> Range:
+    def settle(self, tensor: Tensor) -> Interval:
         """Cut a tensor to what its consumers, which have all been visited, can see, and return those bounds."""
-        bounds, span = self._bounds(tensor, self._seen_by), self.ranges.activations.get(tensor)
-        if span and width(clamp(span, least := self._bounds(tensor, self._seeable_by))) * _DRASTIC < width(span):
+        bounds, interval = self._bounds(tensor, self._applied_bounds), self.ranges.activations.get(tensor)
+        if interval and width(clamp(interval, least := self._bounds(tensor, self._tightest_bounds))) * _DRASTIC < width(
+            interval
+        ):
             bounds = clamp(bounds, least)
-        if span is None and math.isfinite(width(bounds)) and self._is_learned(tensor):
+        if interval is None and math.isfinite(width(bounds)) and self._is_learned(tensor):
             self.ranges.activations[tensor] = bounds
-        elif span and (clamp(span, bounds) != span or tensor in self.fixed):
-            self.ranges.activations[tensor], self.ranges.visible[tensor] = clamp(span, bounds), bounds
+        elif interval and (clamp(interval, bounds) != interval or tensor in self.fixed):
+            self.ranges.activations[tensor], self.ranges.effective[tensor] = clamp(interval, bounds), bounds
         return bounds
 
     def _is_learned(self, tensor: Tensor) -> bool:
@@ -138,28 +148,28 @@ class _Finder:
             for op, _ in self._links.consumers(tensor)
         )
 
-    def look_back(self, op: Operator) -> None:
+    def backward(self, op: Operator) -> None:
         """Work out what the operator can see of each input."""
         after = union([self.settle(tensor) for tensor in op.outputs] or [UNBOUNDED])
-        seeable = union([self._bounds(tensor, self._seeable_by) for tensor in op.outputs] or [UNBOUNDED])
+        tightest = union([self._bounds(tensor, self._tightest_bounds) for tensor in op.outputs] or [UNBOUNDED])
         for position, tensor in data_inputs(op):
-            span, bounds = self.ranges.of_input(op, position), self._passed_back(op, position, after)
+            interval, bounds = self.ranges.of_input(op, position), self._propagate_backward(op, position, after)
             least = bounds
-            if span:
-                least = clamp(self._passed_back(op, position, seeable), self._own_bounds(op, tensor))
-                drastic = width(clamp(span, least)) * _DRASTIC < width(clamp(span, bounds))
-                bounds = least if drastic or self._thorough else bounds
-                if drastic and magnitude(span) >= SENTINEL:
-                    self._note(tensor, span, clamp(span, least), f"{op.label} cannot tell the difference")
+            if interval:
+                least = clamp(self._propagate_backward(op, position, tightest), self._own_bounds(op, tensor))
+                drastic = width(clamp(interval, least)) * _DRASTIC < width(clamp(interval, bounds))
+                bounds = least if drastic or self._clip_all else bounds
+                if drastic and magnitude(interval) >= SENTINEL:
+                    self._note(tensor, interval, clamp(interval, least), f"{op.label} cannot tell the difference")
                 if tensor.data is not None:
-                    self.ranges.constants[op, position] = clamp(span, bounds)
-            self._seen_by[op, position], self._seeable_by[op, position] = bounds, least
+                    self.ranges.constants[op, position] = clamp(interval, bounds)
+            self._applied_bounds[op, position], self._tightest_bounds[op, position] = bounds, least
 
-    def _own_bounds(self, op: Operator, tensor: Tensor) -> Range:
+    def _own_bounds(self, op: Operator, tensor: Tensor) -> Interval:
         """What the operator ignores whatever follows it."""
         spec, seen = spec_of(op), self._extremes.get(tensor.key)
-        results = [span for each in op.outputs if (span := self.ranges.activations.get(each))]
-        compute = self._recipe.style(op).compute
+        results = [interval for each in op.outputs if (interval := self.ranges.activations.get(each))]
+        compute = self._recipe.precision(op).compute
         resolution = math.log(512 if compute is INT8 else 131072)  # Of half an output step.
         if spec.saturates:
             return -resolution / spec.saturates - 1, resolution / spec.saturates + 1
@@ -170,59 +180,64 @@ class _Finder:
                 depth = (resolution + math.log(max([2, *tensor.shape[-1:]]))) / op.option("beta", 1.0)
                 return seen.least_peak - depth, math.inf
             if compute in spec.fixed:
-                return seen.least_peak + Encoding(compute, *spec.fixed[compute]).span[0], math.inf
+                return seen.least_peak + QuantParams(compute, *spec.fixed[compute]).interval[0], math.inf
         if op.kind == "EXP" and results and 0 < results[0][1] < math.inf:
             return math.log(results[0][1]) - resolution - 1, math.inf
         drops = spec.flow is Flow.MOVES or op.kind in _RANKINGS
-        if drops and seen and self.is_swamped(tensor) and all(magnitude(span) < SENTINEL for span in results):
+        if (
+            drops
+            and seen
+            and self.is_sentinel_dominated(tensor)
+            and all(magnitude(interval) < SENTINEL for interval in results)
+        ):
             return -1.25 * seen.ordinary, 1.25 * seen.ordinary  # A sentinel still ranks past every real value.
-        return spec.visible
+        return spec.effective_range
 
-    def _passed_back(self, op: Operator, position: int, after: Range) -> Range:
+    def _propagate_backward(self, op: Operator, position: int, after: Interval) -> Interval:
         if is_conversion(op):
-            return Encoding.of(op.outputs[0]).span
+            return QuantParams.of(op.outputs[0]).interval
         other = self.ranges.of_input(op, 1 - position) if len(op.inputs) == 2 else None
-        return passed_back(op, position, self.ranges.of_input(op, position), other, after)
+        return propagate_backward(op, position, self.ranges.of_input(op, position), other, after)
 
-    def look_ahead(self, op: Operator) -> None:
+    def forward(self, op: Operator) -> None:
         """Narrow the outputs to what the inputs, as they will be stored, can give."""
         spec, found = spec_of(op), self.ranges.activations
         if op.kind == "DEQUANTIZE" and is_conversion(op):
-            found[op.outputs[0]] = Encoding.of(op.present[0]).span
-        known = [span for position, _ in data_inputs(op) if (span := self.ranges.of_input(op, position))]
+            found[op.outputs[0]] = QuantParams.of(op.present[0]).interval
+        known = [interval for position, _ in data_inputs(op) if (interval := self.ranges.of_input(op, position))]
         if not known or len(known) < len(data_inputs(op)):
             return
         for tensor in (tensor for tensor in op.outputs if tensor not in self.fixed):
-            span = found.get(tensor)
-            if span and not self._capped.isdisjoint(op.present) and (given := passed_on(op, known)):
-                if clamp(span, given) != span:
-                    found[tensor], self.ranges.visible[tensor] = clamp(span, given), given
+            interval = found.get(tensor)
+            if interval and not self._capped.isdisjoint(op.present) and (given := propagate_forward(op, known)):
+                if clamp(interval, given) != interval:
+                    found[tensor], self.ranges.effective[tensor] = clamp(interval, given), given
                     self._capped.add(tensor)
             elif spec.scale is Scale.SAME and (spec.flow is not Flow.OPAQUE or not spec.symmetric):
                 given = union([*known, (0.0, 0.0)])
-                found[tensor] = clamp(span or given, given)
-            elif spec.fixed and span is None:
-                found[tensor] = Encoding(INT8, *spec.fixed[INT8]).span
-            elif span and tensor in self.masked and (compute := self._recipe.style(op).compute) in spec.fixed:
-                held = Encoding(compute, *spec.fixed[compute]).span
-                found[tensor], self.ranges.visible[tensor] = clamp(span, held), held
-            elif spec.pole and span and (compute := self._input_type(op)) is not FLOAT32:
-                most = (Encoding.covering(known[0], compute).scale / 2) ** -spec.pole
-                if span[1] > most > span[0]:
-                    found[tensor], self.ranges.visible[tensor] = (span[0], most), (-math.inf, most)
+                found[tensor] = clamp(interval or given, given)
+            elif spec.fixed and interval is None:
+                found[tensor] = QuantParams(INT8, *spec.fixed[INT8]).interval
+            elif interval and tensor in self.masked and (compute := self._recipe.precision(op).compute) in spec.fixed:
+                held = QuantParams(compute, *spec.fixed[compute]).interval
+                found[tensor], self.ranges.effective[tensor] = clamp(interval, held), held
+            elif spec.pole and interval and (compute := self._input_type(op)) is not FLOAT32:
+                most = (QuantParams.covering(known[0], compute).scale / 2) ** -spec.pole
+                if interval[1] > most > interval[0]:
+                    found[tensor], self.ranges.effective[tensor] = (interval[0], most), (-math.inf, most)
                     self._capped.add(tensor)
                     self._note(
-                        tensor, span, found[tensor], f"larger values need an input of {op.label} that rounds to 0"
+                        tensor, interval, found[tensor], f"larger values need an input of {op.label} that rounds to 0"
                     )
 
     def _input_type(self, op: Operator) -> DType:
         """Even a float operator reads rounded values if an integer one wrote them."""
-        own, producer = self._recipe.style(op).compute, self._links.producer.get(op.present[0])
-        return self._recipe.style(producer).compute if own is FLOAT32 and producer else own
+        own, producer = self._recipe.precision(op).compute, self._links.producer.get(op.present[0])
+        return self._recipe.precision(producer).compute if own is FLOAT32 and producer else own
 
-    def _note(self, tensor: Tensor, before: Range, after: Range, why: str) -> None:
-        spans = [f"[{low:.4g}, {high:.4g}]" for low, high in (before, after)]
-        self.ranges.notes.append(Note(f'narrowed "{tensor.name}" from {spans[0]} to {spans[1]}: {why}.'))
+    def _note(self, tensor: Tensor, before: Interval, after: Interval, why: str) -> None:
+        intervals = [f"[{low:.4g}, {high:.4g}]" for low, high in (before, after)]
+        self.ranges.notes.append(Note(f'narrowed "{tensor.name}" from {intervals[0]} to {intervals[1]}: {why}.'))
 
 
 def _holds_sentinel(op: Operator, tensor: Tensor) -> bool:

@@ -7,12 +7,12 @@ from functools import cached_property
 
 from fqtool.core.base.choices import Choice, Effort, InferenceType, Mode, PortType, TargetName
 from fqtool.core.base.errors import InputError
-from fqtool.core.base.intervals import Range
+from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, DType
 from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.operators.target import Granularity, Target
 from fqtool.core.operators.targets import TARGETS
-from fqtool.core.planning.plan import Style
+from fqtool.core.planning.plan import OpPrecision
 
 
 class LayerType(Choice):
@@ -40,7 +40,7 @@ class Rule:
     type: LayerType | None = None
     granularity: Granularity | None = None
     weight_bits: int | None = None
-    range: Range | None = None
+    range: Interval | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -69,7 +69,7 @@ class Recipe:
     weight_bits: int = 8
     block_size: int | None = None
     held_out: float = 0.0  # The share of the kept samples that tuning leaves for judging a budget.
-    output_range: Mapping[str, Range] = field(default_factory=dict)
+    output_range: Mapping[str, Interval] = field(default_factory=dict)
     rules: tuple[Rule, ...] = ()
 
     @property
@@ -92,7 +92,7 @@ class Recipe:
         integer = self.fully_quantize or self.inference_type is InferenceType.UINT8
         return DType[(given or (self.inference_type if integer else PortType.FLOAT32)).name]
 
-    def style(self, op: Operator) -> Style:
+    def precision(self, op: Operator) -> OpPrecision:
         """How the recipe wants the operator to run, whether or not it can."""
         kind, bits, reason = self.layer_type, self.weight_bits, ""
         granularity: Granularity = "block" if self.block_size else "tensor" if self.disable_per_channel else "channel"
@@ -103,9 +103,11 @@ class Recipe:
             reason = "--keep-float, the recipe or the budget says so"
         weights = _FLOAT_WEIGHTS.get(kind, INT4 if bits == 4 else INT8)
         hybrid = kind is LayerType.DYNAMIC
-        return Style(_COMPUTE.get(kind, FLOAT32), weights, granularity, self.block_size or 0, hybrid, reason=reason)
+        return OpPrecision(
+            _COMPUTE.get(kind, FLOAT32), weights, granularity, self.block_size or 0, hybrid, reason=reason
+        )
 
-    def fixed_range(self, label: str | None, tensor: Tensor) -> Range | None:
+    def fixed_range(self, label: str | None, tensor: Tensor) -> Interval | None:
         """The range that a rule gives to a tensor, which the operator `label` writes; a model's input has no label."""
         return next((r.range for r in reversed(self.rules) if r.range and r.matches(label, [tensor])), None)
 

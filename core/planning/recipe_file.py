@@ -11,7 +11,7 @@ from fqtool.core.base.choices import Choice, Effort, InferenceType, Mode, PortTy
 from fqtool.core.base.documents import Table, read_toml
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike
-from fqtool.core.base.intervals import Range
+from fqtool.core.base.intervals import Interval
 from fqtool.core.operators.target import Granularity
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 
@@ -92,7 +92,7 @@ def _rule(table: Table) -> Rule:
         raise InputError(f"{table.where}: {error}") from None
 
 
-def _range(ends: object, where: str) -> Range:
+def _range(ends: object, where: str) -> Interval:
     if isinstance(ends, list) and len(ends) == 2 and all(type(end) in (int, float) for end in ends):
         low, high = (float(min(max(end, -1e300), 1e300)) if math.isfinite(end) else end for end in ends)
         if low < high:

@@ -12,7 +12,7 @@ _CONTROL = ("WHILE", "IF")
 
 
 @dataclass(eq=False)
-class Bond:
+class SharedPrecisionGroup:
     """Operators that must all run in one type, and groups of tensors that must then share one encoding."""
 
     operators: list[Operator] = field(default_factory=list)
@@ -21,26 +21,26 @@ class Bond:
     obstacle: str = ""
 
 
-def find_bonds(graph: Graph, links: Links) -> list[Bond]:
+def find_shared_precision(graph: Graph, links: Links) -> list[SharedPrecisionGroup]:
     return _controls(graph) + _variables(graph, links)
 
 
-def _controls(graph: Graph) -> list[Bond]:
+def _controls(graph: Graph) -> list[SharedPrecisionGroup]:
     """Operators that share a subgraph share a bond."""
     foreign = {call.subgraph for call in calls(graph)}
     foreign.update(n for op in graph.operators() if op.kind not in _CONTROL for n in callees(op))
-    bonds: dict[Subgraph, Bond] = {}
+    shared_groups: dict[Subgraph, SharedPrecisionGroup] = {}
     for op in (op for op in graph.operators() if op.kind in _CONTROL):
         subgraphs = [graph.subgraphs[number] for number in callees(op)]
         obstacle = "" if foreign.isdisjoint(callees(op)) else "its subgraph has other callers too"
-        bond = Bond([op], _columns(op, *subgraphs), subgraphs, obstacle)
-        for other in dict.fromkeys(bonds[each] for each in subgraphs if each in bonds):
-            bond.operators += other.operators
-            bond.ties += other.ties
-            bond.subgraphs += other.subgraphs
-            bond.obstacle = bond.obstacle or other.obstacle
-        bonds |= dict.fromkeys(bond.subgraphs, bond)
-    return list(dict.fromkeys(bonds.values()))
+        shared = SharedPrecisionGroup([op], _columns(op, *subgraphs), subgraphs, obstacle)
+        for other in dict.fromkeys(shared_groups[each] for each in subgraphs if each in shared_groups):
+            shared.operators += other.operators
+            shared.ties += other.ties
+            shared.subgraphs += other.subgraphs
+            shared.obstacle = shared.obstacle or other.obstacle
+        shared_groups |= dict.fromkeys(shared.subgraphs, shared)
+    return list(dict.fromkeys(shared_groups.values()))
 
 
 def _columns(op: Operator, first: Subgraph, second: Subgraph) -> list[list[Tensor]]:
@@ -51,16 +51,16 @@ def _columns(op: Operator, first: Subgraph, second: Subgraph) -> list[list[Tenso
     return [list(column) for rows in tables for column in zip(*rows, strict=True) if column[0].dtype is FLOAT32]
 
 
-def _variables(graph: Graph, links: Links) -> list[Bond]:
-    bonds: dict[object, Bond] = defaultdict(lambda: Bond(ties=[[]]))
+def _variables(graph: Graph, links: Links) -> list[SharedPrecisionGroup]:
+    shared_groups: dict[object, SharedPrecisionGroup] = defaultdict(lambda: SharedPrecisionGroup(ties=[[]]))
     hidden = False
     for op in graph.operators():
         if op.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
             handle = links.producer.get(op.present[0])
             hidden |= handle is None or handle.kind != "VAR_HANDLE"
-            bond = bonds[handle and (handle.option("container") or b"", handle.option("sharedName"))]
-            bond.operators.append(op)
-            bond.ties[0] += [tensor for tensor in (*op.present[1:], *op.outputs) if tensor.dtype is FLOAT32]
-    for bond in bonds.values():
-        bond.obstacle = "a variable is reached through a handle that is passed between subgraphs" if hidden else ""
-    return list(bonds.values())
+            shared = shared_groups[handle and (handle.option("container") or b"", handle.option("sharedName"))]
+            shared.operators.append(op)
+            shared.ties[0] += [tensor for tensor in (*op.present[1:], *op.outputs) if tensor.dtype is FLOAT32]
+    for shared in shared_groups.values():
+        shared.obstacle = "a variable is reached through a handle that is passed between subgraphs" if hidden else ""
+    return list(shared_groups.values())

@@ -12,13 +12,13 @@ from fqtool.core.graph.edit import Names, new_options, with_options
 from fqtool.core.graph.links import upstream
 from fqtool.core.graph.model import Array, Graph, Operator, Quantization, Subgraph, Tensor
 from fqtool.core.graph.pages import release_pages
-from fqtool.core.graph.params import FLOAT, Encoding
+from fqtool.core.graph.params import FLOAT, QuantParams
 from fqtool.core.kernels.affine import quantize
 from fqtool.core.kernels.reductions import min_max
 from fqtool.core.operators.roles import hybrid_matrices, is_conversion, spec_of
 from fqtool.core.operators.target import Target
 from fqtool.core.operators.versions import update_versions
-from fqtool.core.planning.plan import Plan, Step
+from fqtool.core.planning.plan import OpPlan, Plan
 from fqtool.core.quantization.weights import Layer, nearest, stored_bias, stored_weights
 
 _HALF_MAGNITUDES = (2.0**-14, 65504.0)  # A constant whose largest value is outside these would be lost in float16.
@@ -71,12 +71,12 @@ class _Rewriter:
         inputs = [self._produce(*pair) for pair in zip(old.inputs, plan.inputs[old], strict=True)]
         for op in old.operators:
             if is_conversion(op):  # A learned range: the values pass through its grid, and stay there if they can.
-                grid = Encoding.of(op.outputs[0]).shifted_to(INT8) if op.kind == "QUANTIZE" else None
+                grid = QuantParams.of(op.outputs[0]).shifted_to(INT8) if op.kind == "QUANTIZE" else None
                 self._produced[op.outputs[0]] = self._form(op.present[0], grid)
             else:
-                self._operator(op, plan.steps.get(op))
+                self._operator(op, plan.operators.get(op))
         outputs = [
-            self._form(t, wanted or Encoding.of(t)) for t, wanted in zip(old.outputs, plan.outputs[old], strict=True)
+            self._form(t, wanted or QuantParams.of(t)) for t, wanted in zip(old.outputs, plan.outputs[old], strict=True)
         ]
         new = Subgraph(old.name, inputs, outputs, self._operators, old.debug_index)
         kept = {*upstream(new, [*outputs, *(t for op in new.operators if not is_conversion(op) for t in op.outputs)])}
@@ -84,48 +84,54 @@ class _Rewriter:
         self._name(new, dict(zip([*outputs, *inputs], [*old.outputs, *old.inputs], strict=True)))
         return new
 
-    def _operator(self, op: Operator, step: Step | None) -> None:
-        wanted = step.inputs if step else [None] * len(op.inputs)
-        layer = step and Layer.of(op, step)
-        apart = (layer.where.input, layer.where.bias if layer.style.is_integer else None) if layer else ()
+    def _operator(self, op: Operator, op_plan: OpPlan | None) -> None:
+        wanted = op_plan.inputs if op_plan else [None] * len(op.inputs)
+        layer = op_plan and Layer.of(op, op_plan)
+        apart = (layer.where.input, layer.where.bias if layer.precision.is_integer else None) if layer else ()
         inputs = [
-            None if tensor is None or position in apart else self._input(tensor, encoding, step)
-            for position, (tensor, encoding) in enumerate(zip(op.inputs, wanted, strict=True))
+            None if tensor is None or position in apart else self._input(tensor, params, op_plan)
+            for position, (tensor, params) in enumerate(zip(op.inputs, wanted, strict=True))
         ]
         new = replace(op, inputs=inputs)
-        if op.kind == "NEG" and step and step.style.is_integer:
+        if op.kind == "NEG" and op_plan and op_plan.precision.is_integer:
             new.inputs = [self._negatable(new.present[0])]
         if layer:
             self._layer(layer, new)
-        elif step and step.style.is_integer and (where := spec_of(op).weights) and where.required:
-            weights = step.inputs[where.input]
+        elif op_plan and op_plan.precision.is_integer and (where := spec_of(op).weights) and where.required:
+            weights = op_plan.inputs[where.input]
             assert weights is not None
-            self._bias(op, new, step, np.array([weights.scale], np.float32), None)
-        is_hybrid = step and step.style.hybrid and (layer or hybrid_matrices(op))
+            self._bias(op, new, op_plan, np.array([weights.scale], np.float32), None)
+        is_hybrid = op_plan and op_plan.precision.hybrid and (layer or hybrid_matrices(op))
         if is_hybrid and hasattr(new.options, "asymmetricQuantizeInputs"):
             with_options(new, asymmetricQuantizeInputs=True)
-        results = step.outputs if step else [None] * len(op.outputs)
+        results = op_plan.outputs if op_plan else [None] * len(op.outputs)
         new.outputs = [self._produce(*pair) for pair in zip(op.outputs, results, strict=True)]
-        if step and step.style.is_integer:
+        if op_plan and op_plan.precision.is_integer:
             new.intermediates = [
                 Tensor(
                     self._names.fresh(f"{op.outputs[0].name}/intermediate"), each.dtype, (0,), None, each.quantization
                 )
-                for each in step.intermediates
+                for each in op_plan.intermediates
             ]
             if spec_of(op).options and new.options is not None:
                 with_options(new, **spec_of(op).options)
         self._applied.twins[op] = new
         self._operators.append(new)
 
-    def _input(self, tensor: Tensor, encoding: Encoding | None, step: Step | None) -> Tensor:
-        if step and step.style.weights is FLOAT16 and encoding and tensor.data is not None and _fits_half(tensor.data):
+    def _input(self, tensor: Tensor, params: QuantParams | None, op_plan: OpPlan | None) -> Tensor:
+        if (
+            op_plan
+            and op_plan.precision.weights is FLOAT16
+            and params
+            and tensor.data is not None
+            and _fits_half(tensor.data)
+        ):
             if (tensor, FLOAT16) not in self._converted:
                 half = self._new(tensor, replace(tensor, dtype=FLOAT16, data=tensor.data.astype(np.float16)))
                 self._converted[tensor, FLOAT16] = self._convert(half, FLOAT)
                 release_pages(tensor.data)
             return self._converted[tensor, FLOAT16]
-        return self._form(tensor, encoding or Encoding.of(tensor))
+        return self._form(tensor, params or QuantParams.of(tensor))
 
     def _negatable(self, tensor: Tensor) -> Tensor:
         """The kernel leaves the least integer as it is, so a saturated value would keep its sign."""
@@ -137,24 +143,26 @@ class _Rewriter:
         return result
 
     def _layer(self, layer: Layer, new: Operator) -> None:
-        rounded, style = self._plan.weights.get(layer.op), layer.style
+        rounded, precision = self._plan.weights.get(layer.op), layer.precision
         if rounded is None:
             rounded, widened = nearest(layer, self._learned.get(layer.tensor.key))
             release_pages(layer.weights)
             if widened:
                 self._applied.widened[layer.op.key] = widened
         weights = self._new(layer.tensor, stored_weights(layer, rounded, layer.tensor.name))
-        new.inputs[layer.where.input] = weights if style.is_integer or style.hybrid else self._convert(weights, FLOAT)
+        new.inputs[layer.where.input] = (
+            weights if precision.is_integer or precision.hybrid else self._convert(weights, FLOAT)
+        )
         bias = layer.op.input(layer.where.bias)
-        if style.is_integer and weights.quantization:
-            self._bias(layer.op, new, layer.step, weights.quantization.scale, rounded.bias)
+        if precision.is_integer and weights.quantization:
+            self._bias(layer.op, new, layer.op_plan, weights.quantization.scale, rounded.bias)
         elif bias and rounded.bias is not None and layer.where.bias is not None:
             new.inputs[layer.where.bias] = self._new(bias, replace(bias, data=rounded.bias))
 
-    def _bias(self, op: Operator, new: Operator, step: Step, weight_scale: Array, values: Array | None) -> None:
+    def _bias(self, op: Operator, new: Operator, op_plan: OpPlan, weight_scale: Array, values: Array | None) -> None:
         where = spec_of(op).weights
         assert where is not None
-        source, data = op.input(where.bias), step.inputs[where.data or 0]
+        source, data = op.input(where.bias), op_plan.inputs[where.data or 0]
         values = source.data if values is None and source else values
         if where.bias is None or data is None or (values is None and not where.needs_bias and data.dtype is not INT16):
             return
@@ -163,51 +171,49 @@ class _Rewriter:
         new.inputs += [None] * (where.bias + 1 - len(new.inputs))
         new.inputs[where.bias] = self._new(source, stored_bias(values, data, weight_scale, source.name))
 
-    def _produce(self, tensor: Tensor, encoding: Encoding | None) -> Tensor:
+    def _produce(self, tensor: Tensor, params: QuantParams | None) -> Tensor:
         new = (
-            replace(tensor)
-            if encoding is None
-            else replace(tensor, dtype=encoding.dtype, quantization=encoding.quantization)
+            replace(tensor) if params is None else replace(tensor, dtype=params.dtype, quantization=params.quantization)
         )
         self._produced[tensor] = self._new(tensor, new)
         return new
 
-    def _form(self, tensor: Tensor, encoding: Encoding | None) -> Tensor:
+    def _form(self, tensor: Tensor, params: QuantParams | None) -> Tensor:
         """The tensor in that encoding, or as it was produced."""
         if tensor not in self._produced:  # A constant, or the state of an operator.
-            if tensor.data is None or tensor.dtype is not FLOAT32 or encoding in (None, FLOAT):
-                return self._converted.setdefault((tensor, encoding), self._retyped(tensor, encoding))
-            assert encoding is not None
-            if (tensor, encoding) not in self._converted:
-                constant = self._converted[tensor, encoding] = self._retyped(tensor, encoding)
-                constant.data = _rounded(tensor.data, encoding)
-            return self._converted[tensor, encoding]
+            if tensor.data is None or tensor.dtype is not FLOAT32 or params in (None, FLOAT):
+                return self._converted.setdefault((tensor, params), self._retyped(tensor, params))
+            assert params is not None
+            if (tensor, params) not in self._converted:
+                constant = self._converted[tensor, params] = self._retyped(tensor, params)
+                constant.data = _rounded(tensor.data, params)
+            return self._converted[tensor, params]
         produced = self._produced[tensor]
-        if encoding is None or (not encoding.scale and encoding.dtype is produced.dtype):
+        if params is None or (not params.scale and params.dtype is produced.dtype):
             return produced
-        return self._convert(produced, encoding, tensor)
+        return self._convert(produced, params, tensor)
 
-    def _retyped(self, tensor: Tensor, encoding: Encoding | None) -> Tensor:
-        if tensor.dtype is not FLOAT32 or encoding is None:
+    def _retyped(self, tensor: Tensor, params: QuantParams | None) -> Tensor:
+        if tensor.dtype is not FLOAT32 or params is None:
             return self._new(tensor, replace(tensor))
-        return self._new(tensor, replace(tensor, dtype=encoding.dtype, quantization=encoding.quantization))
+        return self._new(tensor, replace(tensor, dtype=params.dtype, quantization=params.quantization))
 
-    def _convert(self, tensor: Tensor, encoding: Encoding, origin: Tensor | None = None) -> Tensor:
-        if tensor.data is None and Encoding.of(tensor) == encoding:
+    def _convert(self, tensor: Tensor, params: QuantParams, origin: Tensor | None = None) -> Tensor:
+        if tensor.data is None and QuantParams.of(tensor) == params:
             return tensor
-        if (tensor, encoding) not in self._converted:
-            source, types = tensor, (tensor.dtype, encoding.dtype)
-            if encoding.dtype is UINT8 and not self._target.converts(*types):
-                source = self._convert(tensor, encoding.shifted_to(INT8), origin)
-            elif FLOAT32 not in types and not self._is_direct(Encoding.of(tensor), encoding):
+        if (tensor, params) not in self._converted:
+            source, types = tensor, (tensor.dtype, params.dtype)
+            if params.dtype is UINT8 and not self._target.converts(*types):
+                source = self._convert(tensor, params.shifted_to(INT8), origin)
+            elif FLOAT32 not in types and not self._is_direct(QuantParams.of(tensor), params):
                 source = self._convert(tensor, FLOAT, origin)
             origin = origin or self._origin[tensor]
-            result = self._new(origin, origin.like(origin.name, encoding.dtype, encoding.quantization))
-            self._operators.append(Operator("DEQUANTIZE" if encoding == FLOAT else "QUANTIZE", [source], [result]))
-            self._converted[tensor, encoding] = result
-        return self._converted[tensor, encoding]
+            result = self._new(origin, origin.like(origin.name, params.dtype, params.quantization))
+            self._operators.append(Operator("DEQUANTIZE" if params == FLOAT else "QUANTIZE", [source], [result]))
+            self._converted[tensor, params] = result
+        return self._converted[tensor, params]
 
-    def _is_direct(self, source: Encoding, result: Encoding) -> bool:
+    def _is_direct(self, source: QuantParams, result: QuantParams) -> bool:
         """Whether one QUANTIZE does it: the kernel exists, and its shift does not overflow."""
         exists = self._target.converts(source.dtype, result.dtype)
         return exists and source.scale / result.scale < (2**14 if source.dtype is INT16 else 2**22)
@@ -228,12 +234,12 @@ class _Rewriter:
                 taken.add(origin)
 
 
-def _rounded(values: Array, encoding: Encoding) -> Array:
-    low, high = encoding.dtype.limits
-    if encoding.dtype is INT32:
-        return np.clip(np.rint(values.astype(np.float64) / encoding.scale), low, high).astype(np.int32)
-    low += encoding.zero_point == 0  # Kernels that take constants as weights assume a range without the extra step.
-    return quantize(values, encoding.scale, encoding.zero_point, low, high, encoding.dtype.numpy)
+def _rounded(values: Array, params: QuantParams) -> Array:
+    low, high = params.dtype.limits
+    if params.dtype is INT32:
+        return np.clip(np.rint(values.astype(np.float64) / params.scale), low, high).astype(np.int32)
+    low += params.zero_point == 0  # Kernels that take constants as weights assume a range without the extra step.
+    return quantize(values, params.scale, params.zero_point, low, high, params.dtype.numpy)
 
 
 def _fits_half(values: Array) -> bool:

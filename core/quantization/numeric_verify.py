@@ -10,7 +10,7 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import Names, new_options
 from fqtool.core.graph.links import callees, keeps_state
 from fqtool.core.graph.model import Operator, Tensor
-from fqtool.core.graph.params import Encoding
+from fqtool.core.graph.params import QuantParams
 from fqtool.core.operators.versions import update_versions
 from fqtool.core.quantization.apply import Applied
 
@@ -62,7 +62,7 @@ class _Twins:
         return outputs
 
     def clip(self, reference: Tensor, quantized: Tensor) -> Tensor:
-        for kind, end in zip(("MAXIMUM", "MINIMUM"), Encoding.of(quantized).span, strict=True):
+        for kind, end in zip(("MAXIMUM", "MINIMUM"), QuantParams.of(quantized).interval, strict=True):
             bound = Tensor.constant(self._names.fresh(f"{quantized.name}/bound"), np.array(end, np.float32))
             result = self._like(reference, "clipped")
             self.operators.append(Operator(kind, [reference, bound], [result], new_options("MaximumMinimumOptions")))

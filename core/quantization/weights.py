@@ -9,14 +9,14 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.intervals import magnitude
 from fqtool.core.graph.dtypes import FLOAT16, INT4, INT8, INT16, INT32, INT64
 from fqtool.core.graph.model import Array, Operator, Quantization, Tensor
-from fqtool.core.graph.params import Encoding
+from fqtool.core.graph.params import QuantParams
 from fqtool.core.graph.schema import schema
 from fqtool.core.graph.values import pack_int4
 from fqtool.core.kernels.affine import quantize
 from fqtool.core.kernels.reductions import channel_min_max, min_max
 from fqtool.core.operators.roles import channel_axis, constant_weights
-from fqtool.core.operators.spec import Weights
-from fqtool.core.planning.plan import Rounded, Step, Style
+from fqtool.core.operators.spec import WeightSpec
+from fqtool.core.planning.plan import OpPlan, OpPrecision, QuantizedWeights
 from fqtool.core.planning.scales import MOST_RATIO
 
 _BIAS_BITS = {INT8: 30, INT16: 44}  # One bit short of the accumulator, for the sum that joins the bias.
@@ -31,20 +31,24 @@ class Layer:
     """An operator whose constant weights are to become integers."""
 
     op: Operator
-    step: Step
-    where: Weights
+    op_plan: OpPlan
+    where: WeightSpec
     tensor: Tensor
 
     @classmethod
-    def of(cls, op: Operator, step: Step) -> "Layer | None":
+    def of(cls, op: Operator, op_plan: OpPlan) -> "Layer | None":
         found = constant_weights(op)
-        if not found or step.style.weights not in (INT4, INT8) or (step.style.is_integer and not found[0].required):
+        if (
+            not found
+            or op_plan.precision.weights not in (INT4, INT8)
+            or (op_plan.precision.is_integer and not found[0].required)
+        ):
             return None
-        return cls(op, step, *found)
+        return cls(op, op_plan, *found)
 
     @property
-    def style(self) -> Style:
-        return self.step.style
+    def precision(self) -> OpPrecision:
+        return self.op_plan.precision
 
     @property
     def weights(self) -> Array:
@@ -54,13 +58,13 @@ class Layer:
     @cached_property
     def bias(self) -> Array | None:
         """One that saturates its channel whatever the input, as a mask does, is cut to the least that does so."""
-        tensor, output = self.op.input(self.where.bias), self.step.outputs[0]
+        tensor, output = self.op.input(self.where.bias), self.op_plan.outputs[0]
         bias = None if tensor is None else tensor.data
-        if bias is None or output is None or magnitude(min_max(bias)) <= _FAR * magnitude(output.span):
+        if bias is None or output is None or magnitude(min_max(bias)) <= _FAR * magnitude(output.interval):
             return bias
         others = tuple(axis for axis in range(self.weights.ndim) if axis != self.axis)
-        reach = np.abs(self.weights).sum(others, np.float64) * magnitude(self.input.span)
-        return np.asarray(np.clip(bias.ravel(), output.span[0] - reach, output.span[1] + reach), np.float32)
+        reach = np.abs(self.weights).sum(others, np.float64) * magnitude(self.input.interval)
+        return np.asarray(np.clip(bias.ravel(), output.interval[0] - reach, output.interval[1] + reach), np.float32)
 
     @property
     def axis(self) -> int:
@@ -68,42 +72,42 @@ class Layer:
 
     @property
     def limit(self) -> int:
-        return self.style.weights.limits[1]
+        return self.precision.weights.limits[1]
 
     @property
     def least(self) -> int:
         """Kernels rely on int8 weights never being -128, but take all 16 values of int4."""
-        return max(self.style.weights.limits[0], -127)
+        return max(self.precision.weights.limits[0], -127)
 
     @property
-    def input(self) -> Encoding:
-        encoding = self.step.inputs[self.where.data or 0]
-        assert encoding is not None
-        return encoding
+    def input(self) -> QuantParams:
+        params = self.op_plan.inputs[self.where.data or 0]
+        assert params is not None
+        return params
 
     def scale_bounds(self, bias: Array | None) -> tuple[Array, float]:
         """The least scale of each channel and the greatest of any, for its bias to fit and its kernel to load."""
-        least, output = np.full(self.tensor.shape[self.axis], _LEAST_SCALE), self.step.outputs[0]
-        if not self.style.is_integer or output is None:
+        least, output = np.full(self.tensor.shape[self.axis], _LEAST_SCALE), self.op_plan.outputs[0]
+        if not self.precision.is_integer or output is None:
             return least, np.inf
         unit = output.scale / self.input.scale
         least = np.maximum(least, unit * _FINEST_RATIO)
         if bias is not None:
             least = np.maximum(
-                least, np.abs(bias.ravel()) / np.float64(self.input.scale) / 2.0 ** _BIAS_BITS[self.style.compute]
+                least, np.abs(bias.ravel()) / np.float64(self.input.scale) / 2.0 ** _BIAS_BITS[self.precision.compute]
             )
         return least, unit * (MOST_RATIO + 5)
 
 
-def nearest(layer: Layer, learned: Quantization | None) -> tuple[Rounded, int]:
+def nearest(layer: Layer, learned: Quantization | None) -> tuple[QuantizedWeights, int]:
     """Each weight at its nearest step, and how many channels needed coarser steps for the sake of their bias."""
     weights, axis, limit = layer.weights, layer.axis, layer.limit
-    if layer.style.granularity == "block":
-        blocks = weights.reshape(-1, layer.style.block_size)
+    if layer.precision.granularity == "block":
+        blocks = weights.reshape(-1, layer.precision.block_size)
         scale = block_scales(_largest(layer, blocks, 0) / limit)
         values = quantize(blocks, scale, 0, -limit, limit, np.int8, 0).reshape(weights.shape)
-        return Rounded(values, scale.reshape(len(weights), -1), layer.bias), 0
-    per_channel = layer.style.granularity == "channel"
+        return QuantizedWeights(values, scale.reshape(len(weights), -1), layer.bias), 0
+    per_channel = layer.precision.granularity == "channel"
     largest = _largest(layer, weights, axis if per_channel else None)
     scale = largest / limit
     if learned and (learned.scale.size == 1 or (per_channel and learned.axis == axis)):
@@ -112,7 +116,7 @@ def nearest(layer: Layer, learned: Quantization | None) -> tuple[Rounded, int]:
     least = least if per_channel else least.max(keepdims=True)
     widened = int(np.count_nonzero((least > scale) & (least > layer.scale_bounds(None)[0][0])))
     scale = np.maximum(scale, least).astype(np.float32)
-    return Rounded(quantize(weights, scale, 0, layer.least, limit, np.int8, axis), scale, layer.bias), widened
+    return QuantizedWeights(quantize(weights, scale, 0, layer.least, limit, np.int8, axis), scale, layer.bias), widened
 
 
 def block_scales(wanted: Array) -> Array:
@@ -128,20 +132,20 @@ def _largest(layer: Layer, weights: Array, axis: int | None) -> Array:
     return largest
 
 
-def stored_weights(layer: Layer, rounded: Rounded, name: str) -> Tensor:
-    style, axis = layer.style, layer.axis
-    if style.granularity == "block":
+def stored_weights(layer: Layer, rounded: QuantizedWeights, name: str) -> Tensor:
+    precision, axis = layer.precision, layer.axis
+    if precision.granularity == "block":
         scales = Tensor(f"{name}/scales", FLOAT16, rounded.scale.shape, rounded.scale.astype(np.float16))
-        details = schema.BlockwiseQuantizationT(blockSize=style.block_size)
+        details = schema.BlockwiseQuantizationT(blockSize=precision.block_size)
         quantization = replace(Quantization.of([]), details=details, detail_tensors=(scales, None))
     else:
-        scale = np.broadcast_to(rounded.scale, layer.tensor.shape[axis]) if style.repeat_scale else rounded.scale
+        scale = np.broadcast_to(rounded.scale, layer.tensor.shape[axis]) if precision.repeat_scale else rounded.scale
         quantization = Quantization.of(scale, 0, axis if scale.size > 1 else 0)
-    data = pack_int4(rounded.values) if style.weights is INT4 else rounded.values
-    return Tensor(name, style.weights, layer.tensor.shape, data, quantization)
+    data = pack_int4(rounded.values) if precision.weights is INT4 else rounded.values
+    return Tensor(name, precision.weights, layer.tensor.shape, data, quantization)
 
 
-def stored_bias(bias: Array, data: Encoding, weight_scale: Array, name: str) -> Tensor:
+def stored_bias(bias: Array, data: QuantParams, weight_scale: Array, name: str) -> Tensor:
     """The bias of an integer layer, in the units of its accumulator. Only int64 keeps 16-bit sums from wrapping."""
     dtype, scale = INT64 if data.dtype is INT16 else INT32, np.float32(data.scale) * weight_scale
     most = 2.0 ** (_BIAS_BITS[data.dtype] + 1) - 1

@@ -19,7 +19,7 @@ from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.supervision import DEADLINES
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.reader import operator_kinds, read_model
-from fqtool.core.runtime.timeout import Patience
+from fqtool.core.runtime.timeout import InvokeTimeout
 
 RUNTIME_VARIABLE = "FQTOOL_RUNTIME"
 _RUNTIMES = ("ai-edge-litert", "tflite-runtime")
@@ -61,7 +61,7 @@ def load(model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Seque
     if kernels is Kernels.MICRO and registerers:
         raise InputError("TFLite Micro cannot load --custom-op-library. Choose other kernels.")
     loaded = _Micro(model, ports) if kernels is Kernels.MICRO else _Lite(model, ports, kernels, registerers)
-    return _Timed(loaded, Patience(read_model(model))) if DEADLINES.is_watched and _has_loops(model) else loaded
+    return _Timed(loaded, InvokeTimeout(read_model(model))) if DEADLINES.is_watched and _has_loops(model) else loaded
 
 
 def export_symbols() -> None:
@@ -94,7 +94,7 @@ def _module(name: str, extra: str) -> Any:
 class _Timed:
     """Only a loop can run for ever. A native call cannot be stopped from inside, so a supervisor is told of each."""
 
-    def __init__(self, interpreter: Interpreter, patience: Patience) -> None:
+    def __init__(self, interpreter: Interpreter, patience: InvokeTimeout) -> None:
         self._interpreter, self._patience = interpreter, patience
 
     def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:

@@ -13,7 +13,7 @@ from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.signatures import calls
 from fqtool.core.runtime.program import Program, Runner, Runtime
 
-Seen = dict[Tensor, Array]
+TensorValues = dict[Tensor, Array]
 
 
 class Probe:
@@ -29,7 +29,7 @@ class Probe:
             self._expose(number, number)
         self.program = Program(self._probed, runtime)
 
-    def watch(self, runner: Runner, sample: Sample) -> Iterator[Seen]:
+    def watch(self, runner: Runner, sample: Sample) -> Iterator[TensorValues]:
         """The watched tensors of each subgraph that the sample runs, its own first; a loop's once for each turn.
 
         The arrays are lent: use each mapping before asking for the next.
@@ -60,7 +60,7 @@ class Probe:
 
     def _run(
         self, runner: Runner, number: int, place: int, inputs: Sequence[Array], results: list[Array]
-    ) -> Iterator[Seen]:
+    ) -> Iterator[TensorValues]:
         subgraph = self._graph.subgraphs[number]
         seen = dict(zip(self._probed.subgraphs[place].outputs, runner.call(place, inputs), strict=True))
         if place != number:
@@ -72,7 +72,7 @@ class Probe:
         for op, values in arguments.items():
             yield from self._replay(runner, op, values)
 
-    def _replay(self, runner: Runner, op: Operator, values: list[Array]) -> Iterator[Seen]:
+    def _replay(self, runner: Runner, op: Operator, values: list[Array]) -> Iterator[TensorValues]:
         first, second = callees(op)
         if op.kind == "IF":
             branch = first if values[0].all() else second

@@ -14,7 +14,7 @@ _STEPS_A_SECOND = 1e8  # Multiplications, on the slowest kernels of a slow machi
 _STEPS_AN_OPERATOR = 500
 
 
-class Patience:
+class InvokeTimeout:
     """Grows with the work that the model declares, so that a large model is never mistaken for one that hangs."""
 
     def __init__(self, graph: Graph) -> None:

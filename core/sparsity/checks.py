@@ -10,7 +10,7 @@ from fqtool.core.base.choices import Kernels
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph, Tensor
-from fqtool.core.graph.signatures import Input, calls, entries, output_names
+from fqtool.core.graph.signatures import InputSpec, calls, entries, output_names
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
 from fqtool.core.runtime.workers import ordered_map, worker_count
 
@@ -64,7 +64,7 @@ def made_up_samples(graph: Graph) -> list[Sample]:
         return []
     rng = np.random.default_rng(0)
 
-    def values(spec: Input) -> Array:
+    def values(spec: InputSpec) -> Array:
         return rng.random(spec.shape).astype(spec.dtype) if spec.dtype.kind == "f" else np.ones(spec.shape, spec.dtype)
 
     return [Sample(number, tuple(map(values, entry.inputs))) for number, entry in enumerate(entries(graph))]

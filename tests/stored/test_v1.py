@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fqtool import InputError, calibrate, verify_models
-from fqtool.core.graph.metadata import Record
+from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.reader import read_model
 from fqtool.core.planning.recipe_file import read_recipe
 from support.judging import holds, quantized
@@ -39,9 +39,9 @@ def test_the_calibration_file():
 
 
 def test_the_metadata():
-    record = Record.of(read_model(FOLDER / "quantized.tflite"))
+    record = QuantizationMetadata.of(read_model(FOLDER / "quantized.tflite"))
     assert record.output_ranges == {"logits": (-2.0, 2.5)}
-    assert record.adjustments["masked"].visible == (-7.3699196, math.inf)
+    assert record.adjustments["masked"].effective_range == (-7.3699196, math.inf)
     assert record.adjustments["hidden"].trimmed
     np.testing.assert_allclose(record.adjustments["hidden"].factors[[0, 7]], [2 ** (20 / 8), 2 ** (-13 / 8)], 1e-6)
 
@@ -60,7 +60,7 @@ def test_metadata_that_is_newer_or_damaged_is_refused(content, message):
     graph = read_model(FOLDER / "quantized.tflite")
     graph.metadata["fqtool"] = content
     with pytest.raises(InputError, match=message):
-        Record.of(graph)
+        QuantizationMetadata.of(graph)
 
 
 def test_a_newer_recipe_is_refused(tmp_path):

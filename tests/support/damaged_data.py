@@ -11,7 +11,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.data.fitting.metadata import stated_normalisation
 from fqtool.core.data.labels import read_labels
 from fqtool.core.data.options import DataOptions
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 from support.data_files import metadata_with, model, ramp, read, spec, takes
 
 MODELS = [
@@ -20,7 +20,7 @@ MODELS = [
     takes(2, 3, dtype=np.int32),
     takes(1, dtype=np.bytes_),
     model(spec("x", 1, 2), spec("flag", dtype=bool)),
-    [Entry("one", (spec("x", 1, 3),)), Entry("two", (spec("y", 1, None),))],
+    [EntryPoint("one", (spec("x", 1, 3),)), EntryPoint("two", (spec("y", 1, None),))],
 ]
 
 

@@ -7,17 +7,19 @@ import numpy as np
 
 from fqtool.core.data.options import DataOptions
 from fqtool.core.data.sources import open_samples
-from fqtool.core.graph.signatures import Entry, Input
+from fqtool.core.graph.signatures import EntryPoint, InputSpec
 
 
 def spec(name, *shape, dtype=np.float32, tensor=None):
     """None stands for a dynamic axis."""
     stored = tuple(length or 1 for length in shape)
-    return Input(name, tensor or f"{name}_tensor:0", np.dtype(dtype), stored, tuple(length is None for length in shape))
+    return InputSpec(
+        name, tensor or f"{name}_tensor:0", np.dtype(dtype), stored, tuple(length is None for length in shape)
+    )
 
 
 def model(*inputs):
-    return [Entry("serving_default", inputs)]
+    return [EntryPoint("serving_default", inputs)]
 
 
 def takes(*shape, dtype=np.float32):

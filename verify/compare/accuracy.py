@@ -7,17 +7,17 @@ import numpy as np
 from fqtool.core.base.errors import InputError
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.classification import class_positions
-from fqtool.core.metrics.outputs import OutputTally
-from fqtool.verify.compare.signatures import Output
+from fqtool.core.metrics.outputs import OutputComparison
+from fqtool.verify.compare.signatures import OutputPair
 
 
-def class_outputs(outputs: Iterable[OutputTally]) -> list[OutputTally]:
+def class_outputs(outputs: Iterable[OutputComparison]) -> list[OutputComparison]:
     tallies = list(outputs)
     shapes, writers = [each.output.reference.shape for each in tallies], [each.writer for each in tallies]
     return [tallies[position] for position in class_positions(shapes, writers)]
 
 
-def class_count(tally: OutputTally) -> int | None:
+def class_count(tally: OutputComparison) -> int | None:
     shape = tally.output.reference.shape
     if not tally.is_real or not shape:
         return None
@@ -27,7 +27,7 @@ def class_count(tally: OutputTally) -> int | None:
 class Accuracy:
     """Counts, as the samples go by, how many of the labels each model hits."""
 
-    def __init__(self, output: Output, labels: Array) -> None:
+    def __init__(self, output: OutputPair, labels: Array) -> None:
         self.output, self.labels = output, labels
         self.rows = self.reference_hits = self.hits = self._widest = 0
 

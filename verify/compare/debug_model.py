@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from flatbuffers import flexbuffers
 
-from fqtool.core.base.intervals import Range
+from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.edit import Names
 from fqtool.core.graph.links import upstream
-from fqtool.core.graph.metadata import METADATA_NAME, Record
+from fqtool.core.graph.metadata import METADATA_NAME, QuantizationMetadata
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.signatures import calls
-from fqtool.core.graph.value_graph import CONVERSIONS, Values, is_real
+from fqtool.core.graph.value_graph import CONVERSIONS, ValueGraph, is_real
 from fqtool.verify.compare.matching import names_of
 
 _LEAST_TOLERANCE = 0.1  # The kernel checks nothing below it.
@@ -39,7 +39,7 @@ def built_in_tolerance(graph: Graph) -> float | None:
 
 def quantized_half(debug: Graph) -> Graph:
     graph = debug.copy()
-    values = Values(graph)
+    values = ValueGraph(graph)
     for subgraph in graph.subgraphs:
         checks = _checks(subgraph.operators)
         # TensorFlow's whole-model form hands out the float path's results.
@@ -53,45 +53,47 @@ def float_half(debug: Graph) -> Graph:
     """The float twins, each reading the one before. They take the names of the tensors that they check."""
     graph = debug.copy()
     graph.metadata.pop(METADATA_NAME, None)
-    values, names, called = Values(graph), Names(graph.tensors()), {call.subgraph for call in calls(graph)}
-    adjustments = Record.of(debug).adjustments
+    values, names, called = ValueGraph(graph), Names(graph.tensors()), {call.subgraph for call in calls(graph)}
+    adjustments = QuantizationMetadata.of(debug).adjustments
     for number, subgraph in enumerate(graph.subgraphs):
         checks = (op.present for op in _checks(subgraph.operators))
         twin_of = {checked: twin for checked, twin in checks if checked is values.root(checked)}
         for checked, twin in twin_of.items():
             adjustment = next((adjustments[key] for key in names_of(values, checked) if key in adjustments), None)
             if adjustment and adjustment.saturates:
-                _widen_bounds(twin, adjustment.visible, values)
+                _widen_bounds(twin, adjustment.effective_range, values)
         _chain_twins(subgraph, twin_of, values, names, number in called)
     return graph
 
 
 def reads_float_inputs(debug: Graph) -> bool:
     """Whether the first twins get the model's inputs before they are rounded, as TensorFlow's do."""
-    values = Values(debug)
-    twins = (values.links.producer.get(op.present[1]) for op in _checks(list(debug.operators())))
-    read = (tensor for op in twins if op for tensor in op.present if tensor in values.links.inputs)
+    values = ValueGraph(debug)
+    isolated = (values.links.producer.get(op.present[1]) for op in _checks(list(debug.operators())))
+    read = (tensor for op in isolated if op for tensor in op.present if tensor in values.links.inputs)
     return any(is_real(tensor) and not tensor.quantization for tensor in read)
 
 
 def without_rescaling(graph: Graph) -> Graph:
     """The twins in a debug model are rescaled like the tensors that they check, so there is nothing to undo."""
-    record = Record.of(graph)
+    record = QuantizationMetadata.of(graph)
     kept = {key: replace(each, factors=None) for key, each in record.adjustments.items()}
     replace(record, adjustments=kept).store(graph)
     return graph
 
 
-def _widen_bounds(twin: Tensor, visible: Range, values: Values) -> None:
+def _widen_bounds(twin: Tensor, effective_range: Interval, values: ValueGraph) -> None:
     """fqtool bounds the twin of a tensor that may saturate. What is lost within the visible range is real error."""
     upper = values.links.producer.get(twin)
     lower = values.links.producer.get(upper.present[0]) if upper and upper.kind == "MINIMUM" else None
     if upper and lower and lower.kind == "MAXIMUM":
-        for op, end in zip((lower, upper), visible, strict=True):
+        for op, end in zip((lower, upper), effective_range, strict=True):
             op.inputs[1] = Tensor.constant(op.present[1].name, np.array(np.nan_to_num(np.float32(end))))
 
 
-def _chain_twins(subgraph: Subgraph, twin_of: dict[Tensor, Tensor], values: Values, names: Names, called: bool) -> None:
+def _chain_twins(
+    subgraph: Subgraph, twin_of: dict[Tensor, Tensor], values: ValueGraph, names: Names, called: bool
+) -> None:
     checks, operators = _checks(subgraph.operators), []
     rounded: dict[Tensor, Tensor] = {}
 

@@ -10,9 +10,9 @@ from fqtool.core.base.files import PathLike
 from fqtool.core.data.formats.npy import read_arrays
 from fqtool.core.data.stacks import Stack
 from fqtool.core.graph.model import Array
-from fqtool.core.graph.value_graph import is_real, step_of
+from fqtool.core.graph.value_graph import is_real, scale_of
 from fqtool.core.graph.values import to_real
-from fqtool.verify.compare.signatures import Output
+from fqtool.verify.compare.signatures import OutputPair
 
 Captured = PathLike | Mapping[str, Array]
 
@@ -20,7 +20,7 @@ Captured = PathLike | Mapping[str, Array]
 class DeviceOutputs:
     """Arrays by output name, with samples along the first axis: real values, or integers as the model stores them."""
 
-    def __init__(self, captured: Captured, outputs: Sequence[Output]) -> None:
+    def __init__(self, captured: Captured, outputs: Sequence[OutputPair]) -> None:
         if isinstance(captured, Mapping):
             self.name, stacks = "the device outputs", {k: Stack.of(np.asarray(v)) for k, v in captured.items()}
         else:
@@ -28,7 +28,7 @@ class DeviceOutputs:
         if list(stacks) == [f"arr_{number}" for number in range(len(outputs))]:
             stacks = {output.name: stack for output, stack in zip(outputs, stacks.values(), strict=True)}
         known = {name: output for output in outputs for name in (*output.aliases, output.tensor.name, output.name)}
-        self._stacks: dict[Output, Stack] = {}
+        self._stacks: dict[OutputPair, Stack] = {}
         for name, stack in stacks.items():
             if name not in known:
                 raise InputError(f'{self.name} has an array "{name}", which is no output. {suggestion(name, known)}')
@@ -36,20 +36,22 @@ class DeviceOutputs:
             self._stacks[known[name]] = stack
         if not stacks:
             raise InputError(f"{self.name} holds no arrays. Save one for each output, under its name.")
-        self._rows: dict[Output, Iterator[Array]] = {k: each.split(each.shape[0]) for k, each in self._stacks.items()}
+        self._rows: dict[OutputPair, Iterator[Array]] = {
+            k: each.split(each.shape[0]) for k, each in self._stacks.items()
+        }
 
-    def _check(self, name: str, output: Output, stack: Stack) -> None:
+    def _check(self, name: str, output: OutputPair, stack: Stack) -> None:
         if not stack.shape or not stack.shape[0] or stack.dtype.kind not in "biuf":
             raise InputError(f'"{name}" in {self.name} holds no rows of numbers. Save one row for each sample.')
         tensor = output.tensor
         # Wider integers may hold the stored ones, but bytes of the other sign would be misread.
-        misread = step_of(tensor) is None or (stack.dtype.itemsize == 1 and stack.dtype != tensor.dtype.numpy)
+        misread = scale_of(tensor) is None or (stack.dtype.itemsize == 1 and stack.dtype != tensor.dtype.numpy)
         if stack.dtype.kind != "f" and is_real(tensor) and misread:
             raise InputError(
                 f'"{name}" in {self.name} is {stack.dtype}, but that output is {tensor.dtype}. Save it in that type.'
             )
 
-    def next(self, output: Output, on_host: Array) -> Array | None:
+    def next(self, output: OutputPair, on_host: Array) -> Array | None:
         """The next sample's values in real units, or None for an output that was not captured."""
         if output not in self._rows:
             return None
@@ -68,7 +70,7 @@ class DeviceOutputs:
             if next(rows, None) is not None:
                 raise self._miscounted(output, "more")
 
-    def _miscounted(self, output: Output, which: str) -> InputError:
+    def _miscounted(self, output: OutputPair, which: str) -> InputError:
         return InputError(
             f'{self.name} has {self._stacks[output].shape[0]} rows for "{output.name}", {which} than there are '
             "samples. Capture one for each sample of the data, in the same order."

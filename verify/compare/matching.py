@@ -10,9 +10,9 @@ import numpy as np
 from fqtool.core.algorithms.layer_norm import is_inside_fused_norm
 from fqtool.core.graph.links import callees
 from fqtool.core.graph.model import Operator, Subgraph, Tensor
-from fqtool.core.graph.value_graph import CONVERSIONS, Values
+from fqtool.core.graph.value_graph import CONVERSIONS, ValueGraph
 from fqtool.core.graph.values import real_constant
-from fqtool.verify.compare.signatures import Call
+from fqtool.verify.compare.signatures import SignaturePair
 
 _SUFFIX = re.compile(r"/(u?int8|int16|float16|float32)(_\d+)?$")
 _ACTIVATIONS = frozenset({"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})
@@ -21,7 +21,7 @@ _REACH = 4  # How many operators of the reference one operator may stand for.
 _MOST_CANDIDATES = 64  # Keeps the work linear where one tensor has thousands of readers.
 
 
-def names_of(values: Values, root: Tensor) -> list[str]:
+def names_of(values: ValueGraph, root: Tensor) -> list[str]:
     """What a value may have been called in the model that it was made from, the likeliest first."""
     keys = [tensor.key for tensor in values.holders(root)]
     return list(dict.fromkeys([*keys, root.name, *(_SUFFIX.sub("", key) for key in keys)]))
@@ -30,7 +30,7 @@ def names_of(values: Values, root: Tensor) -> list[str]:
 class Matching:
     """`sources` maps roots of the quantized model to roots of the reference, and `subgraphs` their subgraphs."""
 
-    def __init__(self, reference: Values, quantized: Values, calls: list[Call]) -> None:
+    def __init__(self, reference: ValueGraph, quantized: ValueGraph, calls: list[SignaturePair]) -> None:
         self.reference, self.quantized = reference, quantized
         self.sources: dict[Tensor, Tensor] = {}
         self.subgraphs: dict[int, int] = {}
@@ -172,7 +172,7 @@ class Matching:
         return (root, source) if surplus == 0 else (ours[-1], theirs[-1])
 
 
-def _fusible_chain(values: Values, root: Tensor) -> list[Tensor]:
+def _fusible_chain(values: ValueGraph, root: Tensor) -> list[Tensor]:
     """The value, then each that follows from it alone by an operator that a converter could fuse."""
     chain = [root]
     while len(chain) <= 2 * _REACH and not values.is_output(chain[-1]) and len(ops := values.readers(chain[-1])) == 1:

@@ -12,17 +12,17 @@ from fqtool.core.base.notes import Progress
 from fqtool.core.data.fingerprint import digest
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
-from fqtool.core.graph.metadata import Record
+from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import Error
-from fqtool.core.metrics.outputs import OutputTally
+from fqtool.core.metrics.outputs import OutputComparison
 from fqtool.core.runtime.workers import ordered_map, worker_count
 from fqtool.verify.compare.accuracy import Accuracy
 from fqtool.verify.compare.device import DeviceOutputs
-from fqtool.verify.compare.paired_run import Runners, Watcher, real_outputs, tally
-from fqtool.verify.compare.pairs import Pair, Pairing
-from fqtool.verify.compare.signatures import Output
-from fqtool.verify.compare.statistics import TensorTally
+from fqtool.verify.compare.paired_run import PairedRunner, Runners, real_outputs, tally
+from fqtool.verify.compare.pairs import Pairing, TensorPair
+from fqtool.verify.compare.signatures import OutputPair
+from fqtool.verify.compare.statistics import TensorErrors
 
 _FIRST_KEPT = 32  # These make the histograms, and the diagnosis runs on them again.
 _WORST_KEPT = 8
@@ -37,7 +37,7 @@ class BadSample:
     rank: int  # Of equally bad samples, the earliest stays.
     number: int = field(compare=False)
     sample: Sample = field(compare=False)
-    output: Output = field(compare=False)
+    output: OutputPair = field(compare=False)
     error: Error = field(compare=False)
     classes: tuple[int, int] | None = field(compare=False)  # The reference's and the quantized model's.
 
@@ -49,24 +49,26 @@ class _Observation:
     digest: int
     expected: list[Array]
     actual: list[Array]
-    tensors: list[tuple[Pair, TensorTally]]
+    tensors: list[tuple[TensorPair, TensorErrors]]
 
 
 class Measurements:
     def __init__(self, pairing: Pairing, atol: float | None, rtol: float | None) -> None:
         self.pairing = pairing
-        self.tensors: dict[Pair, TensorTally] = {}
-        self.outputs: dict[Output, OutputTally] = {}
+        self.tensors: dict[TensorPair, TensorErrors] = {}
+        self.outputs: dict[OutputPair, OutputComparison] = {}
         for output in (output for call in pairing.calls for output in call.outputs):
             ends = pairing.output_ranges.get(output.reference.key, UNBOUNDED)
-            self.outputs[output] = OutputTally(output, pairing.reference.writer(output.reference), ends, atol, rtol)
+            self.outputs[output] = OutputComparison(
+                output, pairing.reference.writer(output.reference), ends, atol, rtol
+            )
         self.accuracy: Accuracy | None = None
         self.device: DeviceOutputs | None = None
         self.counts = [0] * len(pairing.calls)
         self.first: list[Sample] = []
         self.calibrated_on: set[int] = set()
-        self._calibration = set(Record.of(pairing.quantized.graph).calibration)
-        self._worst: dict[Output, list[BadSample]] = defaultdict(list)
+        self._calibration = set(QuantizationMetadata.of(pairing.quantized.graph).calibration)
+        self._worst: dict[OutputPair, list[BadSample]] = defaultdict(list)
         self._hash = hashlib.sha256()
 
     @property
@@ -82,21 +84,21 @@ class Measurements:
         """About how much of the calibration data was among the samples."""
         return len(self.calibrated_on) / max(len(self._calibration), 1)
 
-    def run(self, watcher: Watcher, samples: Iterable[Sample], count: int | None, on_progress: Progress) -> None:
+    def run(self, paired: PairedRunner, samples: Iterable[Sample], count: int | None, on_progress: Progress) -> None:
         def observe(runners: Runners, item: tuple[int, Sample]) -> _Observation:
             index, sample = item
             expected: list[Array] = []
             tensors = []
-            actual = watcher.outputs(runners, sample)
-            for run in watcher.passes(runners, sample):
+            actual = paired.outputs(runners, sample)
+            for run in paired.passes(runners, sample):
                 expected = expected or real_outputs(self.pairing, sample, run)
                 tensors += [(pair, tally(pair, run, index < _FIRST_KEPT)) for pair in run.actual if pair.listed]
             return _Observation(index, sample, digest(sample), expected, actual, tensors)
 
         in_order = is_stateful(self.pairing.reference.graph) or is_stateful(self.pairing.quantized.graph)
-        sizes = [math.prod(watcher.shapes.get(pair.reference, pair.reference.shape)) for pair in self.pairing.pairs]
+        sizes = [math.prod(paired.shapes.get(pair.reference, pair.reference.shape)) for pair in self.pairing.pairs]
         workers = 1 if in_order or sum(sizes) < _WORTH_A_THREAD * len(sizes) else min(worker_count(), _MOST_WORKERS)
-        for observation in ordered_map(watcher.start, observe, enumerate(samples), workers):
+        for observation in ordered_map(paired.start, observe, enumerate(samples), workers):
             self._add(observation)
             on_progress("Comparing", self.samples, count)
         for check in (self.accuracy, self.device):

@@ -5,9 +5,9 @@ from typing import Any
 
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError
-from fqtool.core.base.intervals import Range
+from fqtool.core.base.intervals import Interval
 from fqtool.core.base.notes import Note
-from fqtool.core.graph.metadata import Record
+from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.output_ranges import OutputRanges, resolve_output_ranges
 from fqtool.core.graph.reader import Model, read_model
@@ -22,7 +22,7 @@ class Models:
     reference: Graph
     quantized: Graph
     runtime: Runtime
-    output_ranges: dict[str, Range]  # By the keys of the reference's outputs.
+    output_ranges: dict[str, Interval]  # By the keys of the reference's outputs.
     tolerance: float | None  # The one that a debug model enforces itself.
     unrounded_inputs: bool  # A debug model counts the rounding of an input as the first layer's own error.
     gates: list[Gate]
@@ -52,7 +52,7 @@ def open_models(
             debug_model.quantized_half(each) if debug_model.is_debug_model(each) else each
             for each in (reference, candidate)
         )
-        notes.extend(_doubts(reference, candidate))
+        notes.extend(_order_warnings(reference, candidate))
     ranges = _recorded_ranges(reference, candidate) | resolve_output_ranges(output_range, reference)
     runtime = Runtime(kernels or Kernels.XNNPACK, registerers)
     gates = _xnnpack_refusal(candidate, runtime) if kernels is None else []
@@ -66,7 +66,7 @@ def _named(graph: Graph, name: str) -> Graph:
     return graph
 
 
-def _doubts(reference: Graph, quantized: Graph) -> list[Note]:
+def _order_warnings(reference: Graph, quantized: Graph) -> list[Note]:
     first, second = (any(tensor.quantization for tensor in graph.tensors()) for graph in (reference, quantized))
     if first and not second and not any(t.dtype.name == "FLOAT16" for t in quantized.tensors()):
         return [Note(f"{reference.name} is quantized and {quantized.name} is not. Are the two swapped?", True)]
@@ -75,9 +75,9 @@ def _doubts(reference: Graph, quantized: Graph) -> list[Note]:
     return []
 
 
-def _recorded_ranges(reference: Graph, quantized: Graph) -> dict[str, Range]:
+def _recorded_ranges(reference: Graph, quantized: Graph) -> dict[str, Interval]:
     """What the quantizer was told of the outputs. It noted them under the names that both models still have."""
-    recorded = Record.of(reference).output_ranges | Record.of(quantized).output_ranges
+    recorded = QuantizationMetadata.of(reference).output_ranges | QuantizationMetadata.of(quantized).output_ranges
     outputs = (output for call in align_calls(reference, quantized) for output in call.outputs)
     keys = ((output.reference.key, key) for output in outputs for key in (output.tensor.key, output.reference.key))
     return {ours: recorded[key] for ours, key in keys if key in recorded}

@@ -14,11 +14,11 @@ from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.kernels.reductions import stored_errors
 from fqtool.core.metrics.error import Error
-from fqtool.core.runtime.probe import Probe, Seen
+from fqtool.core.runtime.probe import Probe, TensorValues
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
-from fqtool.verify.compare.pairs import Pair, Pairing
-from fqtool.verify.compare.rewiring import Actual, Twins
-from fqtool.verify.compare.statistics import Spread, TensorTally
+from fqtool.verify.compare.pairs import Pairing, TensorPair
+from fqtool.verify.compare.rewiring import DequantizedValues, IsolatedLayers
+from fqtool.verify.compare.statistics import MergeableHistogram, TensorErrors
 
 _SOME_VALUES = 1 << 13  # About how many of a large tensor go into its histogram, from each sample.
 
@@ -29,21 +29,21 @@ class Runners:
 
     reference: Runner
     quantized: Runner
-    untouched: Runner
-    twins: Runner | None
+    unmodified: Runner
+    isolated: Runner | None
 
 
 @dataclass(frozen=True)
-class Pass:
+class SubgraphRun:
     """One run of a subgraph in both models. The arrays are lent, and but for `seen` in the source's units."""
 
-    seen: Seen  # The reference's tensors.
-    expected: dict[Pair, Array]
-    actual: Actual
-    local: dict[Pair, Array]  # What its operator should have made of the inputs that it got.
+    seen: TensorValues  # The reference's tensors.
+    expected: dict[TensorPair, Array]
+    actual: DequantizedValues
+    local: dict[TensorPair, Array]  # What its operator should have made of the inputs that it got.
 
 
-class Watcher:
+class PairedRunner:
     def __init__(
         self, pairing: Pairing, runtime: Runtime, first: Sample, unrounded_inputs: bool, notes: list[Note]
     ) -> None:
@@ -56,12 +56,12 @@ class Watcher:
         outputs = [output.reference for call in pairing.calls for output in call.outputs]
         self._reference = Probe(reference, [*outputs, *(pair.reference for pair in pairing.pairs)], self.host)
         self._quantized = Probe(quantized, (pair.tensor for pair in pairing.pairs), runtime)
-        self._untouched = Program(quantized, runtime)  # Watching could change how the runtime fuses operators.
+        self._unmodified = Program(quantized, runtime)  # Watching could change how the runtime fuses operators.
         self._most_passes = 1 if runtime.kernels is Kernels.MICRO else None
         self._subgraph_of = {pair.reference: pair.subgraph for pair in pairing.pairs}
         self._quantized_subgraph_of = {pair.tensor: pair.subgraph for pair in pairing.pairs}
         self.shapes = self._shapes(first)
-        self._twins = Twins(pairing, self.host, self.shapes, unrounded_inputs)
+        self._isolated = IsolatedLayers(pairing, self.host, self.shapes, unrounded_inputs)
         self._notes = notes
 
     def _shapes(self, sample: Sample) -> dict[Tensor, tuple[int, ...]]:
@@ -70,21 +70,21 @@ class Watcher:
         passes = self._reference.watch(self._reference.program.start(), sample)
         return {tensor: value.shape for seen in passes for tensor, value in seen.items()}
 
-    def start(self, with_twins: bool = True) -> Runners:
-        reference, untouched, twins = self._reference.program.start(), self._untouched.start(), None
+    def start(self, with_isolated: bool = True) -> Runners:
+        reference, unmodified, isolated = self._reference.program.start(), self._unmodified.start(), None
         try:
-            twins = self._twins.program.start() if self._twins.program and with_twins else None
+            isolated = self._isolated.program.start() if self._isolated.program and with_isolated else None
         except RuntimeRefusalError as error:
-            self._without_twins(error)
-        return Runners(reference, self._quantized.program.start(), untouched, twins)
+            self._without_isolated(error)
+        return Runners(reference, self._quantized.program.start(), unmodified, isolated)
 
     def outputs(self, runners: Runners, sample: Sample) -> list[Array]:
         """What the quantized file itself gives, in real units."""
         call = self.pairing.calls[sample.entry]
-        values = runners.untouched.run(call.translate(sample))
+        values = runners.unmodified.run(call.translate(sample))
         return [values[output.position] for output in call.outputs]
 
-    def passes(self, runners: Runners, sample: Sample) -> Iterator[Pass]:
+    def passes(self, runners: Runners, sample: Sample) -> Iterator[SubgraphRun]:
         """The sample's own subgraph, then those of its loops and branches for as long as both models agree on them."""
         call = self.pairing.calls[sample.entry]
         references = self._reference.watch(runners.reference, sample)
@@ -97,17 +97,17 @@ class Watcher:
             if number is not None:
                 yield self._pass(runners, number, seen, stored)
 
-    def _pass(self, runners: Runners, number: int, seen: Seen, stored: Seen) -> Pass:
+    def _pass(self, runners: Runners, number: int, seen: TensorValues, stored: TensorValues) -> SubgraphRun:
         expected, shaped, local = {}, {}, {}
         for pair in self.pairing.by_subgraph[number]:
             if pair.tensor in stored and stored[pair.tensor].size == seen[pair.reference].size:
                 expected[pair] = pair.expected(seen[pair.reference])
                 shaped[pair] = stored[pair.tensor].reshape(expected[pair].shape)
-        actual = Actual(shaped)
+        actual = DequantizedValues(shaped)
         try:
-            local = self._twins.run(runners.twins, number, actual) if runners.twins else {}
+            local = self._isolated.run(runners.isolated, number, actual) if runners.isolated else {}
         except RuntimeRefusalError as error:
-            self._without_twins(error)
+            self._without_isolated(error)
         for pair in actual:
             if pair.is_input and not pair.parent:
                 local[pair] = expected[pair]
@@ -115,43 +115,43 @@ class Watcher:
                 converted = to_stored(pair.reference, pair.for_reference(actual[pair.parent]))
                 local[pair] = pair.expected(converted)
         local = {pair: values for pair, values in local.items() if pair in shaped and values.size == shaped[pair].size}
-        return Pass(seen, expected, actual, local)
+        return SubgraphRun(seen, expected, actual, local)
 
-    def _without_twins(self, error: RuntimeRefusalError) -> None:
+    def _without_isolated(self, error: RuntimeRefusalError) -> None:
         note = Note(f"The operators' own errors are missing, as they do not run one by one: {error.reason}", True)
         if note not in self._notes:
             self._notes.append(note)
 
 
-def tally(pair: Pair, run: Pass, with_histogram: bool) -> TensorTally:
+def tally(pair: TensorPair, run: SubgraphRun, with_histogram: bool) -> TensorErrors:
     expected = run.expected[pair]
-    spread = Spread.of(some_rows(pair, expected)) if with_histogram else None
+    spread = MergeableHistogram.of(sampled_rows(pair, expected)) if with_histogram else None
     if pair not in run.local:
-        return TensorTally(Error.between(pair.visible(expected), pair.visible(run.actual[pair])), spread=spread)
+        return TensorErrors(Error.between(pair.clip(expected), pair.clip(run.actual[pair])), histogram=spread)
     local = run.local[pair].reshape(expected.shape)
-    built_up, own, steps = _errors(pair, run, local)
+    cumulative, own, steps = _errors(pair, run, local)
     if math.isinf(own.noise):
         # The float operator has no answer for an input that was rounded to zero, so the reference's has to do.
-        built_up, own, steps = _errors(pair, run, np.where(np.isfinite(pair.visible(local)), local, expected))
-    return TensorTally(built_up, own, steps, spread)
+        cumulative, own, steps = _errors(pair, run, np.where(np.isfinite(pair.clip(local)), local, expected))
+    return TensorErrors(cumulative, own, steps, spread)
 
 
-def _errors(pair: Pair, run: Pass, local: Array) -> tuple[Error, Error, float | None]:
+def _errors(pair: TensorPair, run: SubgraphRun, local: Array) -> tuple[Error, Error, float | None]:
     """The last is the NumericVerify rule, but for the values that the quantizer chose to let saturate."""
     if pair.storage:
-        built_up, own, steps = stored_errors(run.actual.stored[pair], pair.storage, run.expected[pair], local)
-        return Error(*built_up), Error(*own), steps
-    actual = pair.visible(run.actual[pair])
-    return Error.between(pair.visible(run.expected[pair]), actual), Error.between(pair.visible(local), actual), None
+        cumulative, own, steps = stored_errors(run.actual.stored[pair], pair.storage, run.expected[pair], local)
+        return Error(*cumulative), Error(*own), steps
+    actual = pair.clip(run.actual[pair])
+    return Error.between(pair.clip(run.expected[pair]), actual), Error.between(pair.clip(local), actual), None
 
 
-def some_rows(pair: Pair, values: Array) -> Array:
+def sampled_rows(pair: TensorPair, values: Array) -> Array:
     """Evenly spread rows, in the quantized tensor's units."""
     rows = values.reshape(-1, values.shape[-1]) if values.size and values.ndim else values.reshape(-1, 1)
     rows = rows[:: rows.size // _SOME_VALUES | 1]
     return np.array(pair.adjustment.rescale(rows))
 
 
-def real_outputs(pairing: Pairing, sample: Sample, run: Pass) -> list[Array]:
+def real_outputs(pairing: Pairing, sample: Sample, run: SubgraphRun) -> list[Array]:
     """The reference's outputs, to keep."""
     return [to_real(each.reference, run.seen[each.reference]).copy() for each in pairing.calls[sample.entry].outputs]

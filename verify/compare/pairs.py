@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from fqtool.core.base.intervals import UNBOUNDED, Range
+from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.edit import Names
-from fqtool.core.graph.metadata import METADATA_NAME, Adjustment, Record
+from fqtool.core.graph.metadata import METADATA_NAME, Adjustment, QuantizationMetadata
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
-from fqtool.core.graph.value_graph import CONVERSIONS, Values, is_real, range_of, step_of
+from fqtool.core.graph.value_graph import CONVERSIONS, ValueGraph, is_real, range_of, scale_of
 from fqtool.core.graph.values import to_real
 from fqtool.core.kernels.affine import dequantize
 from fqtool.core.kernels.backends import dense
@@ -22,7 +22,7 @@ _MOST_FUSED = 8
 
 
 @dataclass(eq=False)
-class Pair:
+class TensorPair:
     """Values are compared in the source's units, which a quantizer may have rescaled in either model."""
 
     name: str
@@ -35,29 +35,31 @@ class Pair:
     is_input: bool  # It holds an input of the model.
     adjustment: Adjustment
     reference_adjustment: Adjustment
-    parent: "Pair | None" = None  # The copy that it was converted from.
+    parent: "TensorPair | None" = None  # The copy that it was converted from.
 
     @cached_property
     def listed(self) -> bool:
         """Whether it can have an error of quantization at all."""
-        return is_real(self.tensor) and is_real(self.reference) and (self.op is not None or self.step is not None)
+        return is_real(self.tensor) and is_real(self.reference) and (self.op is not None or self.scale is not None)
 
     @cached_property
-    def step(self) -> float | None:
-        return step_of(self.tensor)
+    def scale(self) -> float | None:
+        return scale_of(self.tensor)
 
     @cached_property
-    def ends(self) -> Range | None:
+    def range(self) -> Interval | None:
         return range_of(self.tensor)
 
     @cached_property
     def storage(self) -> Storage | None:
         """How a quantized activation holds its values, in the source's units."""
-        if self.step is None or self.tensor.quantization is None:
+        if self.scale is None or self.tensor.quantization is None:
             return None
-        ours, theirs = (each.visible_in_source for each in (self.adjustment, self.reference_adjustment))
-        visible = np.maximum(ours[0], theirs[0]), np.minimum(ours[1], theirs[1])
-        scales, low, high = map(dense, np.broadcast_arrays(self.adjustment.to_source(dense([self.step])), *visible))
+        ours, theirs = (each.effective_range_in_source for each in (self.adjustment, self.reference_adjustment))
+        effective_range = np.maximum(ours[0], theirs[0]), np.minimum(ours[1], theirs[1])
+        scales, low, high = map(
+            dense, np.broadcast_arrays(self.adjustment.to_source(dense([self.scale])), *effective_range)
+        )
         limits = self.tensor.dtype.limits if self.adjustment.trimmed else UNBOUNDED
         return Storage(scales, dense(self.tensor.quantization.zero_point[:1]), (low, high), limits)
 
@@ -75,11 +77,11 @@ class Pair:
         """Values in the source's units as the reference's operators take them."""
         return self.reference_adjustment.rescale(values)
 
-    def visible(self, values: Array) -> Array:
+    def clip(self, values: Array) -> Array:
         """Without the parts that either quantizer found to change nothing downstream."""
         for each in (self.adjustment, self.reference_adjustment):
-            if each.visible != UNBOUNDED:
-                values = np.clip(values, *each.visible_in_source)
+            if each.effective_range != UNBOUNDED:
+                values = np.clip(values, *each.effective_range_in_source)
         return values
 
 
@@ -95,15 +97,15 @@ def _in_source_units(tensor: Tensor, adjustment: Adjustment, stored: Array) -> A
 class Pairing:
     """All that two models have in common. `pairs` are in the order in which the reference computes them."""
 
-    def __init__(self, reference: Graph, quantized: Graph, output_ranges: dict[str, Range]) -> None:
-        self.reference, self.quantized = Values(reference), Values(quantized)
+    def __init__(self, reference: Graph, quantized: Graph, output_ranges: dict[str, Interval]) -> None:
+        self.reference, self.quantized = ValueGraph(reference), ValueGraph(quantized)
         self.calls = align_calls(reference, quantized)
         self.output_ranges = output_ranges
-        self.pairs: list[Pair] = []
-        self.pair_of: dict[Tensor, Pair] = {}  # By any tensor of the quantized model that holds its values.
-        self.by_subgraph: dict[int, list[Pair]] = defaultdict(list)
-        self._first: dict[Tensor, Pair] = {}  # By the reference's root.
-        self._records = Record.of(reference), Record.of(quantized)
+        self.pairs: list[TensorPair] = []
+        self.pair_of: dict[Tensor, TensorPair] = {}  # By any tensor of the quantized model that holds its values.
+        self.by_subgraph: dict[int, list[TensorPair]] = defaultdict(list)
+        self._first: dict[Tensor, TensorPair] = {}  # By the reference's root.
+        self._records = QuantizationMetadata.of(reference), QuantizationMetadata.of(quantized)
         self.is_ours = METADATA_NAME in quantized.metadata  # Its weights and biases may have been refitted.
         self.was_tuned = any(each.is_rescaled or each.trimmed for each in self._records[1].adjustments.values())
         self._names = Names(reference.tensors())
@@ -123,7 +125,7 @@ class Pairing:
             if tensor not in self.pair_of and not self.quantized.is_constant(tensor)
         ]
 
-    def read_by(self, op: Operator, tensor: Tensor) -> Pair | None:
+    def read_by(self, op: Operator, tensor: Tensor) -> TensorPair | None:
         """The pair that stands in for an input of the reference's operator: the copy that its counterpart reads."""
         first, written = self.first_of(tensor), self._written_by(op)
         if first is None or written is None or written.op is None:
@@ -131,11 +133,11 @@ class Pairing:
         read = (self.pair_of.get(each) for each in written.op.present if self.quantized.root(each) is first.tensor)
         return next(read, first)
 
-    def first_of(self, tensor: Tensor) -> Pair | None:
+    def first_of(self, tensor: Tensor) -> TensorPair | None:
         """The pair for a tensor of the reference, before any conversion."""
         return self._first.get(self.reference.root(tensor))
 
-    def _written_by(self, op: Operator) -> Pair | None:
+    def _written_by(self, op: Operator) -> TensorPair | None:
         """The pair that the operator writes or, if it was fused with those after it, that the last of them writes."""
         for _ in range(_MOST_FUSED):
             if written := next((self._first[output] for output in op.outputs if output in self._first), None):
@@ -153,7 +155,7 @@ class Pairing:
         theirs = _adjustment(self._records[0], source_names)
         ours = _adjustment(self._records[1], [source.key, *names, *source_names])
         if port.key in self.output_ranges:
-            ours = replace(ours, visible=self.output_ranges[port.key])
+            ours = replace(ours, effective_range=self.output_ranges[port.key])
         namesakes, rounded = {(each.name, each.dtype): each for each in source_holders}, self._rounded(source)
         name_is_free = True
         for tensor in holders:
@@ -165,10 +167,12 @@ class Pairing:
             if parent:
                 reference = namesakes.get((tensor.name, tensor.dtype), rounded)
             else:
-                reference = source if step_of(root) is None and (len(holders) > 1 or op is None) else rounded
+                reference = source if scale_of(root) is None and (len(holders) > 1 or op is None) else rounded
             name = source_name if name_is_free else self._names.fresh(f"{source_name}/{tensor.dtype}")
             by_name = not set(names).isdisjoint(source_names)
-            pair = Pair(name, source_name, reference, tensor, op, subgraph, by_name, is_input, ours, theirs, parent)
+            pair = TensorPair(
+                name, source_name, reference, tensor, op, subgraph, by_name, is_input, ours, theirs, parent
+            )
             name_is_free = name_is_free and not pair.listed
             self.pair_of[tensor] = pair
             self._first.setdefault(source, pair)
@@ -178,12 +182,12 @@ class Pairing:
     def _rounded(self, source: Tensor) -> Tensor:
         """Where the reference itself rounds a float value before any use, as after training, the rounded one."""
         readers = self.reference.links.consumers(source)
-        if step_of(source) is None and len(readers) == 1 and source not in self.reference.links.outputs:
+        if scale_of(source) is None and len(readers) == 1 and source not in self.reference.links.outputs:
             op, _ = readers[0]
             if op.kind in ("QUANTIZE", "FAKE_QUANT"):
                 return op.outputs[0]
         return source
 
 
-def _adjustment(record: Record, keys: list[str]) -> Adjustment:
+def _adjustment(record: QuantizationMetadata, keys: list[str]) -> Adjustment:
     return next((record.adjustments[key] for key in keys if key in record.adjustments), Adjustment())

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from fqtool.core.base.errors import listing
 from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.base.notes import Note, counted
-from fqtool.core.graph.value_graph import range_of, step_of
+from fqtool.core.graph.value_graph import range_of, scale_of
 from fqtool.core.metrics.error import Error
-from fqtool.core.metrics.outputs import OutputTally
+from fqtool.core.metrics.outputs import OutputComparison
 from fqtool.verify.compare.accuracy import class_outputs
 from fqtool.verify.compare.measurements import Measurements
-from fqtool.verify.compare.pairs import Pair, Pairing
-from fqtool.verify.compare.signatures import Output
-from fqtool.verify.compare.statistics import TensorTally
+from fqtool.verify.compare.pairs import Pairing, TensorPair
+from fqtool.verify.compare.signatures import OutputPair
+from fqtool.verify.compare.statistics import TensorErrors
 from fqtool.verify.reports.report import (
     AccuracyResult,
     Histogram,
@@ -71,11 +71,11 @@ def notes(measured: Measurements) -> Iterator[Note]:
             yield Note(text, warning=True)
 
 
-def _deciding(measured: Measurements) -> set[Output]:
+def _deciding(measured: Measurements) -> set[OutputPair]:
     return {each.output for each in class_outputs(measured.outputs.values()) if each.decides or measured.accuracy}
 
 
-def _output(tally: OutputTally, decides: bool) -> OutputResult:
+def _output(tally: OutputComparison, decides: bool) -> OutputResult:
     name, from_device = tally.output.name, tally.on_host.count > 0
     low, high = (end if math.isfinite(end) else None for end in tally.ends)
     return OutputResult(
@@ -95,11 +95,11 @@ def _output(tally: OutputTally, decides: bool) -> OutputResult:
     )
 
 
-def _tensor(pair: Pair, tally: TensorTally) -> TensorResult:
-    tensor, step, has_own = pair.tensor, step_of(pair.tensor), tally.own.count > 0
+def _tensor(pair: TensorPair, tally: TensorErrors) -> TensorResult:
+    tensor, step, has_own = pair.tensor, scale_of(pair.tensor), tally.per_layer.count > 0
     histogram = None
-    if tally.spread:
-        start, stop, counts = tally.spread.cropped(_HISTOGRAM_BINS)
+    if tally.histogram:
+        start, stop, counts = tally.histogram.cropped(_HISTOGRAM_BINS)
         histogram = Histogram(start, stop, tuple(counts))
     return TensorResult(
         name=pair.name,
@@ -113,12 +113,12 @@ def _tensor(pair: Pair, tally: TensorTally) -> TensorResult:
         scale=step,
         zero_point=int(tensor.quantization.zero_point[0]) if step and tensor.quantization else None,
         range=range_of(tensor),
-        sqnr_db=_db(tally.built_up),
-        max_abs_error=tally.built_up.largest,
-        mean_error=_mean(tally.built_up),
-        local_sqnr_db=_db(tally.own) if has_own else None,
-        local_max_abs_error=tally.own.largest if has_own else None,
-        local_max_steps=tally.steps,
+        sqnr_db=_db(tally.cumulative),
+        max_abs_error=tally.cumulative.largest,
+        mean_error=_mean(tally.cumulative),
+        local_sqnr_db=_db(tally.per_layer) if has_own else None,
+        local_max_abs_error=tally.per_layer.largest if has_own else None,
+        local_max_steps=tally.max_lsb,
         histogram=histogram,
     )
 

@@ -10,7 +10,7 @@ from fqtool.core.graph.links import callees, upstream
 from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.value_graph import CONVERSIONS
 from fqtool.core.runtime.program import Program, Runner, Runtime
-from fqtool.verify.compare.pairs import Pair, Pairing
+from fqtool.verify.compare.pairs import Pairing, TensorPair
 
 LARGE = 1 << 14  # Values in a tensor.
 
@@ -20,17 +20,17 @@ Shapes = Mapping[Tensor, tuple[int, ...]]
 class Rewiring:
     """Cuts edges of the reference, and remembers which pair feeds each input that this makes."""
 
-    def __init__(self, pairing: Pairing, choose: Callable[[Pair], Pair | None], shapes: Shapes) -> None:
+    def __init__(self, pairing: Pairing, choose: Callable[[TensorPair], TensorPair | None], shapes: Shapes) -> None:
         self._pairing, self._choose, self._shapes = pairing, choose, shapes
-        self._inputs: dict[tuple[Tensor, Pair], Tensor] = {}
-        self.feeds: dict[Tensor, Pair] = {}
+        self._inputs: dict[tuple[Tensor, TensorPair], Tensor] = {}
+        self.feeds: dict[Tensor, TensorPair] = {}
 
     def operator(self, op: Operator) -> Operator:
         if op.kind in CONVERSIONS:
             return op
         return replace(op, inputs=[t and self.tensor(t, self._pairing.read_by(op, t)) for t in op.inputs])
 
-    def tensor(self, tensor: Tensor, offered: Pair | None) -> Tensor:
+    def tensor(self, tensor: Tensor, offered: TensorPair | None) -> Tensor:
         if (pair := offered and self._choose(offered)) is None:
             return tensor
         if (tensor, pair) not in self._inputs:
@@ -57,19 +57,19 @@ def program_of(reference: Graph, replaced: Mapping[int, Subgraph], runtime: Runt
     return Program(Graph(subgraphs, name=reference.name), runtime)
 
 
-class Actual(Mapping[Pair, Array]):
+class DequantizedValues(Mapping[TensorPair, Array]):
     """The quantized model's values in the source's units. Each is made when asked for, while the cache can hold it."""
 
-    def __init__(self, stored: dict[Pair, Array]) -> None:
+    def __init__(self, stored: dict[TensorPair, Array]) -> None:
         self.stored = stored
 
-    def __getitem__(self, pair: Pair) -> Array:
+    def __getitem__(self, pair: TensorPair) -> Array:
         return pair.actual(self.stored[pair])
 
     def __contains__(self, pair: object) -> bool:
         return pair in self.stored
 
-    def __iter__(self) -> Iterator[Pair]:
+    def __iter__(self) -> Iterator[TensorPair]:
         return iter(self.stored)
 
     def __len__(self) -> int:
@@ -77,19 +77,19 @@ class Actual(Mapping[Pair, Array]):
 
 
 @dataclass(frozen=True)
-class _Twin:
-    feeds: list[tuple[Pair, bool]]  # Each with whether it is fed as it is stored.
-    results: list[Pair]
+class _IsolatedSubgraph:
+    feeds: list[tuple[TensorPair, bool]]  # Each with whether it is fed as it is stored.
+    results: list[TensorPair]
 
 
-class Twins:
+class IsolatedLayers:
     """Each operator of the reference on the inputs that its quantized counterpart got: what that should have given."""
 
     def __init__(self, pairing: Pairing, runtime: Runtime, shapes: Shapes, unrounded_inputs: bool) -> None:
-        def choose(pair: Pair) -> Pair:
+        def choose(pair: TensorPair) -> TensorPair:
             return pair.parent if pair.parent and pair.is_input and unrounded_inputs else pair
 
-        self._twins: dict[int, _Twin] = {}
+        self._isolated: dict[int, _IsolatedSubgraph] = {}
         graph, subgraphs = pairing.reference.graph, {}
         for number, pairs in pairing.by_subgraph.items():
             rewiring = Rewiring(pairing, choose, shapes)
@@ -101,12 +101,12 @@ class Twins:
                     unknown.update(op.outputs)
             if results := [each for each in pairs if each.listed and not each.parent and each.reference not in unknown]:
                 subgraph = subgraphs[number] = rewiring.subgraph(operators, [each.reference for each in results], [])
-                self._twins[number] = _Twin(_decode_inside(subgraph, rewiring.feeds), results)
+                self._isolated[number] = _IsolatedSubgraph(_decode_inside(subgraph, rewiring.feeds), results)
         self.program = program_of(graph, subgraphs, runtime) if subgraphs else None
 
-    def run(self, runner: Runner, subgraph: int, actual: Actual) -> dict[Pair, Array]:
+    def run(self, runner: Runner, subgraph: int, actual: DequantizedValues) -> dict[TensorPair, Array]:
         """Lent arrays in the source's units."""
-        twin = self._twins.get(subgraph)
+        twin = self._isolated.get(subgraph)
         if twin is None or any(pair not in actual for pair, _ in twin.feeds):
             return {}
         inputs = [actual.stored[pair] if raw else pair.for_reference(actual[pair]) for pair, raw in twin.feeds]
@@ -114,12 +114,12 @@ class Twins:
         return {pair: pair.expected(value) for pair, value in zip(twin.results, stored, strict=True)}
 
 
-def _decode_inside(subgraph: Subgraph, feeds: Mapping[Tensor, Pair]) -> list[tuple[Pair, bool]]:
+def _decode_inside(subgraph: Subgraph, feeds: Mapping[Tensor, TensorPair]) -> list[tuple[TensorPair, bool]]:
     """Let the subgraph take large 8-bit tensors as they are stored, which spares memory a float copy of each."""
     pairs, decoders = [feeds[tensor] for tensor in subgraph.inputs], {}
     for position, (fed, pair) in enumerate(zip(list(subgraph.inputs), pairs, strict=True)):
         plain = fed.dtype is FLOAT32 and not pair.reference_adjustment.is_rescaled
-        if plain and pair.step and pair.tensor.dtype in (INT8, UINT8) and math.prod(fed.shape) >= LARGE:
+        if plain and pair.scale and pair.tensor.dtype in (INT8, UINT8) and math.prod(fed.shape) >= LARGE:
             subgraph.inputs[position] = fed.like(f"{fed.name}/stored", pair.tensor.dtype, pair.tensor.quantization)
             decoders[fed] = _decoder(subgraph.inputs[position], pair.adjustment.factors, fed)
     fed_raw = [(pair, tensor not in feeds) for pair, tensor in zip(pairs, subgraph.inputs, strict=True)]

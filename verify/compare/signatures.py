@@ -12,7 +12,7 @@ _WAY_OUT = "Give a model and its own quantized form, the original first."
 
 
 @dataclass(frozen=True, eq=False)
-class Output:
+class OutputPair:
     name: str
     aliases: tuple[str, ...]
     reference: Tensor
@@ -21,7 +21,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Call:
+class SignaturePair:
     """One of the reference's calls, and how to make the same call of the quantized model."""
 
     key: str
@@ -29,13 +29,13 @@ class Call:
     entry: int
     subgraph: int
     inputs: list[int]  # For each input of the quantized subgraph, the position of the reference's.
-    outputs: list[Output]
+    outputs: list[OutputPair]
 
     def translate(self, sample: Sample) -> Sample:
         return Sample(self.entry, tuple(sample.values[position] for position in self.inputs))
 
 
-def align_calls(reference: Graph, quantized: Graph) -> list[Call]:
+def align_calls(reference: Graph, quantized: Graph) -> list[SignaturePair]:
     ours, theirs = calls(reference), calls(quantized)
     keys = {call.key: entry for entry, call in enumerate(theirs)}
     aliases, taken, aligned = output_names(reference), set[str](), []
@@ -59,8 +59,8 @@ def align_calls(reference: Graph, quantized: Graph) -> list[Call]:
         for tensor, position in dict(zip(left.outputs, sources, strict=True)).items():
             name = tensor.key if tensor.key not in taken else f"{call.key}/{tensor.key}"
             taken.add(name)
-            outputs.append(Output(name, tuple(aliases[tensor]), tensor, right.outputs[position], position))
-        aligned.append(Call(call.key, call.subgraph, entry, other.subgraph, sinks, outputs))
+            outputs.append(OutputPair(name, tuple(aliases[tensor]), tensor, right.outputs[position], position))
+        aligned.append(SignaturePair(call.key, call.subgraph, entry, other.subgraph, sinks, outputs))
     return aligned
 
 

@@ -13,7 +13,7 @@ _BINS = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Spread:
+class MergeableHistogram:
     """A histogram from -2**exponent to 2**exponent, so that a narrower one merges into a wider one exactly."""
 
     low: float
@@ -22,7 +22,7 @@ class Spread:
     counts: Array
 
     @classmethod
-    def of(cls, values: Array) -> "Spread | None":
+    def of(cls, values: Array) -> "MergeableHistogram | None":
         low, high = min_max(values)
         if values.size and not math.isfinite(high - low):
             values = values[np.isfinite(values)]
@@ -32,10 +32,10 @@ class Spread:
         exponent = math.frexp(max(-low, high, 1e-30))[1]
         return cls(low, high, exponent, histogram(values, -(2.0**exponent), 2.0**exponent, _BINS))
 
-    def __add__(self, other: "Spread") -> "Spread":
+    def __add__(self, other: "MergeableHistogram") -> "MergeableHistogram":
         exponent = max(self.exponent, other.exponent)
         counts = self._widened(exponent) + other._widened(exponent)
-        return Spread(min(self.low, other.low), max(self.high, other.high), exponent, counts)
+        return MergeableHistogram(min(self.low, other.low), max(self.high, other.high), exponent, counts)
 
     def _widened(self, exponent: int) -> Array:
         if exponent == self.exponent:
@@ -60,13 +60,17 @@ class Spread:
 
 
 @dataclass(frozen=True, slots=True)
-class TensorTally:
-    built_up: Error = Error()
-    own: Error = Error()
-    steps: float | None = None  # The largest own error, in quantization steps.
-    spread: Spread | None = None
+class TensorErrors:
+    cumulative: Error = Error()
+    per_layer: Error = Error()
+    max_lsb: float | None = None  # The largest per-layer error, in quantization steps.
+    histogram: MergeableHistogram | None = None
 
-    def __add__(self, other: "TensorTally") -> "TensorTally":
-        steps = max((each for each in (self.steps, other.steps) if each is not None), default=None)
-        spread = self.spread + other.spread if self.spread and other.spread else self.spread or other.spread
-        return TensorTally(self.built_up + other.built_up, self.own + other.own, steps, spread)
+    def __add__(self, other: "TensorErrors") -> "TensorErrors":
+        steps = max((each for each in (self.max_lsb, other.max_lsb) if each is not None), default=None)
+        spread = (
+            self.histogram + other.histogram
+            if self.histogram and other.histogram
+            else self.histogram or other.histogram
+        )
+        return TensorErrors(self.cumulative + other.cumulative, self.per_layer + other.per_layer, steps, spread)

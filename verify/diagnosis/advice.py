@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fqtool.core.graph.model import Operator
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
-from fqtool.verify.compare.pairs import Pair, Pairing
+from fqtool.verify.compare.pairs import Pairing, TensorPair
 from fqtool.verify.reports.report import Finding
 
 BEST_EFFORT = ("--effort", "best")
@@ -27,7 +27,7 @@ class Explanation:
     cause: str
     evidence: str
     advice: Advice
-    pair: Pair | None = None  # Where the cause lies in another tensor than the one that shows it.
+    pair: TensorPair | None = None  # Where the cause lies in another tensor than the one that shows it.
     model_wide: bool = False  # The cause is a setting of the quantizer, so the advice mends every layer.
 
     def finding(self, tensor: str, op: str, severity: str, effect_db: float | None = None) -> Finding:
@@ -57,7 +57,7 @@ def _pattern(name: str, others: list[str]) -> str:
     return f"^{_escaped(name)}$"
 
 
-def keep_tensor_float(pairing: Pairing, pair: Pair, with_writer: bool = True) -> tuple[str, ...]:
+def keep_tensor_float(pairing: Pairing, pair: TensorPair, with_writer: bool = True) -> tuple[str, ...]:
     """A tensor stays float only between float operators, and one that just moves values hands the problem on."""
     values = pairing.reference
     root = values.root(pair.reference)
@@ -70,7 +70,7 @@ def keep_tensor_float(pairing: Pairing, pair: Pair, with_writer: bool = True) ->
     return keep_float(pairing, values.links.producer.get(root) if with_writer else None, *readers[:_MOST_OPERATORS])
 
 
-def _scales(pair: Pair) -> list[float]:
+def _scales(pair: TensorPair) -> list[float]:
     return pair.tensor.quantization.scale.tolist() if pair.tensor.quantization else []
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from fqtool.core.base.notes import Progress
 from fqtool.verify.diagnosis.replay import Replay, noises
 
-_MOST_CULPRITS = 4
-_EXCUSE = 0.75
+_MOST_LAYERS = 4
+_INHERITED_DISCOUNT = 0.75
 _MINOR = 0.15  # Of the worst operator's share. Less is not worth a finding.
 
 
 @dataclass(frozen=True, order=True)
-class Span:
+class Segment:
     """The steps from `start` up to `stop`. The most to blame sorts first."""
 
     rank: float
@@ -20,31 +20,33 @@ class Span:
     stop: int
 
     @property
-    def blame(self) -> float:
+    def noise(self) -> float:
         """The noise that they cause at the outputs, over the signal."""
         return -self.rank
 
 
-def culprits(replay: Replay, on_progress: Progress) -> list[Span]:
+def worst_layers(replay: Replay, on_progress: Progress) -> list[Segment]:
     """Single steps, the worst first."""
-    if not replay.steps:
+    if not replay.pairs:
         return []
-    pending, found, runs = [_span(replay, 0, len(replay.steps))], list[Span](), 0
-    most_runs = 8 + 3 * len(replay.steps).bit_length()
-    while pending and (not found or (pending[0].blame > _MINOR * min(found).blame and runs < most_runs)):
-        span = heapq.heappop(pending)
-        while span.stop - span.start > 1:
-            middle, runs = (span.start + span.stop) // 2, runs + 1
-            span, other = sorted((_span(replay, span.start, middle), _span(replay, middle, span.stop)))
+    pending, found, runs = [_segment(replay, 0, len(replay.pairs))], list[Segment](), 0
+    most_runs = 8 + 3 * len(replay.pairs).bit_length()
+    while pending and (not found or (pending[0].noise > _MINOR * min(found).noise and runs < most_runs)):
+        segment = heapq.heappop(pending)
+        while segment.stop - segment.start > 1:
+            middle, runs = (segment.start + segment.stop) // 2, runs + 1
+            segment, other = sorted((_segment(replay, segment.start, middle), _segment(replay, middle, segment.stop)))
             heapq.heappush(pending, other)
             on_progress("Tracing the damage", runs, None)
-        found.append(span)
-    found = sorted([*found, *(span for span in pending if span.stop - span.start == 1)])
-    return [span for span in found if span.blame > _MINOR * found[0].blame][:_MOST_CULPRITS]
+        found.append(segment)
+    found = sorted([*found, *(segment for segment in pending if segment.stop - segment.start == 1)])
+    return [segment for segment in found if segment.noise > _MINOR * found[0].noise][:_MOST_LAYERS]
 
 
-def _span(replay: Replay, start: int, stop: int) -> Span:
+def _segment(replay: Replay, start: int, stop: int) -> Segment:
     clean, before, after = replay.at(0), replay.at(start), replay.at(stop)
     # A step that only stirs up values that were already ruined is less to blame than the one that ruined them.
     parts = zip(noises(before, after), noises(clean, before), strict=True)
-    return Span(-max(effect * (1 - _EXCUSE * min(ruin, 1)) for effect, ruin in parts), start, stop)
+    return Segment(
+        -max(effect * (1 - _INHERITED_DISCOUNT * min(inherited, 1)) for effect, inherited in parts), start, stop
+    )

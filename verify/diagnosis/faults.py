@@ -1,35 +1,35 @@
 """Operators that are plainly wrong, judged from the sums that were measured anyway."""
 
 from fqtool.verify.compare.measurements import Measurements
-from fqtool.verify.compare.pairs import Pair
-from fqtool.verify.diagnosis.suspects import inputs_of
+from fqtool.verify.compare.pairs import TensorPair
+from fqtool.verify.diagnosis.evidence import inputs_of
 
 _BROKEN_DB = 10.0
 _SUSPICIOUS_DB = 20.0
 _FEW_STEPS = 4.0  # Rounding and intended saturation stay below this, however weak the signal is.
 
 
-def broken_operators(measured: Measurements) -> set[Pair]:
+def broken_operators(measured: Measurements) -> set[TensorPair]:
     return {pair for pair in measured.tensors if _starts_error(measured, pair, _BROKEN_DB)}
 
 
-def origin_of(measured: Measurements, victim: Pair) -> Pair | None:
+def origin_of(measured: Measurements, victim: TensorPair) -> TensorPair | None:
     """The earlier operator that most likely pushed a tensor's values out of its range."""
-    earlier, pending = dict[Pair, None](), [victim]
+    earlier, pending = dict[TensorPair, None](), [victim]
     while pending:
         new = [each for each in inputs_of(measured.pairing, pending.pop()) if each not in earlier]
         earlier.update(dict.fromkeys(new))
         pending += new
     found = (each for each in earlier if each in measured.tensors and _starts_error(measured, each, _SUSPICIOUS_DB))
-    return min(found, key=lambda each: measured.tensors[each].own.sqnr_db, default=None)
+    return min(found, key=lambda each: measured.tensors[each].per_layer.sqnr_db, default=None)
 
 
-def _starts_error(measured: Measurements, pair: Pair, below_db: float) -> bool:
+def _starts_error(measured: Measurements, pair: TensorPair, below_db: float) -> bool:
     tally = measured.tensors[pair]
-    own, built_up = tally.own, tally.built_up
-    if not own.noise or own.sqnr_db >= below_db or (tally.steps is not None and tally.steps < _FEW_STEPS):
+    own, cumulative = tally.per_layer, tally.cumulative
+    if not own.noise or own.sqnr_db >= below_db or (tally.max_lsb is not None and tally.max_lsb < _FEW_STEPS):
         return False
     # More own error than is left cancels earlier error, as a refitted layer does. Much less is mostly inherited.
-    is_its_own = built_up.noise / 2 < own.noise < built_up.noise * 2
+    is_its_own = cumulative.noise / 2 < own.noise < cumulative.noise * 2
     # Where the original gives nothing, as for the mean of centred values, the operator is fed only noise.
-    return is_its_own and own.signal < 2 * built_up.signal
+    return is_its_own and own.signal < 2 * cumulative.signal

@@ -9,13 +9,13 @@ import numpy as np
 from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Array
-from fqtool.core.graph.value_graph import CONVERSIONS, step_of
-from fqtool.core.metrics.outputs import OutputTally
+from fqtool.core.graph.value_graph import CONVERSIONS, scale_of
+from fqtool.core.metrics.outputs import OutputComparison
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.pairs import Pairing
 from fqtool.verify.diagnosis.advice import Advice, Explanation, try_flags
-from fqtool.verify.diagnosis.ranges import MOST_TRIMMED, RARE, span_text
-from fqtool.verify.diagnosis.suspects import on_calibration
+from fqtool.verify.diagnosis.evidence import on_calibration
+from fqtool.verify.diagnosis.ranges import MOST_TRIMMED, RARE, interval_text
 from fqtool.verify.reports.report import Finding
 
 _SOUND_INPUT_DB = 22.0  # An 8-bit input that fits its range has about 40.
@@ -37,8 +37,8 @@ def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Fi
     harmful = {each.tensor for rank, each in enumerate(traced) if not rank or each.cause == "clipped-range"}
     uneven = {each.tensor for each in traced if each.cause == "uneven-channels"}
     for pair, tally in measured.tensors.items():
-        ends, seen = pair.ends, tally.spread
-        if not pair.is_input or not ends or not seen or tally.own.sqnr_db >= _SOUND_INPUT_DB:
+        ends, seen = pair.range, tally.histogram
+        if not pair.is_input or not ends or not seen or tally.per_layer.sqnr_db >= _SOUND_INPUT_DB:
             continue
         low, high = ends
         reach = max(seen.high, 0) - min(seen.low, 0)
@@ -50,10 +50,10 @@ def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Fi
         is_excused = pair.source_name in uneven or (share < _MOST and pair.source_name not in harmful)
         if clips and pair.adjustment.trimmed and factor < MOST_TRIMMED and is_excused:
             continue
-        fate = "are clipped" if clips else f"span {reach / (pair.step or 1):.2g} of its steps"
+        fate = "are clipped" if clips else f"span {reach / (pair.scale or 1):.2g} of its steps"
         evidence = (
-            f"The model was calibrated for inputs from {span_text(low, high)}, but these run from "
-            f"{span_text(seen.low, seen.high)} and {fate}."
+            f"The model was calibrated for inputs from {interval_text(low, high)}, but these run from "
+            f"{interval_text(seen.low, seen.high)} and {fate}."
         )
         advice = Advice(_SAME_PREPROCESSING)
         for familiar, meaning in _FAMILIAR_FACTORS.items():
@@ -66,7 +66,7 @@ def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Fi
         yield Explanation("data-mismatch", evidence, advice).finding(pair.source_name, pair.label, severity)
 
 
-def stretched_output(tally: OutputTally, values: Array) -> Iterator[Finding]:
+def stretched_output(tally: OutputComparison, values: Array) -> Iterator[Finding]:
     """An output whose range, and whose SQNR too, is set by a few huge values."""
     values = values[np.isfinite(values)] if tally.is_real else values[:0]
     if tally.ends != UNBOUNDED or tally.parts() or values.size < 1000 or np.abs(values).max() <= 1:
@@ -74,7 +74,7 @@ def stretched_output(tally: OutputTally, values: Array) -> Iterator[Finding]:
     low, high = np.quantile(values, [0.025, 0.975]).tolist()
     if 0 < _GROSS * (bulk := high - low) < np.ptp(values):
         name, least, most = tally.output.name, float(values.min()), float(values.max())
-        evidence = f"Its values reach {span_text(least, most)}, but 95% lie in {span_text(low, high)}."
+        evidence = f"Its values reach {interval_text(least, most)}, but 95% lie in {interval_text(low, high)}."
         # A short tail costs little, and may be just what the application looks for.
         low, high = (float(f"{end:.2g}") for end in (max(least, low - bulk / 2), min(most, high + bulk / 2)))
         flags = ("--output-range", f"{tally.output.reference.name}={low:g}:{high:g}")
@@ -104,7 +104,7 @@ def float_operators(pairing: Pairing) -> Iterator[Finding]:
     operators = [op for op in values.graph.operators() if op.kind not in CONVERSIONS and op.outputs]
     in_float = {t for t in values.graph.tensors() if t.dtype is FLOAT32 and not values.is_constant(t)}
     floats = [op for op in operators if not in_float.isdisjoint([*op.present, *op.outputs])]
-    if floats and any(step_of(tensor) for op in operators for tensor in op.outputs):
+    if floats and any(scale_of(tensor) for op in operators for tensor in op.outputs):
         kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(op.label for op in floats).most_common(6))
         evidence = (
             f"{len(floats)} of {len(operators)} operators compute in float ({kinds}). "

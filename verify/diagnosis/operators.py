@@ -9,15 +9,15 @@ from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.graph.dtypes import FLOAT32, INT4, INT32
 from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.graph.sparse import densify
-from fqtool.core.graph.value_graph import range_of, step_of
+from fqtool.core.graph.value_graph import range_of, scale_of
 from fqtool.core.graph.values import real_constant, to_real
 from fqtool.core.metrics.error import Error
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
-from fqtool.verify.compare.pairs import Pair
+from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis import ranges
 from fqtool.verify.diagnosis.advice import BEST_EFFORT, Advice, Explanation, keep_float, try_flags
-from fqtool.verify.diagnosis.suspects import Suspect, inputs_of
+from fqtool.verify.diagnosis.evidence import LayerEvidence, inputs_of
 from fqtool.verify.reports.wording import short
 
 _EXACT_DB = 90.0  # As weights are that were trained on the grid.
@@ -27,23 +27,23 @@ _FEWEST_VALUES = 16
 _SHIFT = 0.25  # The least share of a layer's error that a wrong bias puts in the means, even behind a ReLU.
 
 
-def miscomputed(suspect: Suspect) -> Explanation:
-    uneven = (ranges.uneven_channels(suspect, pair) for pair in inputs_of(suspect.pairing, suspect.pair))
+def miscomputed(layer: LayerEvidence) -> Explanation:
+    uneven = (ranges.uneven_channels(layer, pair) for pair in inputs_of(layer.pairing, layer.pair))
     return (
-        _changed_weights(suspect)
-        or _other_encoding(suspect)
-        or _wrong_scale(suspect)
-        or _bias(suspect)
-        or _scale_mismatch(suspect)
-        or ranges.sentinel(suspect)
-        or _constants(suspect, next(filter(None, uneven), None))
-        or _kernel(suspect)
+        _changed_weights(layer)
+        or _other_params(layer)
+        or _wrong_scale(layer)
+        or _bias(layer)
+        or _scale_mismatch(layer)
+        or ranges.sentinel(layer)
+        or _constants(layer, next(filter(None, uneven), None))
+        or _kernel(layer)
     )
 
 
-def _constant_pair(suspect: Suspect, position: int | None) -> tuple[Tensor, Tensor] | None:
+def _constant_pair(layer: LayerEvidence, position: int | None) -> tuple[Tensor, Tensor] | None:
     """An input of the operator in the reference and in the quantized model, if it is a dense constant in both."""
-    pairing, op, source_op = suspect.pairing, suspect.pair.op, suspect.source_op
+    pairing, op, source_op = layer.pairing, layer.pair.op, layer.source_op
     if not op or not source_op or not (source := source_op.input(position)) or not (tensor := op.input(position)):
         return None
     source, tensor = pairing.reference.root(source), pairing.quantized.root(tensor)
@@ -51,10 +51,10 @@ def _constant_pair(suspect: Suspect, position: int | None) -> tuple[Tensor, Tens
     return (source, tensor) if dense and source.shape == tensor.shape else None
 
 
-def _changed_weights(suspect: Suspect) -> Explanation | None:
+def _changed_weights(layer: LayerEvidence) -> Explanation | None:
     """Weights that differ for another reason than rounding: they were pruned, or trained further."""
-    pairing, op, source_op = suspect.pairing, suspect.pair.op, suspect.source_op
-    weights = spec.weights if (spec := OPERATORS.get(suspect.pair.label)) else None
+    pairing, op, source_op = layer.pairing, layer.pair.op, layer.source_op
+    weights = spec.weights if (spec := OPERATORS.get(layer.pair.label)) else None
     if not op or not source_op or not weights or pairing.was_tuned:
         return None
     if not (source := source_op.input(weights.input)) or not (tensor := op.input(weights.input)):
@@ -75,36 +75,36 @@ def _changed_weights(suspect: Suspect) -> Explanation | None:
     return Explanation("changed-weights", evidence, advice, model_wide=True)
 
 
-def _other_encoding(suspect: Suspect) -> Explanation | None:
+def _other_params(layer: LayerEvidence) -> Explanation | None:
     """Between two quantized models with the same constants, the difference may just as well be the reference's."""
-    op = suspect.pair.op
-    constants = filter(None, (_constant_pair(suspect, position) for position in range(len(op.inputs) if op else 0)))
+    op = layer.pair.op
+    constants = filter(None, (_constant_pair(layer, position) for position in range(len(op.inputs) if op else 0)))
     if not op or any(Error.between(*map(real_constant, each)).sqnr_db < _SAME_DB for each in constants):
         return None
     # The reference's operator rounds what it is fed to its own steps, so the cause may lie in an input.
-    pair = max([suspect.pair, *inputs_of(suspect.pairing, suspect.pair)], key=_disparity)
-    if not _disparity(pair):
+    pair = max([layer.pair, *inputs_of(layer.pairing, layer.pair)], key=_scale_gap)
+    if not _scale_gap(pair):
         return None
     first, second = (
-        f"{tensor.dtype} from {ranges.span_text(*ends)}" if (ends := range_of(tensor)) else str(tensor.dtype)
+        f"{tensor.dtype} from {ranges.interval_text(*ends)}" if (ends := range_of(tensor)) else str(tensor.dtype)
         for tensor in (pair.reference, pair.tensor)
     )
     advice = Advice("Verify each against the float model to see which of them errs.")
     return Explanation("other-encoding", f"The first model holds it as {first}, the second as {second}.", advice, pair)
 
 
-def _disparity(pair: Pair) -> float:
+def _scale_gap(pair: TensorPair) -> float:
     """How far a quantized reference's step is from the other model's."""
-    theirs, ours = step_of(pair.reference), pair.step
+    theirs, ours = scale_of(pair.reference), pair.scale
     return 0.0 if theirs is None else math.inf if ours is None else abs(math.log(theirs / ours))
 
 
-def _wrong_scale(suspect: Suspect) -> Explanation | None:
+def _wrong_scale(layer: LayerEvidence) -> Explanation | None:
     """A layer whose results are right but for one factor."""
-    spec, got, wanted = OPERATORS.get(suspect.pair.label), suspect.computed, suspect.computed - suspect.residue
-    if not spec or not spec.weights or _cancels(suspect, lambda error: error):
+    spec, got, wanted = OPERATORS.get(layer.pair.label), layer.computed, layer.computed - layer.residual
+    if not spec or not spec.weights or _cancels(layer, lambda error: error):
         return None
-    (low, high), slack = suspect.pair.ends or UNBOUNDED, (suspect.pair.step or 0) / 2
+    (low, high), slack = layer.pair.range or UNBOUNDED, (layer.pair.scale or 0) / 2
     # Values at an end, or cut off by an activation, tell nothing of the factor.
     free = (np.minimum(got, wanted) > low + slack) & (np.maximum(got, wanted) < high - slack) & (got * wanted != 0)
     counts = np.maximum(free.sum(0), 1)
@@ -112,33 +112,33 @@ def _wrong_scale(suspect: Suspect) -> Explanation | None:
     if x.size < _FEWEST_VALUES or not x.any():
         return None
     gain, error = float(x @ y / (x @ x)), np.square(y - x).sum()
-    fits = np.square(y - gain * x).sum() < 0.1 * error and error > 0.1 * np.square(suspect.residue[free]).sum()
+    fits = np.square(y - gain * x).sum() < 0.1 * error and error > 0.1 * np.square(layer.residual[free]).sum()
     if not fits or gain <= 0 or 1 / _OFF_SCALE < gain < _OFF_SCALE:
         return None
     evidence = f"On the same inputs, its results are {gain:.2g} times the original's, so its weights' scales are off."
-    spared = keep_float(suspect.pairing, suspect.source_op)
+    spared = keep_float(layer.pairing, layer.source_op)
     return Explanation("wrong-scale", evidence, try_flags(BEST_EFFORT, "to compute them afresh", spared))
 
 
-def _cancels(suspect: Suspect, part: Callable[[Array], Array]) -> bool:
+def _cancels(layer: LayerEvidence, part: Callable[[Array], Array]) -> bool:
     """Whether that part of the own error is gone from the built-up one, as in a layer that was refitted on purpose."""
-    expected = suspect.values[suspect.pair]
-    left = part(suspect.computed - np.clip(expected, *(suspect.pair.ends or UNBOUNDED)))
-    return bool(np.square(left).sum() < 0.5 * np.square(part(suspect.residue)).sum())
+    expected = layer.values[layer.pair]
+    left = part(layer.computed - np.clip(expected, *(layer.pair.range or UNBOUNDED)))
+    return bool(np.square(left).sum() < 0.5 * np.square(part(layer.residual)).sum())
 
 
-def _bias(suspect: Suspect) -> Explanation | None:
-    spec = OPERATORS.get(suspect.pair.label)
-    if not spec or not spec.weights or not (found := _constant_pair(suspect, spec.weights.bias)):
+def _bias(layer: LayerEvidence) -> Explanation | None:
+    spec = OPERATORS.get(layer.pair.label)
+    if not spec or not spec.weights or not (found := _constant_pair(layer, spec.weights.bias)):
         return None
     source, tensor = found
     wanted, got = real_constant(source), real_constant(tensor)
-    wanted = suspect.pair.adjustment.rescale(suspect.pair.reference_adjustment.to_source(wanted))
+    wanted = layer.pair.adjustment.rescale(layer.pair.reference_adjustment.to_source(wanted))
     misses = np.nan_to_num(got - wanted).astype(np.float64)
     worst = int(np.abs(misses).argmax())
     example = f"in channel {worst} it is {got.flat[worst]:.3g} instead of {wanted.flat[worst]:.3g}"
-    spared = keep_float(suspect.pairing, suspect.source_op)
-    if np.mean(np.square(misses)) < 0.5 * np.mean(np.square(suspect.residue)):
+    spared = keep_float(layer.pairing, layer.source_op)
+    if np.mean(np.square(misses)) < 0.5 * np.mean(np.square(layer.residual)):
         return None
     most = INT32.limits[1] * tensor.quantization.scale if tensor.dtype is INT32 and tensor.quantization else np.inf
     if over := int(np.count_nonzero(np.abs(wanted) > 0.999 * most)):
@@ -148,34 +148,34 @@ def _bias(suspect: Suspect) -> Explanation | None:
         why = "or any other effort, since fqtool widens the weights' scale until the bias fits"
         return Explanation("saturated-bias", evidence, try_flags(BEST_EFFORT, why, spared))
     # A refitted bias differs too, but it leaves the channels' means where the original has them.
-    shifts = np.square(suspect.residue.mean(0)).mean() > _SHIFT * np.square(suspect.residue).mean()
-    if suspect.pairing.is_ours and (not shifts or _cancels(suspect, lambda error: error.mean(0))):
+    shifts = np.square(layer.residual.mean(0)).mean() > _SHIFT * np.square(layer.residual).mean()
+    if layer.pairing.is_ours and (not shifts or _cancels(layer, lambda error: error.mean(0))):
         return None
     evidence = f"The bias {short(source.name)} is not the original's: {example}."
     return Explanation("wrong-bias", evidence, try_flags(BEST_EFFORT, "to compute it afresh", spared))
 
 
-def _scale_mismatch(suspect: Suspect) -> Explanation | None:
-    pair, spec = suspect.pair, OPERATORS.get(suspect.pair.label)
-    ends = pair.ends
-    others = [each for each in inputs_of(suspect.pairing, pair) if each.ends not in (None, ends)]
+def _scale_mismatch(layer: LayerEvidence) -> Explanation | None:
+    pair, spec = layer.pair, OPERATORS.get(layer.pair.label)
+    ends = pair.range
+    others = [each for each in inputs_of(layer.pairing, pair) if each.range not in (None, ends)]
     if not spec or spec.scale is not Scale.SAME or not ends or not others:
         return None
     evidence = (
-        f"{pair.label} copies integers without rescaling them, yet its range is {ranges.span_text(*ends)} and that of "
-        f"its input {others[0].source_name} is {ranges.span_text(*(others[0].ends or ends))}."
+        f"{pair.label} copies integers without rescaling them, yet its range is {ranges.interval_text(*ends)} and that of "
+        f"its input {others[0].source_name} is {ranges.interval_text(*(others[0].range or ends))}."
     )
     return Explanation("scale-mismatch", evidence, try_flags(BEST_EFFORT, "or any other effort, which ties the two"))
 
 
-def _constants(suspect: Suspect, uneven_input: Explanation | None) -> Explanation | None:
-    pair = suspect.pair
-    stored = suspect.pairing.quantized.constants(pair.op) if pair.op else []
+def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explanation | None:
+    pair = layer.pair
+    stored = layer.pairing.quantized.constants(pair.op) if pair.op else []
     if not stored or pair.op is None:
         return None
     tensor = max(stored, key=lambda each: (each.dtype is not INT32, each.data.size if each.data is not None else 0))
-    position = [each and suspect.pairing.quantized.root(each) for each in pair.op.inputs].index(tensor)
-    found, facts = _constant_pair(suspect, position), [f"are {tensor.dtype}"]
+    position = [each and layer.pairing.quantized.root(each) for each in pair.op.inputs].index(tensor)
+    found, facts = _constant_pair(layer, position), [f"are {tensor.dtype}"]
     sqnr_db = Error.between(*map(real_constant, found)).sqnr_db if found else None
     if sqnr_db is not None and sqnr_db > _EXACT_DB:
         return uneven_input
@@ -185,29 +185,29 @@ def _constants(suspect: Suspect, uneven_input: Explanation | None) -> Explanatio
     levels = np.unique(tensor.data).size if tensor.data is not None and tensor.dtype.numpy.itemsize == 1 else 256
     if few_levels := levels < 32 and tensor.dtype is not INT4 and np.prod(tensor.shape) > 8 * levels:
         facts.append(f"take only {levels} different values")
-    if sqnr_db is not None and not suspect.pairing.was_tuned:
+    if sqnr_db is not None and not layer.pairing.was_tuned:
         facts.append(f"have an SQNR of {sqnr_db:.1f} dB")
     name = short((found[0] if found else tensor).name)
     told = " and ".join(filter(None, [", ".join(facts[:-1]), facts[-1]]))
     evidence = f"Its weights {name} {told}."
     if uneven_input and not few_levels and tensor.dtype is not INT4:
         return uneven_input
-    spared, spec = keep_float(suspect.pairing, suspect.source_op), OPERATORS.get(pair.label)
+    spared, spec = keep_float(layer.pairing, layer.source_op), OPERATORS.get(pair.label)
     per_tensor = one_scale and spec and spec.weights and spec.weights.required
     before = "Leave out --disable-per-channel if the target allows it. " if per_tensor else ""
     if tensor.dtype is INT4:
         advice = try_flags(("--weight-bits", "8"), "for finer weights", spared, before)
-    elif not spec or not spec.weights or not tensor.quantization or (suspect.pairing.was_tuned and not few_levels):
+    elif not spec or not spec.weights or not tensor.quantization or (layer.pairing.was_tuned and not few_levels):
         advice = try_flags(spared, "to spare this operator", before=before)
     else:
         advice = try_flags(BEST_EFFORT, "to round the weights against their inputs", spared, before)
     return Explanation("coarse-weights", evidence, advice, model_wide=bool(per_tensor) or tensor.dtype is INT4)
 
 
-def _kernel(suspect: Suspect) -> Explanation:
-    largest, step = float(np.abs(suspect.residue).max()), suspect.pair.step
+def _kernel(layer: LayerEvidence) -> Explanation:
+    largest, step = float(np.abs(layer.residual).max()), layer.pair.scale
     size = f"{largest / step:.3g} steps" if step else f"{largest:.3g}"
-    evidence = f"On the same inputs, it differs from the original's {suspect.pair.label} by up to {size}."
+    evidence = f"On the same inputs, it differs from the original's {layer.pair.label} by up to {size}."
     before = "Verify with other --kernels to see whether the runtime is at fault. "
-    advice = try_flags(keep_float(suspect.pairing, suspect.source_op), "to spare it", before=before)
+    advice = try_flags(keep_float(layer.pairing, layer.source_op), "to spare it", before=before)
     return Explanation("kernel-error", evidence, advice)

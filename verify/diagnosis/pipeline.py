@@ -7,43 +7,49 @@ from fqtool.core.base.notes import Note, Progress
 from fqtool.core.metrics.error import decibels
 from fqtool.core.runtime.program import RuntimeRefusalError
 from fqtool.verify.compare.measurements import Measurements
-from fqtool.verify.compare.paired_run import Watcher
-from fqtool.verify.compare.pairs import Pair
+from fqtool.verify.compare.paired_run import PairedRunner
+from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis import model_checks, operators, ranges
 from fqtool.verify.diagnosis.advice import BEST_EFFORT, Explanation, try_flags
-from fqtool.verify.diagnosis.bisection import Span, culprits
+from fqtool.verify.diagnosis.bisection import Segment, worst_layers
+from fqtool.verify.diagnosis.evidence import ErrorKind, LayerEvidence, examine
 from fqtool.verify.diagnosis.faults import broken_operators, origin_of
 from fqtool.verify.diagnosis.replay import Replay
-from fqtool.verify.diagnosis.suspects import Harm, Suspect, examine
 from fqtool.verify.reports.report import Finding, Gate
 
 SOUND_DB = 20.0
 _OUTPUT_GATES = frozenset({"min-sqnr", "tensor-min-sqnr", "atol", "rtol", "min-agreement", "max-accuracy-drop"})
-_EXPLAIN = {Harm.CLIPPING: ranges.clipped, Harm.ROUNDING: ranges.too_coarse, Harm.OPERATOR: operators.miscomputed}
+_EXPLAIN = {
+    ErrorKind.CLIPPING: ranges.clipped,
+    ErrorKind.ROUNDING: ranges.too_coarse,
+    ErrorKind.OPERATOR: operators.miscomputed,
+}
 _FROM_WRONG_DATA = frozenset({"clipped-range", "fixed-range", "outlier-range", "accumulated-error"})
 _MOST_SIGNATURES = 3
 _SPREAD_OUT_DB = 6.0  # An operator that is this much better than the whole causes under a quarter of the noise.
 
 
 @dataclass(frozen=True)
-class _Doubt:
+class _WeakSignature:
     """A signature that calls for an explanation."""
 
     entry: int
     worst_db: float
-    only: set[Pair] | None = None  # Its outputs are sound, so nothing but these broken operators is worth a finding.
+    only: set[TensorPair] | None = (
+        None  # Its outputs are sound, so nothing but these broken operators is worth a finding.
+    )
 
 
 def diagnose(
-    measured: Measurements, watcher: Watcher, gates: list[Gate], notes: list[Note], on_progress: Progress
+    measured: Measurements, paired: PairedRunner, gates: list[Gate], notes: list[Note], on_progress: Progress
 ) -> list[Finding]:
     failed = {gate.tensor for gate in gates if not gate.passed and gate.kind in _OUTPUT_GATES}
     severity = "error" if failed else "warning"
     device = list(model_checks.device_mismatches(measured, severity))
     traced: list[Finding] = []
-    for call in _doubtful_calls(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]:
+    for call in _weak_signatures(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]:
         try:
-            traced += _trace(measured, watcher, call, severity, on_progress)
+            traced += _trace(measured, paired, call, severity, on_progress)
         except RuntimeRefusalError as error:
             notes.append(Note(f"The damage could not be traced to an operator: {error.reason}", warning=True))
     effects = {each.tensor: each.effect_db for each in traced}
@@ -57,59 +63,61 @@ def diagnose(
     return [*device, *distinct.values(), *model_checks.float_operators(measured.pairing)]
 
 
-def _doubtful_calls(measured: Measurements, failed: set[str | None], excused: set[str]) -> list[_Doubt]:
+def _weak_signatures(measured: Measurements, failed: set[str | None], excused: set[str]) -> list[_WeakSignature]:
     """The weak ones first, and of those the worst."""
-    doubts, broken, calls = [], broken_operators(measured), measured.pairing.calls
+    weaknesses, broken, calls = [], broken_operators(measured), measured.pairing.calls
     for entry, call in enumerate(calls):
         tallies = [t for each in call.outputs if each.name not in excused and (t := measured.outputs[each]).error.noise]
         elsewhere = {other.reference_subgraph for other in calls} - {call.reference_subgraph}
         if weak := [t.worst_db for t in tallies if t.worst_db < SOUND_DB or t.output.name in failed]:
-            doubts.append(_Doubt(entry, min(weak)))
+            weaknesses.append(_WeakSignature(entry, min(weak)))
         elif tallies and (own := {pair for pair in broken if pair.subgraph not in elsewhere}):
-            doubts.append(_Doubt(entry, min(t.worst_db for t in tallies), own))
-    return sorted(doubts, key=lambda doubt: (doubt.only is not None, doubt.worst_db))
+            weaknesses.append(_WeakSignature(entry, min(t.worst_db for t in tallies), own))
+    return sorted(weaknesses, key=lambda weakness: (weakness.only is not None, weakness.worst_db))
 
 
 def _trace(
-    measured: Measurements, watcher: Watcher, doubt: _Doubt, severity: str, on_progress: Progress
+    measured: Measurements, paired: PairedRunner, weakness: _WeakSignature, severity: str, on_progress: Progress
 ) -> Iterator[Finding]:
-    entry, worst_db = doubt.entry, doubt.worst_db
-    replay = Replay(measured, watcher, entry)
-    suspects = examine(measured, watcher, replay, culprits(replay, on_progress))
-    suspects = _with_origins(measured, watcher, replay, suspects)
-    major = [each for each in suspects if decibels(1, each.effect) <= worst_db + _SPREAD_OUT_DB]
+    entry, worst_db = weakness.entry, weakness.worst_db
+    replay = Replay(measured, paired, entry)
+    layers = examine(measured, paired, replay, worst_layers(replay, on_progress))
+    layers = _with_origins(measured, paired, replay, layers)
+    major = [each for each in layers if decibels(1, each.effect) <= worst_db + _SPREAD_OUT_DB]
     spread_out = not major
-    if doubt.only is not None:
-        suspects, severity = [each for each in major if each.pair in doubt.only], "warning"
+    if weakness.only is not None:
+        layers, severity = [each for each in major if each.pair in weakness.only], "warning"
     # A failure needs some explanation, even an incidental one.
-    suspects = [each for each in suspects if not ranges.is_incidental(each)] or suspects[: severity == "error"]
-    reasons = [_EXPLAIN[suspect.harm](suspect) for suspect in suspects]
+    layers = [each for each in layers if not ranges.is_incidental(each)] or layers[: severity == "error"]
+    reasons = [_EXPLAIN[layer.error_kind](layer) for layer in layers]
     if reasons and spread_out and not reasons[0].model_wide:
         reasons[0] = _accumulated(reasons[0], worst_db, measured.pairing.was_tuned)
-    for suspect, why in zip(suspects, reasons, strict=True):
-        pair = why.pair or suspect.pair
-        yield why.finding(pair.source_name, pair.label, severity, round(decibels(1, suspect.effect), 1))
+    for layer, why in zip(layers, reasons, strict=True):
+        pair = why.pair or layer.pair
+        yield why.finding(pair.source_name, pair.label, severity, round(decibels(1, layer.effect), 1))
     for position, output in enumerate(measured.pairing.calls[entry].outputs):
         if measured.outputs[output].worst_db < SOUND_DB:
             yield from model_checks.stretched_output(measured.outputs[output], replay.expected_values(position))
 
 
-def _with_origins(measured: Measurements, watcher: Watcher, replay: Replay, suspects: list[Suspect]) -> list[Suspect]:
+def _with_origins(
+    measured: Measurements, paired: PairedRunner, replay: Replay, layers: list[LayerEvidence]
+) -> list[LayerEvidence]:
     """Move the blame from tensors that clip an earlier operator's error to that operator.
 
     A replay misses it where float operators would undo the error, as a normalization undoes a shift.
     """
-    origins = {each.pair: origin_of(measured, each.pair) for each in suspects if each.is_pushed}
-    places = {pair: replay.steps.index(pair) for pair in origins.values() if pair and pair in replay.steps}
+    origins = {each.pair: origin_of(measured, each.pair) for each in layers if each.clips_inherited_error}
+    places = {pair: replay.pairs.index(pair) for pair in origins.values() if pair and pair in replay.pairs}
     if not places:
-        return suspects
-    known = {each.pair: each for each in suspects}
-    spans = [Span(0.0, place, place + 1) for pair, place in places.items() if pair not in known]
-    known |= {each.pair: each for each in examine(measured, watcher, replay, spans, by_size=True)}
-    blamed: dict[Pair, Suspect] = {}
-    for suspect in suspects:  # The worst comes first, and lends its effect.
-        origin = known.get(origins.get(suspect.pair) or suspect.pair, suspect)
-        blamed.setdefault(origin.pair, replace(origin, effect=suspect.effect))
+        return layers
+    known = {each.pair: each for each in layers}
+    segments = [Segment(0.0, place, place + 1) for pair, place in places.items() if pair not in known]
+    known |= {each.pair: each for each in examine(measured, paired, replay, segments, by_size=True)}
+    blamed: dict[TensorPair, LayerEvidence] = {}
+    for layer in layers:  # The worst comes first, and lends its effect.
+        origin = known.get(origins.get(layer.pair) or layer.pair, layer)
+        blamed.setdefault(origin.pair, replace(origin, effect=layer.effect))
     return list(blamed.values())
 
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fqtool.core.base.intervals import UNBOUNDED, Range
+from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.dtypes import INT8, INT16
 from fqtool.core.graph.model import Array, Operator
 from fqtool.core.graph.values import real_constant
 from fqtool.core.metrics.slices import distinct_slices
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
-from fqtool.verify.compare.pairs import Pair
+from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis.advice import (
     BEST_EFFORT,
     SIXTEEN_BITS,
@@ -23,7 +23,7 @@ from fqtool.verify.diagnosis.advice import (
     keep_tensor_float,
     try_flags,
 )
-from fqtool.verify.diagnosis.suspects import Harm, Suspect, same_scale
+from fqtool.verify.diagnosis.evidence import ErrorKind, LayerEvidence, same_scale
 
 _STRETCHED = 6.0  # A range this many times what matters has lost over two bits.
 _SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its end.
@@ -32,67 +32,71 @@ MOST_TRIMMED = 100.0  # The quantizer keeps at least 1/64 of a range, and new sa
 _BUDGET = ("--min-sqnr", "30")
 
 
-def clipped(suspect: Suspect) -> Explanation:
-    pair, values = suspect.pair, suspect.values[suspect.pair]
-    low, high = pair.ends or UNBOUNDED
-    share = _clipped_share(suspect)
+def clipped(layer: LayerEvidence) -> Explanation:
+    pair, values = layer.pair, layer.values[layer.pair]
+    low, high = pair.range or UNBOUNDED
+    share = _clipped_share(layer)
     evidence = (
-        f"Its range is {span_text(low, high)}, but the values reach {span_text(values.min(), values.max())}, "
+        f"Its range is {interval_text(low, high)}, but the values reach {interval_text(values.min(), values.max())}, "
         f"and {100 * share:.3g}% of them are clipped."
     )
     if not share:
-        evidence = f"Its range of {span_text(low, high)} fits the original, but earlier errors push values out of it."
+        evidence = (
+            f"Its range of {interval_text(low, high)} fits the original, but earlier errors push values out of it."
+        )
         return Explanation("clipped-range", evidence, try_flags(_BUDGET, "to find what must stay in float"))
     if _is_fixed(pair):
-        return _fixed_range(suspect, evidence)
-    if uneven := _trimmed_channels(suspect):
+        return _fixed_range(layer, evidence)
+    if uneven := _trimmed_channels(layer):
         return uneven
-    if is_incidental(suspect) or (pair.adjustment.trimmed and suspect.on_calibration):
+    if is_incidental(layer) or (pair.adjustment.trimmed and layer.on_calibration):
         why = "to spare it; the quantizer cut this tail for finer steps"
-        return Explanation("outlier-range", evidence, try_flags(keep_tensor_float(suspect.pairing, pair), why))
+        return Explanation("outlier-range", evidence, try_flags(keep_tensor_float(layer.pairing, pair), why))
     advice = "Quantize again, with --calib on more samples that are like these and preprocessed in the same way."
     return Explanation("clipped-range", evidence, Advice(advice))
 
 
-def is_incidental(suspect: Suspect) -> bool:
+def is_incidental(layer: LayerEvidence) -> bool:
     """Whether all that it clips is a rare tail which was given up for finer steps, or the damage of others."""
-    share = _clipped_share(suspect)
-    return suspect.harm is Harm.CLIPPING and (not share or (suspect.pair.adjustment.trimmed and share < RARE))
+    share = _clipped_share(layer)
+    return layer.error_kind is ErrorKind.CLIPPING and (not share or (layer.pair.adjustment.trimmed and share < RARE))
 
 
-def too_coarse(suspect: Suspect) -> Explanation:
-    rules: tuple[Callable[[Suspect], Explanation | None], ...]
-    rules = (sentinel, _shared_scale, _inherited_scale, _before_a_pole, _unseen_tail, _uneven, _outliers)
-    if _is_fixed(pair := suspect.pair):  # No choice of ranges can help.
-        evidence = f"Its range is {span_text(*(pair.ends or UNBOUNDED))}, in steps of {pair.step:.3g}: too coarse here."
-        return _before_a_pole(suspect) or _fixed_range(suspect, evidence)
-    found = next(filter(None, (rule(suspect) for rule in rules)), None)
-    return found or _too_few_bits(suspect)
+def too_coarse(layer: LayerEvidence) -> Explanation:
+    rules: tuple[Callable[[LayerEvidence], Explanation | None], ...]
+    rules = (sentinel, _shared_scale, _inherited_scale, _near_singularity, _ineffective_tail, _uneven, _outliers)
+    if _is_fixed(pair := layer.pair):  # No choice of ranges can help.
+        evidence = (
+            f"Its range is {interval_text(*(pair.range or UNBOUNDED))}, in steps of {pair.scale:.3g}: too coarse here."
+        )
+        return _near_singularity(layer) or _fixed_range(layer, evidence)
+    found = next(filter(None, (rule(layer) for rule in rules)), None)
+    return found or _too_few_bits(layer)
 
 
-def sentinel(suspect: Suspect) -> Explanation | None:
+def sentinel(layer: LayerEvidence) -> Explanation | None:
     """One huge value that stands for "ignore this", in the tensor or in one that has its scale."""
-    for pair in (suspect.pair, *same_scale(suspect.pairing, suspect.pair)):
-        if pair in suspect.values and (found := _far_value(suspect.values[pair])):
+    for pair in (layer.pair, *same_scale(layer.pairing, layer.pair)):
+        if pair in layer.values and (found := _far_value(layer.values[pair])):
             far, share, rest = found
-            op = suspect.pairing.reference.producer(pair.reference)
+            op = layer.pairing.reference.producer(pair.reference)
             if op and (spec := OPERATORS.get(op.kind)) and spec.weights and spec.weights.bias is not None:
                 continue  # A layer computes its extremes; nobody put them there as a marker.
-            constants = suspect.pairing.reference.constants(op) if op else []
+            constants = layer.pairing.reference.constants(op) if op else []
             origin = next((t for t in constants if np.abs(real_constant(t)).max(initial=0) >= abs(far) / 2), None)
             evidence = (
                 f"{share:.0%} of the values of {pair.source_name} are near {far:.3g}"
                 f"{f', from the constant {origin.name}' if origin else ''}, and the others are within {rest:.3g}. "
-                f"A step of {suspect.pair.source_name} is therefore {suspect.pair.step or 0:.3g}."
+                f"A step of {layer.pair.source_name} is therefore {layer.pair.scale or 0:.3g}."
             )
             if origin is None:
                 return Explanation("outlier-range", evidence, try_flags(_BUDGET, "to find what must stay in float"))
-            return Explanation("sentinel-range", evidence, _tuning(suspect, "to leave that value out of the range"))
+            return Explanation("sentinel-range", evidence, _tuning(layer, "to leave that value out of the range"))
     return None
 
 
-def uneven_channels(suspect: Suspect, pair: Pair) -> Explanation | None:
-    values, step = suspect.values.get(pair), pair.step
+def uneven_channels(layer: LayerEvidence, pair: TensorPair) -> Explanation | None:
+    values, step = layer.values.get(pair), pair.scale
     if values is None or values.shape[1] < 2 or len(values) < 8:
         return None
     peaks = np.abs(values).max(0)
@@ -104,57 +108,57 @@ def uneven_channels(suspect: Suspect, pair: Pair) -> Explanation | None:
         return None
     steps = f", which is {usual / step:.2g} steps" if step else ""
     evidence = f"Channel {widest} reaches {peaks[widest]:.3g}, but a typical one only {usual:.3g}{steps}."
-    return Explanation("uneven-channels", evidence, _tuning(suspect, "to even out the channels", pair), pair=pair)
+    return Explanation("uneven-channels", evidence, _tuning(layer, "to even out the channels", pair), pair=pair)
 
 
-def span_text(low: float, high: float) -> str:
+def interval_text(low: float, high: float) -> str:
     return f"{low + 0.0:.3g} to {high + 0.0:.3g}"
 
 
-def _clipped_share(suspect: Suspect) -> float:
-    values, (low, high) = suspect.values[suspect.pair], suspect.pair.ends or UNBOUNDED
-    slack = (suspect.pair.step or 0) / 2
+def _clipped_share(layer: LayerEvidence) -> float:
+    values, (low, high) = layer.values[layer.pair], layer.pair.range or UNBOUNDED
+    slack = (layer.pair.scale or 0) / 2
     return float(np.mean((values < low - slack) | (values > high + slack)))
 
 
-def _is_fixed(pair: Pair) -> bool:
+def _is_fixed(pair: TensorPair) -> bool:
     """Whether the kernel dictates the tensor's range."""
     spec = OPERATORS.get(pair.label)
     # The table has no uint8, whose kernels have the steps of int8.
     fixed = spec.fixed.get(INT16 if pair.tensor.dtype is INT16 else INT8) if spec else None
-    return fixed is not None and math.isclose(pair.step or 0, fixed[0], rel_tol=0.01)
+    return fixed is not None and math.isclose(pair.scale or 0, fixed[0], rel_tol=0.01)
 
 
-def _fixed_range(suspect: Suspect, evidence: str) -> Explanation:
-    pair = suspect.pair
+def _fixed_range(layer: LayerEvidence, evidence: str) -> Explanation:
+    pair = layer.pair
     evidence += f" The runtime fixes that range for every {pair.tensor.dtype} {pair.label}, whatever the calibration."
     # With its readers in integers, the result is rounded again, but to a range that suits it.
-    alone, with_readers = keep_float(suspect.pairing, suspect.source_op), keep_tensor_float(suspect.pairing, pair)
-    first = alone if suspect.harm is Harm.CLIPPING else with_readers
+    alone, with_readers = keep_float(layer.pairing, layer.source_op), keep_tensor_float(layer.pairing, pair)
+    first = alone if layer.error_kind is ErrorKind.CLIPPING else with_readers
     return Explanation("fixed-range", evidence, try_flags(first, "to lift that limit", with_readers))
 
 
-def _trimmed_channels(suspect: Suspect) -> Explanation | None:
+def _trimmed_channels(layer: LayerEvidence) -> Explanation | None:
     """The quantizer cut into a few wide channels, to leave the others some steps. Wrong data would clip those too."""
-    pair, values = suspect.pair, suspect.values[suspect.pair]
-    (low, high), slack = pair.ends or UNBOUNDED, (pair.step or 0) / 2
+    pair, values = layer.pair, layer.values[layer.pair]
+    (low, high), slack = pair.range or UNBOUNDED, (pair.scale or 0) / 2
     if not pair.adjustment.trimmed or np.ptp(values) > MOST_TRIMMED * (high - low):
         return None
     peaks, outside = np.abs(values).max(0), (values < low - slack) | (values > high + slack)
     is_wide = peaks > _STRETCHED * np.quantile(peaks[peaks > 0], 0.4, method="lower")
-    if outside[:, ~is_wide].mean() > RARE or not (found := uneven_channels(suspect, pair)):
+    if outside[:, ~is_wide].mean() > RARE or not (found := uneven_channels(layer, pair)):
         return None
-    cut = f" To leave it that many, the quantizer cut the range to {span_text(low, high)}."
+    cut = f" To leave it that many, the quantizer cut the range to {interval_text(low, high)}."
     return replace(found, evidence=found.evidence + cut)
 
 
-def _shared_scale(suspect: Suspect) -> Explanation | None:
-    pairing, pair, own = suspect.pairing, suspect.pair, suspect.values[suspect.pair]
-    step, peak = pair.step or 0, float(np.abs(own).max())
+def _shared_scale(layer: LayerEvidence) -> Explanation | None:
+    pairing, pair, own = layer.pairing, layer.pair, layer.values[layer.pair]
+    step, peak = pair.scale or 0, float(np.abs(own).max())
     why = "to give each quantity a scale of its own, or make them separate outputs of the model"
     for other in same_scale(pairing, pair):
         spec = OPERATORS.get(other.label)
-        reach = float(np.abs(suspect.values[other]).max()) if other in suspect.values else 0
+        reach = float(np.abs(layer.values[other]).max()) if other in layer.values else 0
         if spec and spec.scale is Scale.SAME and reach > _STRETCHED * peak:
             evidence = (
                 f"Its values reach {peak:.3g}, but {other.label} {other.source_name} joins them with values up to "
@@ -163,29 +167,29 @@ def _shared_scale(suspect: Suspect) -> Explanation | None:
             flags = keep_tensor_float(pairing, pair, with_writer=pair.parent is None)
             return Explanation("shared-scale", evidence, try_flags(flags, why, SIXTEEN_BITS))
     last = [pair, *same_scale(pairing, pair)][-1]
-    if len(parts := distinct_slices(own)) > 1 and (pair.label == "CONCATENATION" or _is_output(suspect, last)):
+    if len(parts := distinct_slices(own)) > 1 and (pair.label == "CONCATENATION" or _is_output(layer, last)):
         sizes = ", ".join(f"[{part.start}:{part.stop}] up to {np.abs(own[:, part]).max():.3g}" for part in parts)
         evidence = f"Its last axis holds unlike quantities under one scale, whose step is {step:.3g}: {sizes}."
         return Explanation("shared-scale", evidence, try_flags(keep_tensor_float(pairing, pair), why, SIXTEEN_BITS))
     return None
 
 
-def _inherited_scale(suspect: Suspect) -> Explanation | None:
-    pair, spec = suspect.pair, OPERATORS.get(suspect.pair.label)
-    (low, high), own = pair.ends or UNBOUNDED, suspect.values[pair]
+def _inherited_scale(layer: LayerEvidence) -> Explanation | None:
+    pair, spec = layer.pair, OPERATORS.get(layer.pair.label)
+    (low, high), own = pair.range or UNBOUNDED, layer.values[pair]
     if not spec or spec.scale is not Scale.SAME or np.ptp(own) * _STRETCHED / 2 > high - low:
         return None
     evidence = (
-        f"{pair.label} has to keep the range of its input, {span_text(low, high)}, but its own values only run from "
-        f"{span_text(own.min(), own.max())}."
+        f"{pair.label} has to keep the range of its input, {interval_text(low, high)}, but its own values only run from "
+        f"{interval_text(own.min(), own.max())}."
     )
-    return Explanation("shared-scale", evidence, _tuning(suspect, "to narrow that range"))
+    return Explanation("shared-scale", evidence, _tuning(layer, "to narrow that range"))
 
 
-def _before_a_pole(suspect: Suspect) -> Explanation | None:
-    pair, values = suspect.pair, np.abs(suspect.values[suspect.pair])
-    step, root = pair.step or 0, suspect.pairing.reference.root(pair.reference)
-    for op in suspect.pairing.reference.readers(root):
+def _near_singularity(layer: LayerEvidence) -> Explanation | None:
+    pair, values = layer.pair, np.abs(layer.values[layer.pair])
+    step, root = pair.scale or 0, layer.pairing.reference.root(pair.reference)
+    for op in layer.pairing.reference.readers(root):
         spec = OPERATORS.get(op.kind)
         steep = op.kind == "LOG" or (spec and (spec.pole or op.input(spec.divisor) is pair.reference))
         if steep and (share := float(np.mean(values < 2 * step))):
@@ -197,60 +201,60 @@ def _before_a_pole(suspect: Suspect) -> Explanation | None:
     return None
 
 
-def _unseen_tail(suspect: Suspect) -> Explanation | None:
-    pair, values = suspect.pair, suspect.pairing.reference
+def _ineffective_tail(layer: LayerEvidence) -> Explanation | None:
+    pair, values = layer.pair, layer.pairing.reference
     root = values.root(pair.reference)
-    readers, (low, high) = values.readers(root), pair.ends or UNBOUNDED
+    readers, (low, high) = values.readers(root), pair.range or UNBOUNDED
     if not readers or values.is_output(root):
         return None
-    lows, highs = zip(*map(_visible, readers), strict=True)
+    lows, highs = zip(*map(_effective_range, readers), strict=True)
     seen_low, seen_high = max(low, min(lows)), min(high, max(highs))
     if not 0 < 4 * (seen_high - seen_low) < high - low:
         return None
-    steps = (seen_high - seen_low) / (pair.step or 1)
+    steps = (seen_high - seen_low) / (pair.scale or 1)
     evidence = (
-        f"Its range is {span_text(low, high)}, though the {readers[0].kind} that reads it tells apart only "
-        f"{span_text(seen_low, seen_high)}. That part gets {steps:.0f} steps."
+        f"Its range is {interval_text(low, high)}, though the {readers[0].kind} that reads it tells apart only "
+        f"{interval_text(seen_low, seen_high)}. That part gets {steps:.0f} steps."
     )
-    return Explanation("outlier-range", evidence, _tuning(suspect, "to cut off what nothing can see"))
+    return Explanation("outlier-range", evidence, _tuning(layer, "to cut off what nothing can see"))
 
 
-def _uneven(suspect: Suspect) -> Explanation | None:
-    return uneven_channels(suspect, suspect.pair)
+def _uneven(layer: LayerEvidence) -> Explanation | None:
+    return uneven_channels(layer, layer.pair)
 
 
-def _outliers(suspect: Suspect) -> Explanation | None:
-    pair, values = suspect.pair, suspect.values[suspect.pair]
-    low, high = pair.ends or UNBOUNDED
+def _outliers(layer: LayerEvidence) -> Explanation | None:
+    pair, values = layer.pair, layer.values[layer.pair]
+    low, high = pair.range or UNBOUNDED
     live = values[values != 0]  # The zeros of a ReLU are exact in any range.
     bulk_low, bulk_high = np.quantile(live, [0.01, 0.99]).tolist() if live.size else (0.0, 0.0)
     bulk = max(bulk_high, 0) - min(bulk_low, 0)
     if high - low < _STRETCHED * bulk:
         return None
     evidence = (
-        f"Its range is {span_text(low, high)}, but 98% of its values lie in {span_text(bulk_low, bulk_high)}, "
-        f"which gets {bulk / (pair.step or 1):.0f} steps."
+        f"Its range is {interval_text(low, high)}, but 98% of its values lie in {interval_text(bulk_low, bulk_high)}, "
+        f"which gets {bulk / (pair.scale or 1):.0f} steps."
     )
     if np.ptp(values) * _STRETCHED < high - low:
         evidence += " None comes near the ends, so the calibration data held outliers or was scaled otherwise."
-    return Explanation("outlier-range", evidence, _tuning(suspect, "to choose the range by error, not by extremes"))
+    return Explanation("outlier-range", evidence, _tuning(layer, "to choose the range by error, not by extremes"))
 
 
-def _too_few_bits(suspect: Suspect) -> Explanation:
-    pair = suspect.pair
+def _too_few_bits(layer: LayerEvidence) -> Explanation:
+    pair = layer.pair
     evidence = (
-        f"Its range of {span_text(*(pair.ends or UNBOUNDED))} suits its values, but the outputs depend on "
-        f"differences finer than its step of {pair.step or 0:.3g}."
+        f"Its range of {interval_text(*(pair.range or UNBOUNDED))} suits its values, but the outputs depend on "
+        f"differences finer than its step of {pair.scale or 0:.3g}."
     )
-    spared = keep_tensor_float(suspect.pairing, pair)
+    spared = keep_tensor_float(layer.pairing, pair)
     first = spared if pair.tensor.dtype is INT16 else SIXTEEN_BITS
     return Explanation("coarse-activations", evidence, try_flags(first, "for finer steps", spared))
 
 
-def _tuning(suspect: Suspect, why: str, pair: Pair | None = None) -> Advice:
+def _tuning(layer: LayerEvidence, why: str, pair: TensorPair | None = None) -> Advice:
     """Plain min/max models have most to gain from more effort. One that had it needs float."""
-    spared = keep_tensor_float(suspect.pairing, pair or suspect.pair)
-    if suspect.pairing.was_tuned or _is_fixed(pair or suspect.pair):
+    spared = keep_tensor_float(layer.pairing, pair or layer.pair)
+    if layer.pairing.was_tuned or _is_fixed(pair or layer.pair):
         return try_flags(spared, "to spare this tensor", SIXTEEN_BITS)
     return try_flags(BEST_EFFORT, why, spared)
 
@@ -266,12 +270,12 @@ def _far_value(values: Array) -> tuple[float, float, float] | None:
     return None
 
 
-def _visible(op: Operator) -> Range:
+def _effective_range(op: Operator) -> Interval:
     if (spec := OPERATORS.get(op.kind)) is None:
         return UNBOUNDED
     reach = _SIGMOID_REACH / spec.saturates if spec.saturates else math.inf
-    return max(spec.visible[0], -reach), min(spec.visible[1], reach)
+    return max(spec.effective_range[0], -reach), min(spec.effective_range[1], reach)
 
 
-def _is_output(suspect: Suspect, pair: Pair) -> bool:
-    return suspect.pairing.reference.is_output(suspect.pairing.reference.root(pair.reference))
+def _is_output(layer: LayerEvidence, pair: TensorPair) -> bool:
+    return layer.pairing.reference.is_output(layer.pairing.reference.root(pair.reference))

@@ -16,8 +16,8 @@ from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.values import to_real
 from fqtool.verify.compare.measurements import Measurements
-from fqtool.verify.compare.paired_run import Watcher, real_outputs
-from fqtool.verify.compare.pairs import Pair
+from fqtool.verify.compare.paired_run import PairedRunner, real_outputs
+from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.compare.rewiring import Rewiring, program_of
 
 _KEPT_BYTES = 48 << 20  # Of the quantized model's tensors, for all samples together.
@@ -31,7 +31,7 @@ Deviation = list[Array]
 @dataclass(frozen=True)
 class _Trace:
     sample: Sample
-    stored: dict[Pair, Array]
+    stored: dict[TensorPair, Array]
     expected: list[Array]
     actual: list[Array]
 
@@ -42,15 +42,15 @@ def noises(one: Deviation, other: Deviation) -> list[float]:
 
 
 class Replay:
-    def __init__(self, measured: Measurements, watcher: Watcher, entry: int) -> None:
-        self._watcher, self._pairing = watcher, measured.pairing
+    def __init__(self, measured: Measurements, paired: PairedRunner, entry: int) -> None:
+        self._paired, self._pairing = paired, measured.pairing
         self._call = self._pairing.calls[entry]
         self._tallies = [measured.outputs[output] for output in self._call.outputs]
-        self._traces = list(self._trace(_telling_samples(measured, entry)))
+        self._traces = list(self._trace(_representative_samples(measured, entry)))
         self.samples = [trace.sample for trace in self._traces]
         pairs = self._pairing.by_subgraph[self._call.reference_subgraph]
-        self.steps = [pair for pair in pairs if all(pair in trace.stored for trace in self._traces)]
-        self._places = {pair: place for place, pair in enumerate(self.steps)}
+        self.pairs = [pair for pair in pairs if all(pair in trace.stored for trace in self._traces)]
+        self._places = {pair: place for place, pair in enumerate(self.pairs)}
         self._expected = self._parts([trace.expected for trace in self._traces])
         self._actual = self._parts([trace.actual for trace in self._traces])
         # The samples are not typical, so each part is scaled to end at the SQNR that all of the data gave.
@@ -58,7 +58,7 @@ class Replay:
         self._weights = [1.0] * len(figures)
         sums = (float(np.square(each, dtype=np.float64).sum()) for each in self._deviation(self._actual))
         self._weights = [10 ** (-db / 20) / math.sqrt(n) if n else 0.0 for db, n in zip(figures, sums, strict=True)]
-        self._cuts = {0: self._deviation(self._expected), len(self.steps): self._deviation(self._actual)}
+        self._cuts = {0: self._deviation(self._expected), len(self.pairs): self._deviation(self._actual)}
 
     def at(self, cut: int) -> Deviation:
         """With the first `cut` steps quantized."""
@@ -70,22 +70,22 @@ class Replay:
         """All that the reference gave at one of its outputs."""
         return np.concatenate([trace.expected[position].ravel() for trace in self._traces])
 
-    def varied(self, cut: int, variants: Sequence[Mapping[Pair, Sequence[Array]]]) -> list[Deviation]:
+    def varied(self, cut: int, variants: Sequence[Mapping[TensorPair, Sequence[Array]]]) -> list[Deviation]:
         """As `at`, but each variant replaces some pairs' values, sample by sample."""
 
-        def latest(pair: Pair | None) -> Pair | None:
+        def latest(pair: TensorPair | None) -> TensorPair | None:
             while pair and self._places.get(pair, cut) >= cut:
                 pair = pair.parent
             return pair
 
         graph, number = self._pairing.reference.graph, self._call.reference_subgraph
-        source, rewiring = graph.subgraphs[number], Rewiring(self._pairing, latest, self._watcher.shapes)
+        source, rewiring = graph.subgraphs[number], Rewiring(self._pairing, latest, self._paired.shapes)
         operators = [rewiring.operator(op) for op in source.operators]
         outputs = [
             rewiring.tensor(each.reference, self._pairing.pair_of.get(each.tensor)) for each in self._call.outputs
         ]
         subgraph = rewiring.subgraph(operators, outputs, source.inputs)
-        program, deviations = program_of(graph, {number: subgraph}, self._watcher.host), []
+        program, deviations = program_of(graph, {number: subgraph}, self._paired.host), []
         for variant in variants:
             runner, results = program.start(), []
             for index, trace in enumerate(self._traces):
@@ -100,15 +100,15 @@ class Replay:
         return deviations
 
     def _trace(self, samples: list[Sample]) -> Iterator[_Trace]:
-        runners, kept = self._watcher.start(with_twins=False), 0
+        runners, kept = self._paired.start(with_isolated=False), 0
         for count, sample in enumerate(samples):
             if kept > _KEPT_BYTES and count >= _FEWEST_SAMPLES:
                 return
-            for run in islice(self._watcher.passes(runners, sample), 1):
+            for run in islice(self._paired.passes(runners, sample), 1):
                 stored = {pair: values.copy() for pair, values in run.actual.stored.items()}
                 kept += sum(value.nbytes for value in stored.values())
                 expected = real_outputs(self._pairing, sample, run)
-                yield _Trace(sample, stored, expected, self._watcher.outputs(runners, sample))
+                yield _Trace(sample, stored, expected, self._paired.outputs(runners, sample))
 
     def _parts(self, results: list[list[Array]]) -> list[Array]:
         parts = []
@@ -137,7 +137,7 @@ class Replay:
         return deviations
 
 
-def _telling_samples(measured: Measurements, entry: int) -> list[Sample]:
+def _representative_samples(measured: Measurements, entry: int) -> list[Sample]:
     """The worst and the first by turns; for a model with state, just the first, in their order."""
     first = [sample for sample in measured.first if sample.entry == entry]
     worst = [bad.sample for bad in measured.worst_samples() if bad.sample.entry == entry]

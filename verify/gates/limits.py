@@ -9,7 +9,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from numbers import Real
 
 from fqtool.core.base.errors import InputError, listing, suggestion
-from fqtool.core.metrics.outputs import OutputTally
+from fqtool.core.metrics.outputs import OutputComparison
 from fqtool.verify.compare.accuracy import class_outputs
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.reports.report import Gate
@@ -110,7 +110,7 @@ def _would_pass(kind: str, tensor: str | None, measured: float, rounding: str) -
     return f"would pass with --{kind} {shlex.quote(f'{tensor}={limit}') if kind.startswith('tensor-') else limit}"
 
 
-def _output_gates(tally: OutputTally, limits: Limits) -> Iterator[Gate]:
+def _output_gates(tally: OutputComparison, limits: Limits) -> Iterator[Gate]:
     name = tally.output.name
     kind = "tensor-min-sqnr" if name in limits.tensor_min_sqnr else "min-sqnr"
     floor = limits.tensor_min_sqnr.get(name, limits.min_sqnr)
@@ -140,10 +140,10 @@ def _tensor_gates(measured: Measurements, limits: Limits) -> Iterator[Gate]:
     outputs = {output.name for output in measured.outputs}
     for name, floor in limits.tensor_min_sqnr.items():
         if name in tallies and name not in outputs:
-            yield at_least("tensor-min-sqnr", f"SQNR of {name}", name, tallies[name].built_up.sqnr_db, floor, "dB")
+            yield at_least("tensor-min-sqnr", f"SQNR of {name}", name, tallies[name].cumulative.sqnr_db, floor, "dB")
         elif name not in outputs:
             yield _unmeasured("tensor-min-sqnr", f"SQNR of {name}", name, floor, "dB")
-    steps = {name: tally.steps for name, tally in tallies.items() if tally.steps is not None}
+    steps = {name: tally.max_lsb for name, tally in tallies.items() if tally.max_lsb is not None}
     for name, limit in limits.tensor_tolerance.items():
         if name in steps:
             yield at_most("tensor-tolerance", f"Own error of {name}", name, steps.pop(name), limit, "steps")

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from fqtool.core.algorithms.candidate import Design
-from fqtool.core.base.intervals import Range
+from fqtool.core.algorithms.candidate import Candidate
+from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import Names, redirect
 from fqtool.core.graph.model import Graph, Operator, Tensor
-from fqtool.core.graph.params import Encoding
+from fqtool.core.graph.params import QuantParams
 from fqtool.core.graph.values import real_constant
 from fqtool.core.operators.versions import update_versions
 from fqtool.core.quantization.weights import Layer, nearest, stored_weights
@@ -19,22 +19,26 @@ from fqtool.core.quantization.weights import Layer, nearest, stored_weights
 _Setting = TypeVar("_Setting")
 
 
-def encodings(design: Design) -> dict[Tensor, Encoding]:
+def activation_params(candidate: Candidate) -> dict[Tensor, QuantParams]:
     """The coarsest integer encoding that each activation passes through."""
-    found: dict[Tensor, Encoding] = {}
-    for op, step in design.plan.steps.items():
-        for tensor, encoding in zip([*op.inputs, *op.outputs], [*step.inputs, *step.outputs], strict=True):
-            if tensor and tensor.data is None and not tensor.is_variable and encoding and encoding.scale:
-                found[tensor] = max(encoding, found.get(tensor, encoding), key=lambda each: each.scale)
+    found: dict[Tensor, QuantParams] = {}
+    for op, op_plan in candidate.plan.operators.items():
+        for tensor, params in zip([*op.inputs, *op.outputs], [*op_plan.inputs, *op_plan.outputs], strict=True):
+            if tensor and tensor.data is None and not tensor.is_variable and params and params.scale:
+                found[tensor] = max(params, found.get(tensor, params), key=lambda each: each.scale)
     return found
 
 
-def isolated(design: Design, activations: Mapping[Tensor, Encoding], layers: Collection[Operator] = ()) -> Graph:
+def isolated(
+    candidate: Candidate, activations: Mapping[Tensor, QuantParams], layers: Collection[Operator] = ()
+) -> Graph:
     """The design's float graph with only these activations and these layers' weights rounded."""
-    graph, by_key = design.graph.copy(), {tensor.key: encoding for tensor, encoding in activations.items()}
-    for original, op in zip(design.graph.operators(), graph.operators(), strict=True):
-        if original in layers and (layer := Layer.of(original, design.plan.steps[original])):
-            rounded = design.plan.weights.get(original) or nearest(layer, design.job.learned.get(layer.tensor.key))[0]
+    graph, by_key = candidate.graph.copy(), {tensor.key: params for tensor, params in activations.items()}
+    for original, op in zip(candidate.graph.operators(), graph.operators(), strict=True):
+        if original in layers and (layer := Layer.of(original, candidate.plan.operators[original])):
+            rounded = (
+                candidate.plan.weights.get(original) or nearest(layer, candidate.model.learned.get(layer.tensor.key))[0]
+            )
             op.inputs[layer.where.input] = replace(layer.tensor, data=real_constant(stored_weights(layer, rounded, "")))
             if layer.where.bias is not None and (bias := op.input(layer.where.bias)) and rounded.bias is not None:
                 op.inputs[layer.where.bias] = replace(bias, data=rounded.bias)
@@ -42,10 +46,10 @@ def isolated(design: Design, activations: Mapping[Tensor, Encoding], layers: Col
     return graph
 
 
-def clipped(graph: Graph, spans: Mapping[str, Range]) -> Graph:
+def clipped(graph: Graph, intervals: Mapping[str, Interval]) -> Graph:
     """A copy of the float graph in which the tensors with these keys saturate, but are not rounded."""
     copy = graph.copy()
-    _insert(copy, spans, _clip)
+    _insert(copy, intervals, _clip)
     return copy
 
 
@@ -63,15 +67,16 @@ def _insert(
     update_versions(graph)
 
 
-def _round(tensor: Tensor, encoding: Encoding, names: Names) -> list[Operator]:
-    stored = tensor.like(names.fresh(tensor.name), encoding.dtype, encoding.quantization)
+def _round(tensor: Tensor, params: QuantParams, names: Names) -> list[Operator]:
+    stored = tensor.like(names.fresh(tensor.name), params.dtype, params.quantization)
     restored = tensor.like(names.fresh(tensor.name), FLOAT32)
     return [Operator("QUANTIZE", [tensor], [stored]), Operator("DEQUANTIZE", [stored], [restored])]
 
 
-def _clip(tensor: Tensor, span: Range, names: Names) -> list[Operator]:
+def _clip(tensor: Tensor, interval: Interval, names: Names) -> list[Operator]:
     low, high = (
-        Tensor.constant(names.fresh(tensor.name), np.full((1,) * bool(tensor.shape), end, np.float32)) for end in span
+        Tensor.constant(names.fresh(tensor.name), np.full((1,) * bool(tensor.shape), end, np.float32))
+        for end in interval
     )
-    raised, result = (tensor.like(names.fresh(tensor.name), FLOAT32) for _ in span)
+    raised, result = (tensor.like(names.fresh(tensor.name), FLOAT32) for _ in interval)
     return [Operator("MAXIMUM", [tensor, low], [raised]), Operator("MINIMUM", [raised, high], [result])]

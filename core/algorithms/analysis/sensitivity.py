@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fqtool.core.algorithms.analysis.linear import Linear
-from fqtool.core.calibration.channels import Profile
+from fqtool.core.calibration.channels import ChannelStats
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.operators.roles import float_inputs, spec_of
 from fqtool.core.operators.spec import Channels, Flow
@@ -17,14 +17,14 @@ from fqtool.core.operators.spec import Channels, Flow
 _FLOOR = 1e-3  # Of the tensor's mean: no channel is taken to be quite without effect.
 
 
-def sensitivities(graph: Graph, profiles: Mapping[str, Profile]) -> dict[str, Array]:
+def sensitivities(graph: Graph, channel_stats: Mapping[str, ChannelStats]) -> dict[str, Array]:
     """By key: the outputs' relative noise power for unit noise in one value of each channel."""
     found: dict[str, Array] = {}
 
     def whole(key: str) -> Array:
         """As if the tensor were an output."""
-        profile = profiles[key]
-        return np.full(profile.channels, profile.samples / (profile.elements * profile.power.mean() + 1e-30))
+        stats = channel_stats[key]
+        return np.full(stats.channels, stats.samples / (stats.elements * stats.power.mean() + 1e-30))
 
     def settled(key: str) -> Array:
         weight = found.get(key)
@@ -34,18 +34,20 @@ def sensitivities(graph: Graph, profiles: Mapping[str, Profile]) -> dict[str, Ar
         return found[key]
 
     for subgraph in graph.subgraphs:
-        found |= {tensor.key: whole(tensor.key) for tensor in subgraph.outputs if tensor.key in profiles}
+        found |= {tensor.key: whole(tensor.key) for tensor in subgraph.outputs if tensor.key in channel_stats}
         for op in reversed(subgraph.operators):
-            for output in (tensor for tensor in op.outputs if tensor.key in profiles):
-                after = settled(output.key) * profiles[output.key].activity
+            for output in (tensor for tensor in op.outputs if tensor.key in channel_stats):
+                after = settled(output.key) * channel_stats[output.key].activity
                 for _, tensor in float_inputs(op):
-                    if tensor.key in profiles:
-                        found[tensor.key] = found.get(tensor.key, 0) + _back(op, tensor, output, after, profiles)
-    return {key: found[key] if key in found and found[key].min() > 0 else settled(key) for key in profiles}
+                    if tensor.key in channel_stats:
+                        found[tensor.key] = found.get(tensor.key, 0) + _back(op, tensor, output, after, channel_stats)
+    return {key: found[key] if key in found and found[key].min() > 0 else settled(key) for key in channel_stats}
 
 
-def _back(op: Operator, tensor: Tensor, output: Tensor, after: Array, profiles: Mapping[str, Profile]) -> Array:
-    source, result, spec = profiles[tensor.key], profiles[output.key], spec_of(op)
+def _back(
+    op: Operator, tensor: Tensor, output: Tensor, after: Array, channel_stats: Mapping[str, ChannelStats]
+) -> Array:
+    source, result, spec = channel_stats[tensor.key], channel_stats[output.key], spec_of(op)
     growth = result.elements / source.elements
     linear = Linear.of(op)
     if (

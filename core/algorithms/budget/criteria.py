@@ -16,7 +16,7 @@ from fqtool.core.data.options import DataOptions
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.signatures import calls, entries
-from fqtool.core.graph.value_graph import Values
+from fqtool.core.graph.value_graph import ValueGraph
 from fqtool.core.metrics.classification import class_positions, predicted
 from fqtool.core.metrics.error import decibels
 from fqtool.core.metrics.reference import Outputs, Reference
@@ -132,7 +132,7 @@ def _share_equal(first: Array, second: Array) -> float:
 
 def _class_output(graph: Graph) -> tuple[int, str]:
     """The position of the first output that holds classes or their scores, and the operator that computes it."""
-    outputs, values = graph.subgraphs[calls(graph)[0].subgraph].outputs, Values(graph)
+    outputs, values = graph.subgraphs[calls(graph)[0].subgraph].outputs, ValueGraph(graph)
     writers = [values.writer(tensor) for tensor in outputs]
     position = class_positions([tensor.shape for tensor in outputs], writers)[0]
     return position, writers[position]

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from fqtool.core.algorithms.analysis.isolation import encodings, isolated
-from fqtool.core.algorithms.candidate import Design
+from fqtool.core.algorithms.analysis.isolation import activation_params, isolated
+from fqtool.core.algorithms.candidate import Candidate
 from fqtool.core.graph.dtypes import FLOAT32, INT4, INT8, INT16
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Operator, Tensor
@@ -23,7 +23,7 @@ _BYTE_WEIGHT = 3.0  # Doubling the file costs as much as moving every operator t
 _Item = TypeVar("_Item")
 
 
-class Step(IntEnum):
+class PromotionKind(IntEnum):
     """What a move does to its operators."""
 
     WIDER_WEIGHTS = 1  # From 4 bits to 8.
@@ -33,103 +33,126 @@ class Step(IntEnum):
 
 
 @dataclass(frozen=True)
-class Move:
-    step: Step
+class Promotion:
+    kind: PromotionKind
     operators: tuple[Operator, ...]
     noise: Array  # That it removes from each output and slice, as a share of the signal.
     size: float = 0.0  # The bytes that it adds.
 
 
-def rank_moves(design: Design, reference: Reference, size: int) -> list[Move]:
+def rank_promotions(candidate: Candidate, reference: Reference, size: int) -> list[Promotion]:
     """Every move that the recipe allows, the most worthwhile first."""
-    moves = list(_measure(design, reference))
-    ranked: list[Move] = []
+    promotions = list(_measure(candidate, reference))
+    ranked: list[Promotion] = []
     moved: set[Operator] = set()
-    left = sum((move.noise for move in moves), np.zeros(1))
-    while moves:
+    left = sum((promotion.noise for promotion in promotions), np.zeros(1))
+    while promotions:
         focus = (left / (left.max() + 1e-300)) ** 2  # The worst outputs count the most.
         costs = [
-            (len(set(move.operators) - moved) + 0.25) / len(design.plan.steps) + _BYTE_WEIGHT * move.size / size
-            for move in moves
+            (len(set(promotion.operators) - moved) + 0.25) / len(candidate.plan.operators)
+            + _BYTE_WEIGHT * promotion.size / size
+            for promotion in promotions
         ]
         ranked.append(
-            moves.pop(int(np.argmax([move.noise @ focus / cost for move, cost in zip(moves, costs, strict=True)])))
+            promotions.pop(
+                int(
+                    np.argmax(
+                        [promotion.noise @ focus / cost for promotion, cost in zip(promotions, costs, strict=True)]
+                    )
+                )
+            )
         )
         moved.update(ranked[-1].operators)
         left = np.maximum(left - ranked[-1].noise, 0)
-    if design.recipe.fully_quantize:
+    if candidate.recipe.fully_quantize:
         return ranked
     # What is left once all that is done: saturation in int16, and the noise of weights that went from 4 bits to 8.
-    further = {Step.INT16: Step.FLOAT, Step.WIDER_WEIGHTS: Step.FLOAT_WEIGHTS}
+    further = {PromotionKind.INT16: PromotionKind.FLOAT, PromotionKind.WIDER_WEIGHTS: PromotionKind.FLOAT_WEIGHTS}
     return ranked + [
-        replace(move, step=further[move.step], noise=0 * move.noise) for move in ranked if move.step in further
+        replace(promotion, kind=further[promotion.kind], noise=0 * promotion.noise)
+        for promotion in ranked
+        if promotion.kind in further
     ]
 
 
-def rules_for(design: Design, moves: Sequence[Move]) -> list[Rule]:
-    steps: dict[Operator, Step] = {}
-    for move in moves:
-        steps |= {op: max(move.step, steps.get(op, move.step)) for op in move.operators}
+def rules_for(candidate: Candidate, promotions: Sequence[Promotion]) -> list[Rule]:
+    furthest: dict[Operator, PromotionKind] = {}
+    for promotion in promotions:
+        furthest |= {op: max(promotion.kind, furthest.get(op, promotion.kind)) for op in promotion.operators}
     keys: dict[LayerType, set[str]] = defaultdict(set)
-    for op, step in steps.items():
-        if kind := _layer_type(design, op, step):
-            keys[kind].add(op.key)
-    rules = [Rule(tensors=frozenset(keys[kind]), type=kind) for kind in LayerType if kind in keys]
-    wider = frozenset(op.key for move in moves if move.step is Step.WIDER_WEIGHTS for op in move.operators)
+    for op, kind in furthest.items():
+        if layer_type := _layer_type(candidate, op, kind):
+            keys[layer_type].add(op.key)
+    rules = [
+        Rule(tensors=frozenset(keys[layer_type]), type=layer_type) for layer_type in LayerType if layer_type in keys
+    ]
+    wider = frozenset(
+        op.key
+        for promotion in promotions
+        if promotion.kind is PromotionKind.WIDER_WEIGHTS
+        for op in promotion.operators
+    )
     return [*rules, Rule(tensors=wider, weight_bits=8)] if wider else rules
 
 
-def _layer_type(design: Design, op: Operator, step: Step) -> LayerType | None:
-    recipe = design.recipe
-    if step is Step.WIDER_WEIGHTS:
+def _layer_type(candidate: Candidate, op: Operator, kind: PromotionKind) -> LayerType | None:
+    recipe = candidate.recipe
+    if kind is PromotionKind.WIDER_WEIGHTS:
         return None
-    if step is Step.INT16 and not recipe.runtime.obstacle(op, INT16):
+    if kind is PromotionKind.INT16 and not recipe.runtime.obstacle(op, INT16):
         return LayerType.INT16
     if recipe.fully_quantize:
         return None
-    kind = LayerType.FLOAT16 if step is Step.FLOAT_WEIGHTS else LayerType.WEIGHT_ONLY
-    has_weights = Layer.of(op, design.plan.steps[op])
-    return kind if has_weights and str(kind) not in recipe.runtime.refused_modes else LayerType.FLOAT32
+    layer_type = LayerType.FLOAT16 if kind is PromotionKind.FLOAT_WEIGHTS else LayerType.WEIGHT_ONLY
+    has_weights = Layer.of(op, candidate.plan.operators[op])
+    return layer_type if has_weights and str(layer_type) not in recipe.runtime.refused_modes else LayerType.FLOAT32
 
 
-def _measure(design: Design, reference: Reference) -> Iterator[Move]:
-    steps, links, grids = design.plan.steps, Links(design.graph), encodings(design)
-    layers = [layer for op, step in steps.items() if (layer := Layer.of(op, step))]
-    layers = [layer for layer in layers if layer.style.weights is INT4 or not design.recipe.fully_quantize]
-    stretches = _stretches(_sharing(design, list(grids))), _stretches(layers)
-    done, total = 0, len(stretches[0]) + len(stretches[1])
-    unrounded = reference.against(design.graph)
+def _measure(candidate: Candidate, reference: Reference) -> Iterator[Promotion]:
+    plans, links, params = candidate.plan.operators, Links(candidate.graph), activation_params(candidate)
+    layers = [layer for op, plan in plans.items() if (layer := Layer.of(op, plan))]
+    layers = [layer for layer in layers if layer.precision.weights is INT4 or not candidate.recipe.fully_quantize]
+    chunks = _chunks(_sharing(candidate, list(params))), _chunks(layers)
+    done, total = 0, len(chunks[0]) + len(chunks[1])
+    unrounded = reference.against(candidate.graph)
 
     def noise(tensors: list[Tensor], operators: Sequence[Operator]) -> Array:
         nonlocal done
-        design.job.on_progress("Ranking layers", done := done + 1, total)
-        graph = isolated(design, {tensor: grids[tensor] for tensor in tensors}, operators)
+        candidate.model.on_progress("Ranking layers", done := done + 1, total)
+        graph = isolated(candidate, {tensor: params[tensor] for tensor in tensors}, operators)
         return np.minimum(list(unrounded.noise(unrounded.run(graph)).values()), 1e6)
 
-    for groups in stretches[0]:
+    for groups in chunks[0]:
         tensors = [tensor for group in groups for tensor in group]
         near = [op for t in tensors for op in (links.producer.get(t), *(reader for reader, _ in links.consumers(t)))]
         operators = tuple(
-            op for op in dict.fromkeys(near) if op in steps and op.outputs and steps[op].style.compute is not FLOAT32
+            op
+            for op in dict.fromkeys(near)
+            if op in plans and op.outputs and plans[op].precision.compute is not FLOAT32
         )
-        step = Step.INT16 if any(grids[tensor].dtype is INT8 for tensor in tensors) else Step.FLOAT
-        if operators and (step is Step.INT16 or not design.recipe.fully_quantize):
-            yield Move(step, operators, noise(tensors, ()))
-    for stretch in stretches[1]:
-        narrow, operators = stretch[0].style.weights is INT4, tuple(layer.op for layer in stretch)
-        added = sum(layer.weights.size for layer in stretch) * (0.5 if narrow else 1)
-        yield Move(Step.WIDER_WEIGHTS if narrow else Step.FLOAT_WEIGHTS, operators, noise([], operators), added)
+        kind = PromotionKind.INT16 if any(params[tensor].dtype is INT8 for tensor in tensors) else PromotionKind.FLOAT
+        if operators and (kind is PromotionKind.INT16 or not candidate.recipe.fully_quantize):
+            yield Promotion(kind, operators, noise(tensors, ()))
+    for chunk in chunks[1]:
+        narrow, operators = chunk[0].precision.weights is INT4, tuple(layer.op for layer in chunk)
+        added = sum(layer.weights.size for layer in chunk) * (0.5 if narrow else 1)
+        yield Promotion(
+            PromotionKind.WIDER_WEIGHTS if narrow else PromotionKind.FLOAT_WEIGHTS,
+            operators,
+            noise([], operators),
+            added,
+        )
 
 
-def _sharing(design: Design, tensors: list[Tensor]) -> list[list[Tensor]]:
+def _sharing(candidate: Candidate, tensors: list[Tensor]) -> list[list[Tensor]]:
     """The tensors, with those that share an encoding together."""
-    group_of: dict[Tensor, object] = {tensor: group for group in design.plan.groups for tensor in group.tensors}
+    group_of: dict[Tensor, object] = {tensor: group for group in candidate.plan.groups for tensor in group.tensors}
     found: dict[object, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
         found[group_of.get(tensor, tensor)].append(tensor)
     return list(found.values())
 
 
-def _stretches(items: list[_Item]) -> list[list[_Item]]:
+def _chunks(items: list[_Item]) -> list[list[_Item]]:
     length = len(items) // _MOST_MEASUREMENTS + 1
     return [items[start : start + length] for start in range(0, len(items), length)]

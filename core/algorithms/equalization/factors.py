@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fqtool.core.algorithms.analysis.linear import Linear
-from fqtool.core.algorithms.equalization.groups import Freedom
+from fqtool.core.algorithms.equalization.groups import EqualizationGroups
 from fqtool.core.base.intervals import UNBOUNDED
-from fqtool.core.calibration.channels import Profile
+from fqtool.core.calibration.channels import ChannelStats
 from fqtool.core.graph.dtypes import INT4, INT8, INT16
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.metadata import FACTOR_STEPS, exponents_of, factors_of
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Flow
-from fqtool.core.planning.plan import Group, Plan, Style
+from fqtool.core.planning.plan import ActivationGroup, OpPrecision, Plan
 
 _POWER = 16
 _ROUNDS = 48
@@ -76,26 +76,26 @@ class _WeightTerm:
 def choose_factors(
     graph: Graph,
     plan: Plan,
-    freedom: Freedom,
-    profiles: Mapping[str, Profile],
+    groups: EqualizationGroups,
+    channel_stats: Mapping[str, ChannelStats],
     sensitivity: Mapping[str, Array],
     weight_share: float,
 ) -> dict[str, Array]:
     """The factors of each tensor that has any, by key. `weight_share` says how much the weights' noise counts."""
-    least, most = np.maximum(freedom.least, 1 / _WIDEST), np.minimum(freedom.most, _WIDEST)
-    moving = {key for key, numbers in freedom.numbers.items() if (least[numbers] < most[numbers]).any()}
+    least, most = np.maximum(groups.least, 1 / _WIDEST), np.minimum(groups.most, _WIDEST)
+    moving = {key for key, numbers in groups.numbers.items() if (least[numbers] < most[numbers]).any()}
     links = Links(graph)
     terms: list[_Term | _WeightTerm] = [
-        _activation_term(group, plan, links, freedom, profiles, sensitivity)
+        _activation_term(group, plan, links, groups, channel_stats, sensitivity)
         for group in plan.groups
-        if any(t.key in moving for t in group.tensors) and all(t.key in profiles for t in group.tensors)
+        if any(t.key in moving for t in group.tensors) and all(t.key in channel_stats for t in group.tensors)
     ]
-    for linear in freedom.layers:
-        style = plan.steps[linear.op].style
+    for linear in groups.layers:
+        precision = plan.operators[linear.op].precision
         if not spec_of(linear.op).weights:  # A gain is stored as data is.
-            style = replace(style, weights=style.compute, granularity="tensor")
-        if style.weights in (INT4, INT8, INT16) and {linear.input.key, linear.op.key} & moving:
-            terms += _weight_terms(linear, style, freedom, profiles, sensitivity[linear.op.key] * weight_share)
+            precision = replace(precision, weights=precision.compute, granularity="tensor")
+        if precision.weights in (INT4, INT8, INT16) and {linear.input.key, linear.op.key} & moving:
+            terms += _weight_terms(linear, precision, groups, channel_stats, sensitivity[linear.op.key] * weight_share)
     factors = np.ones(len(least))
     for _ in range(_ROUNDS if terms else 0):
         up, down = np.full(len(least), _TINY), np.full(len(least), _TINY)
@@ -104,55 +104,59 @@ def choose_factors(
         change = np.exp(np.clip(1.5 * (np.log(down) - np.log(up)) / _POWER, -1, 1))
         factors = np.clip(factors * np.nan_to_num(change, nan=1.0), least, most)
     stored = factors_of(np.minimum(exponents_of(factors), np.floor(np.log2(most) * FACTOR_STEPS)))
-    return {key: stored[numbers] for key, numbers in freedom.numbers.items() if (stored[numbers] != 1).any()}
+    return {key: stored[numbers] for key, numbers in groups.numbers.items() if (stored[numbers] != 1).any()}
 
 
-def rounding_weights(
-    group: Group, links: Links, profiles: Mapping[str, Profile], sensitivity: Mapping[str, Array]
+def rounding_noise(
+    group: ActivationGroup, links: Links, channel_stats: Mapping[str, ChannelStats], sensitivity: Mapping[str, Array]
 ) -> list[Array]:
     """For each tensor of a group, the noise that a step of 1 makes through each of its channels in one sample."""
     found = []
     for tensor in group.tensors:
-        profile, producer = profiles[tensor.key], links.producer.get(tensor)
+        stats, producer = channel_stats[tensor.key], links.producer.get(tensor)
         rounds = not producer or spec_of(producer).flow not in (Flow.MOVES, Flow.PICKS) or len(group.tensors) == 1
-        values = profile.elements / profile.samples / profile.channels
-        found.append(sensitivity[tensor.key] * profile.activity * values * rounds / 12)
+        values = stats.elements / stats.samples / stats.channels
+        found.append(sensitivity[tensor.key] * stats.activity * values * rounds / 12)
     return found
 
 
 def _activation_term(
-    group: Group,
+    group: ActivationGroup,
     plan: Plan,
     links: Links,
-    freedom: Freedom,
-    profiles: Mapping[str, Profile],
+    groups: EqualizationGroups,
+    channel_stats: Mapping[str, ChannelStats],
     sensitivity: Mapping[str, Array],
 ) -> _Term:
     reaches = []
     for tensor in group.tensors:
-        profile, (low, high) = profiles[tensor.key], plan.visible.get(tensor, UNBOUNDED)
-        reaches.append(np.minimum(profile.reach, np.maximum([[-low], [high]], 0)))
+        stats, (low, high) = channel_stats[tensor.key], plan.effective_ranges.get(tensor, UNBOUNDED)
+        reaches.append(np.minimum(stats.reach, np.maximum([[-low], [high]], 0)))
     reach = np.concatenate(reaches, axis=1)
     first, last = group.dtype.limits
     reach = 2 * reach.max(axis=0, keepdims=True) if group.symmetric else reach
     unit = reach.max() + 1e-30
-    weight = np.concatenate(rounding_weights(group, links, profiles, sensitivity)) * (unit / (last - first)) ** 2
-    return _Term(np.concatenate([freedom.numbers[t.key] for t in group.tensors]), (reach / unit) ** _POWER, weight)
+    weight = np.concatenate(rounding_noise(group, links, channel_stats, sensitivity)) * (unit / (last - first)) ** 2
+    return _Term(np.concatenate([groups.numbers[t.key] for t in group.tensors]), (reach / unit) ** _POWER, weight)
 
 
 def _weight_terms(
-    linear: Linear, style: Style, freedom: Freedom, profiles: Mapping[str, Profile], weight: Array
+    linear: Linear,
+    precision: OpPrecision,
+    groups: EqualizationGroups,
+    channel_stats: Mapping[str, ChannelStats],
+    weight: Array,
 ) -> list[_WeightTerm]:
     sizes, per_channel = (
         np.abs(linear.matrix(np.asarray(linear.tensor.data))).max(axis=2).astype(np.float64),
-        style.granularity != "tensor",
+        precision.granularity != "tensor",
     )
     if per_channel and sizes.shape[2] == 1:  # A depthwise layer's own scales follow any factors.
         return []
-    source, result, unit = profiles[linear.input.key], profiles[linear.op.key], sizes.max() + 1e-30
+    source, result, unit = channel_stats[linear.input.key], channel_stats[linear.op.key], sizes.max() + 1e-30
     values = result.elements / result.samples / result.channels * linear.taps[0] * linear.taps[1]
-    weight = weight * result.activity * values * (unit / style.weights.limits[1]) ** 2 / 12
+    weight = weight * result.activity * values * (unit / precision.weights.limits[1]) ** 2 / 12
     variance = source.variance + 1e-2 * source.power + 1e-6 * np.median(source.power)
-    inputs, outputs = freedom.numbers[linear.input.key], freedom.numbers[linear.op.key]
+    inputs, outputs = groups.numbers[linear.input.key], groups.numbers[linear.op.key]
     grouped = [each.reshape(linear.groups, -1) for each in (inputs, outputs, variance, weight)]
     return [_WeightTerm(grouped[0], grouped[1], (sizes / unit) ** _POWER, grouped[2], grouped[3], per_channel)]

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fqtool.core.algorithms.analysis.linear import Linear
-from fqtool.core.calibration.channels import Profile
+from fqtool.core.calibration.channels import ChannelStats
 from fqtool.core.graph.dtypes import INT4, INT8
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.operators.roles import float_inputs, spec_of
 from fqtool.core.operators.spec import Channels, Flow
-from fqtool.core.planning.plan import Plan, Style
+from fqtool.core.planning.plan import OpPrecision, Plan
 
 _HOMOGENEOUS = (0, 1)  # The fused activations that commute with a factor: none and ReLU.
 _RELU6 = 3
@@ -26,17 +26,19 @@ Pair = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
-class Freedom:
+class EqualizationGroups:
     numbers: dict[str, Array]  # For each tensor's key, its channels' numbers.
     least: Array  # The bounds on each number's factor; both are 1 where it cannot move.
     most: Array
     layers: list[Linear]
 
 
-def find_freedom(graph: Graph, plan: Plan, profiles: Mapping[str, Profile], frozen: Collection[str]) -> Freedom:
+def find_groups(
+    graph: Graph, plan: Plan, channel_stats: Mapping[str, ChannelStats], frozen: Collection[str]
+) -> EqualizationGroups:
     """`frozen` holds the keys of activations and weights that must stay as they are."""
-    sizes = [profile.channels for profile in profiles.values()]
-    numbers = dict(zip(profiles, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=False))
+    sizes = [stats.channels for stats in channel_stats.values()]
+    numbers = dict(zip(channel_stats, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=False))
     least, most = np.zeros(sum(sizes)), np.full(sum(sizes), np.inf)
     pairs: list[Pair] = []
     layers: list[Linear] = []
@@ -56,8 +58,8 @@ def find_freedom(graph: Graph, plan: Plan, profiles: Mapping[str, Profile], froz
             freeze(carried[1])
         else:
             freeze([*op.present, *op.outputs])
-        if activation == _RELU6 and _is_coarse(plan, op) and (profile := profiles.get(op.outputs[0].key)):
-            reach = np.maximum(profile.reach[1] * _CLEARANCE, 6 / _MOST_UNDER_CEILING)
+        if activation == _RELU6 and _is_coarse(plan, op) and (stats := channel_stats.get(op.outputs[0].key)):
+            reach = np.maximum(stats.reach[1] * _CLEARANCE, 6 / _MOST_UNDER_CEILING)
             channels = numbers[op.outputs[0].key]
             least[channels] = np.maximum(least[channels], reach >= 6)
             most[channels] = np.minimum(most[channels], np.maximum(6 / reach, 1))
@@ -66,12 +68,12 @@ def find_freedom(graph: Graph, plan: Plan, profiles: Mapping[str, Profile], froz
     roots = _roots(len(least), pairs)
     np.maximum.at(least, roots, least.copy())
     np.minimum.at(most, roots, most.copy())
-    return Freedom({key: roots[channels] for key, channels in numbers.items()}, least, most, layers)
+    return EqualizationGroups({key: roots[channels] for key, channels in numbers.items()}, least, most, layers)
 
 
-def rescaled(graph: Graph, freedom: Freedom, factors: Mapping[str, Array]) -> Graph:
+def rescaled(graph: Graph, groups: EqualizationGroups, factors: Mapping[str, Array]) -> Graph:
     """A copy of the graph in which each tensor with factors holds its values times them."""
-    copy, absorbing = graph.copy(), {layer.op.key for layer in freedom.layers}
+    copy, absorbing = graph.copy(), {layer.op.key for layer in groups.layers}
     for op in copy.operators():
         after = factors.get(op.key)
         if op.key in absorbing and (linear := Linear.of(op) or Linear.of_gain(op)):
@@ -99,8 +101,12 @@ def _absorb(linear: Linear, before: Array | None, after: Array | None) -> None:
 
 def _is_coarse(plan: Plan, op: Operator) -> bool:
     """A factor under a ReLU6 lowers its ceiling for samples yet to come. Only coarse rounding is worth that risk."""
-    style = plan.steps[op].style if op in plan.steps else Style()
-    return style.compute is INT8 or style.weights is INT4 or (style.weights is INT8 and style.granularity == "tensor")
+    precision = plan.operators[op].precision if op in plan.operators else OpPrecision()
+    return (
+        precision.compute is INT8
+        or precision.weights is INT4
+        or (precision.weights is INT8 and precision.granularity == "tensor")
+    )
 
 
 def _absorbs(linear: Linear, numbers: Mapping[str, Array], frozen: Collection[str]) -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 
 from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.algorithms.gptq.rounding import Rounder, choose_steps
-from fqtool.core.base.intervals import Range
+from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.model import Array
-from fqtool.core.planning.plan import Rounded
+from fqtool.core.planning.plan import QuantizedWeights
 from fqtool.core.quantization.weights import Layer
 from fqtool.core.runtime.workers import side_by_side
 
@@ -30,16 +30,16 @@ class Rows:
 
 
 class Regression:
-    """`visible` bounds the outputs that matter."""
+    """`effective_range` bounds the outputs that matter."""
 
-    def __init__(self, layer: Layer, linear: Linear, rows: Rows, visible: Range) -> None:
+    def __init__(self, layer: Layer, linear: Linear, rows: Rows, effective_range: Interval) -> None:
         self._layer, self._linear, self._rows = layer, linear, rows
         self._weights = self._flat(layer.weights)
         self._target = rows.exact @ self._weights.swapaxes(1, 2)
         whole = self._target + (0 if layer.bias is None else layer.bias.reshape(len(self._weights), 1, -1))
-        self._emphasis = np.where((whole > visible[0]) & (whole < visible[1]), np.float32(1), _IDLE)
+        self._emphasis = np.where((whole > effective_range[0]) & (whole < effective_range[1]), np.float32(1), _IDLE)
 
-    def rounded(self, importance: Array, work: float) -> Rounded:
+    def rounded(self, importance: Array, work: float) -> QuantizedWeights:
         """The best weights, with the old bias. `importance` is by output; `work` bounds the search for scales."""
         layer, weights = self._layer, self._weights
         inputs, missing = self._weighted(self._rows.actual), self._weighted(self._target)
@@ -50,10 +50,10 @@ class Regression:
         ends = np.linspace(0, weights.shape[2], -(-weights.shape[2] // _WIDEST) + 1).astype(int)
         integers, steps = np.empty_like(weights), np.empty((0, 0, 0))
         for part in map(slice, ends, ends[1:]):
-            gram, correction = _regress(inputs[..., part], missing, power[:, part])
+            hessian, correction = _regress(inputs[..., part], missing, power[:, part])
             ideal, rounder = (
                 weights[..., part] + correction,
-                Rounder(gram, layer, None if kept is None else kept[..., part]),
+                Rounder(hessian, layer, None if kept is None else kept[..., part]),
             )
             if len(ends) == 2:
                 steps = choose_steps(layer, ideal, power, importance, rounder, work)
@@ -64,13 +64,15 @@ class Regression:
             if part.stop < ends[-1]:
                 missing -= inputs[..., part] @ (integers[..., part] * own - weights[..., part]).swapaxes(1, 2)
         scales = {
-            "block": steps[0, :, :: layer.style.block_size or 1],
+            "block": steps[0, :, :: layer.precision.block_size or 1],
             "channel": steps.ravel(),
             "tensor": steps.ravel()[:1],
         }
-        return Rounded(self._linear.tensor_of(integers.astype(np.int8)), scales[layer.style.granularity], layer.bias)
+        return QuantizedWeights(
+            self._linear.tensor_of(integers.astype(np.int8)), scales[layer.precision.granularity], layer.bias
+        )
 
-    def with_bias(self, rounded: Rounded) -> Rounded:
+    def with_bias(self, rounded: QuantizedWeights) -> QuantizedWeights:
         """The same weights, and the bias that leaves no mean error."""
         if self._layer.bias is None:
             return rounded
@@ -82,7 +84,7 @@ class Regression:
             steps = np.broadcast_to(steps, groups * outputs).reshape(groups, outputs, 1)
         error = self._target - self._rows.actual @ (self._flat(rounded.values) * steps).swapaxes(1, 2)
         mean = (error * self._emphasis).sum(axis=1) / (self._emphasis.sum(axis=1) + 1)  # Few rows are not trusted.
-        return Rounded(rounded.values, rounded.scale, self._layer.bias + mean.reshape(self._layer.bias.shape))
+        return QuantizedWeights(rounded.values, rounded.scale, self._layer.bias + mean.reshape(self._layer.bias.shape))
 
     def _flat(self, weights: Array) -> Array:
         matrix = self._linear.matrix(weights)
@@ -113,13 +115,13 @@ def _regress(inputs: Array, missing: Array, power: Array) -> tuple[Array, Array]
 
     def solve(half: tuple[Array, Array]) -> tuple[Array, Array]:
         read, wanted = half
-        gram = (read.swapaxes(1, 2) @ read).astype(np.float64)
-        np.einsum("gii->gi", gram)[:] += doubt / 2
-        return gram, np.linalg.solve(gram, read.swapaxes(1, 2) @ wanted).astype(np.float32)
+        hessian = (read.swapaxes(1, 2) @ read).astype(np.float64)
+        np.einsum("gii->gi", hessian)[:] += doubt / 2
+        return hessian, np.linalg.solve(hessian, read.swapaxes(1, 2) @ wanted).astype(np.float32)
 
-    grams, changes = zip(*side_by_side(solve, halves, inputs.size), strict=True)
+    hessians, changes = zip(*side_by_side(solve, halves, inputs.size), strict=True)
     effects = [(read @ change, wanted) for change, (read, wanted) in zip(changes[::-1], halves, strict=True)]
     agreed = sum(float(np.vdot(effect, wanted)) for effect, wanted in effects)
     made = sum(float(np.vdot(effect, effect)) for effect, _ in effects)
     trust = min(agreed / made, 1.0) if agreed > 0 and made > 0 else 0.0
-    return grams[0] + grams[1], (changes[0] + changes[1]).swapaxes(1, 2) * np.float32(trust / 2)
+    return hessians[0] + hessians[1], (changes[0] + changes[1]).swapaxes(1, 2) * np.float32(trust / 2)

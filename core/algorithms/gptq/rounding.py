@@ -14,14 +14,14 @@ _MOST_TRIES = 128
 
 
 class Rounder:
-    """For groups of inputs with the covariances `gram`, [group, input, input]. Weights not `kept` become zero."""
+    """For groups of inputs with the covariances `hessian`, [group, input, input]. Weights not `kept` become zero."""
 
-    def __init__(self, gram: Array, layer: Layer, kept: Array | None = None) -> None:
+    def __init__(self, hessian: Array, layer: Layer, kept: Array | None = None) -> None:
         self._least, self._most, self._kept = layer.least, layer.limit, kept
         # The strongest inputs are rounded first, while most weights are still free to make up for them.
-        self._order = np.argsort(np.einsum("gii->gi", gram), axis=1, kind="stable")
-        groups = np.arange(len(gram))[:, None, None]
-        factor = np.linalg.cholesky(gram[groups, self._order[:, :, None], self._order[:, None, :]])
+        self._order = np.argsort(np.einsum("gii->gi", hessian), axis=1, kind="stable")
+        groups = np.arange(len(hessian))[:, None, None]
+        factor = np.linalg.cholesky(hessian[groups, self._order[:, :, None], self._order[:, None, :]])
         pivots = np.einsum("gii->gi", factor)
         self._cost = (pivots**2).astype(np.float32)
         self._feed = (factor / pivots[:, None, :]).swapaxes(1, 2).astype(np.float32, order="C")
@@ -58,8 +58,8 @@ class Rounder:
 
 def choose_steps(layer: Layer, weights: Array, power: Array, importance: Array, rounder: Rounder, work: float) -> Array:
     """The best of many scales, as [group, output, 1 or input]: by plain rounding first, then by the rounder's."""
-    granularity, (groups, outputs, size) = layer.style.granularity, weights.shape
-    width = layer.style.block_size if granularity == "block" else size
+    granularity, (groups, outputs, size) = layer.precision.granularity, weights.shape
+    width = layer.precision.block_size if granularity == "block" else size
     blocks = weights.reshape(groups, outputs, -1, width)
     largest = np.abs(blocks).max(axis=3)
     least, most = layer.scale_bounds(None if layer.bias is None else 2 * layer.bias)

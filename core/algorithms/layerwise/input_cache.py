@@ -16,7 +16,7 @@ _LONGEST_RERUN = 32  # Operators. Past this the values are held whatever their s
 _Result = TypeVar("_Result")
 
 
-class Sweep:
+class LayerInputCache:
     """Holds, for each sample, the values that cross a cut in the subgraph, and runs on from there.
 
     Where they are too large to hold, the cut stays behind and the stretch after it runs again.

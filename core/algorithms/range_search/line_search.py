@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from fqtool.core.algorithms.range_search.costs import Tradeoff
-from fqtool.core.base.intervals import Range, width
+from fqtool.core.algorithms.range_search.costs import RangeCosts
+from fqtool.core.base.intervals import Interval, width
 
 MOST_PROBES = 6  # For each end.
 _STRIDE = 2**0.125
@@ -18,33 +18,33 @@ _MOST_AHEAD = 4
 _NOTHING = 0.01
 
 
-def narrowed(
-    span: Range, tradeoff: Tradeoff, rounding: float, saturation: Callable[[Range], float], least_gain: float
-) -> Range:
+def line_search(
+    interval: Interval, costs: RangeCosts, rounding: float, saturation: Callable[[Interval], float], least_gain: float
+) -> Interval:
     """Move each end inwards, or out to the range by error, if that saves `least_gain` of the cost.
 
-    `rounding` is the cost of rounding over `span`.
+    `rounding` is the cost of rounding over `interval`.
     """
-    if not width(span):
-        return span
-    symmetric, widest, unit = tradeoff.group.symmetric, tradeoff.by_error(), rounding / width(span) ** 2
-    for side in (int(span[1] >= -span[0]),) if symmetric else (1, 0):
-        if abs(span[side]) >= width(span) / 4:
-            outer = int(math.log(max(widest[side] / span[side], 1), _STRIDE) + 1e-6)
-            ahead = min(int(math.log(1 + _TAIL_WIDTHS * tradeoff.spread[side], _STRIDE)) + 1, _MOST_AHEAD)
-            row = [_moved(span, side, strides, symmetric) for strides in range(-outer, _MOST_STRIDES)]
-            span = _cheapest(row, outer, ahead, unit, saturation, least_gain)
-    return span
+    if not width(interval):
+        return interval
+    symmetric, widest, unit = costs.group.symmetric, costs.by_error(), rounding / width(interval) ** 2
+    for side in (int(interval[1] >= -interval[0]),) if symmetric else (1, 0):
+        if abs(interval[side]) >= width(interval) / 4:
+            outer = int(math.log(max(widest[side] / interval[side], 1), _STRIDE) + 1e-6)
+            ahead = min(int(math.log(1 + _TAIL_WIDTHS * costs.spread[side], _STRIDE)) + 1, _MOST_AHEAD)
+            row = [_moved(interval, side, strides, symmetric) for strides in range(-outer, _MOST_STRIDES)]
+            interval = _cheapest(row, outer, ahead, unit, saturation, least_gain)
+    return interval
 
 
-def _moved(span: Range, side: int, strides: int, both: bool) -> Range:
-    low, high = (end * _STRIDE**-strides if both or place == side else end for place, end in enumerate(span))
+def _moved(interval: Interval, side: int, strides: int, both: bool) -> Interval:
+    low, high = (end * _STRIDE**-strides if both or place == side else end for place, end in enumerate(interval))
     return low, high
 
 
 def _cheapest(
-    row: list[Range], start: int, ahead: int, unit: float, saturation: Callable[[Range], float], least_gain: float
-) -> Range:
+    row: list[Interval], start: int, ahead: int, unit: float, saturation: Callable[[Interval], float], least_gain: float
+) -> Interval:
     """The best of ever narrower ranges, short of a cliff. `unit` is the cost of rounding over a width of 1.
 
     Saturation grows smoothly, so it is interpolated, and measured only where the best seems to be.

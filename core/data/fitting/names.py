@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from fqtool.core.base.errors import InputError, listing, suggestion
 from fqtool.core.data.fitting.shapes import cuts
 from fqtool.core.data.stacks import Bundle, Request, Stack
-from fqtool.core.graph.signatures import Entry, Input
+from fqtool.core.graph.signatures import EntryPoint, InputSpec
 
 
 def assign(bundle: Bundle, request: Request) -> dict[int, list[Stack]]:
@@ -27,18 +27,18 @@ def assign(bundle: Bundle, request: Request) -> dict[int, list[Stack]]:
     return _by_position(bundle.origin, list(bundle.stacks), candidates, request)
 
 
-def spellings(entry: Entry, spec: Input) -> list[str]:
+def spellings(entry: EntryPoint, spec: InputSpec) -> list[str]:
     """The names that an input goes by, the most specific first."""
     names = [spec.name, spec.tensor_name, spec.tensor_name.removesuffix(":0")]
     return [f"{entry.key}/{name}" for name in names if entry.key] + names
 
 
-def input_names(entries: Sequence[Entry]) -> list[str]:
+def input_names(entries: Sequence[EntryPoint]) -> list[str]:
     """The names to recommend."""
     return [f"{entry.key}/{spec.name}" if len(entries) > 1 else spec.name for entry in entries for spec in entry.inputs]
 
 
-def find_names(entry: Entry, given: Mapping[str, object] | set[str]) -> list[str | None]:
+def find_names(entry: EntryPoint, given: Mapping[str, object] | set[str]) -> list[str | None]:
     """The given name for each input. A tensor's name does not count where it is another input's signature name."""
     taken = {spec.name for spec in entry.inputs}
     return [
@@ -51,7 +51,7 @@ def find_names(entry: Entry, given: Mapping[str, object] | set[str]) -> list[str
 
 
 def _by_name(
-    origin: str, stacks: Mapping[str, Stack], entries: Mapping[int, Entry], request: Request
+    origin: str, stacks: Mapping[str, Stack], entries: Mapping[int, EntryPoint], request: Request
 ) -> dict[int, list[Stack]]:
     found = {index: find_names(entry, stacks) for index, entry in entries.items()}
     fed = {index: [name for name in names if name is not None] for index, names in found.items() if None not in names}
@@ -73,7 +73,7 @@ def _by_name(
     return {index: [stacks[name] for name in names] for index, names in fed.items()}
 
 
-def _wrong_names(origin: str, given: list[str], missing: list[str], entries: Sequence[Entry]) -> InputError:
+def _wrong_names(origin: str, given: list[str], missing: list[str], entries: Sequence[EntryPoint]) -> InputError:
     names = input_names(entries)
     return InputError(
         f"{origin} holds {listing(given) or 'no arrays'}{f' and lacks {listing(missing)}' if missing else ''}, "
@@ -83,7 +83,7 @@ def _wrong_names(origin: str, given: list[str], missing: list[str], entries: Seq
 
 
 def _by_position(
-    origin: str, stacks: list[Stack], entries: Mapping[int, Entry], request: Request
+    origin: str, stacks: list[Stack], entries: Mapping[int, EntryPoint], request: Request
 ) -> dict[int, list[Stack]]:
     fitting = [index for index, entry in entries.items() if len(entry.inputs) == len(stacks)]
     if len(fitting) > 1:
@@ -103,7 +103,7 @@ def _by_position(
     return {fitting[0]: stacks}
 
 
-def lone_input(origin: str, entries: Sequence[Entry], what: str) -> Input:
+def lone_input(origin: str, entries: Sequence[EntryPoint], what: str) -> InputSpec:
     """The one input that a file with no names and no shape of its own can be for."""
     inputs = [spec for entry in entries for spec in entry.inputs]
     if len(inputs) != 1:

@@ -8,7 +8,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.data.fitting.metadata import stated_normalisation
 from fqtool.core.data.fitting.shapes import image_axes
 from fqtool.core.data.stacks import Array, Request, Stack
-from fqtool.core.graph.signatures import Input
+from fqtool.core.graph.signatures import InputSpec
 
 Step = Callable[[Array], Array]
 
@@ -52,16 +52,16 @@ def normaliser(stack: Stack, entry: int, position: int, request: Request, metada
     return step
 
 
-def _is_image(spec: Input) -> bool:
+def _is_image(spec: InputSpec) -> bool:
     return (axes := image_axes(spec)) is not None and axes.channels is not None
 
 
-def _channel_axis(spec: Input) -> int:
+def _channel_axis(spec: InputSpec) -> int:
     axes = image_axes(spec)
     return axes.channels if axes and axes.channels is not None else len(spec.shape) - 1
 
 
-def _per_channel(term: object, spec: Input, source: str) -> Array:
+def _per_channel(term: object, spec: InputSpec, source: str) -> Array:
     values = np.array(term, np.float64).ravel()
     if values.size == 1:
         return values.reshape(())
@@ -75,7 +75,7 @@ def _per_channel(term: object, spec: Input, source: str) -> Array:
     return values.reshape(-1, *[1] * (len(spec.shape) - 1 - axis))
 
 
-def _blue_first(spec: Input) -> list[int]:
+def _blue_first(spec: InputSpec) -> list[int]:
     if not _is_image(spec) or (channels := spec.shape[_channel_axis(spec)]) < 3:
         raise InputError(f'--bgr needs colour channels, and input "{spec.name}" has shape {spec.shape}. Leave it out.')
     return [2, 1, 0, 3][:channels]

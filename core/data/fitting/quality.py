@@ -4,7 +4,7 @@ import numpy as np
 
 from fqtool.core.base.notes import counted
 from fqtool.core.data.stacks import Array
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 
 SCARCE_BELOW = 10
 
@@ -12,7 +12,7 @@ SCARCE_BELOW = 10
 class Watch:
     """Sees the samples of one entry go by. It costs nothing once each input has varied."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: EntryPoint) -> None:
         self._entry = entry
         self._first: tuple[Array, ...] = ()
         self._unchanged = set(range(len(entry.inputs)))

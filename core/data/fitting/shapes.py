@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.graph.signatures import Input
+from fqtool.core.graph.signatures import InputSpec
 
 Shape = tuple[int, ...]
 
@@ -23,7 +23,7 @@ class ImageAxes(NamedTuple):
     channels: int | None
 
 
-def image_axes(spec: Input) -> ImageAxes | None:
+def image_axes(spec: InputSpec) -> ImageAxes | None:
     """Where an input that could be an image has its rows, columns and channels."""
     rank = len(spec.shape)
     if rank not in (3, 4) or spec.dtype.kind not in "fiu":
@@ -37,7 +37,7 @@ def image_axes(spec: Input) -> ImageAxes | None:
     return None
 
 
-def cut_together(origin: str, shapes: Sequence[Shape], inputs: Sequence[Input], one_call: bool) -> list[Cut]:
+def cut_together(origin: str, shapes: Sequence[Shape], inputs: Sequence[InputSpec], one_call: bool) -> list[Cut]:
     """The likeliest way to cut the arrays of one entry that gives as many samples of each."""
     choices = [list(cuts(shape, spec, one_call)) for shape, spec in zip(shapes, inputs, strict=True)]
     for options, shape, spec in zip(choices, shapes, inputs, strict=True):
@@ -56,7 +56,7 @@ def cut_together(origin: str, shapes: Sequence[Shape], inputs: Sequence[Input], 
     raise InputError(f"{origin} holds different numbers of samples: {counts}. Give as many for each input.")
 
 
-def cuts(shape: Shape, spec: Input, one_call: bool = False) -> Iterator[Cut]:
+def cuts(shape: Shape, spec: InputSpec, one_call: bool = False) -> Iterator[Cut]:
     """Every way in which the array could be meant, the likeliest first."""
     rank = len(spec.shape)
     fits = _matches(shape, spec)
@@ -77,29 +77,29 @@ def cuts(shape: Shape, spec: Input, one_call: bool = False) -> Iterator[Cut]:
             yield Cut(pieces, padded)
 
 
-def batch_size(spec: Input) -> int:
+def batch_size(spec: InputSpec) -> int:
     """How many samples one call must have."""
     return spec.shape[0] if len(spec.shape) > 1 and not spec.dynamic[0] else 1
 
 
-def is_part(shape: Shape, spec: Input) -> bool:
+def is_part(shape: Shape, spec: InputSpec) -> bool:
     """Whether a sample of this shape is one row of a fixed batch."""
     return batch_size(spec) > 1 and shape[0] == 1
 
 
-def describe(spec: Input) -> str:
+def describe(spec: InputSpec) -> str:
     axes = ["any" if free else str(length) for length, free in zip(spec.shape, spec.dynamic, strict=True)]
     return f"({', '.join(axes)}{',' * (len(axes) == 1)})"
 
 
-def _matches(shape: Shape, spec: Input, first_axis: int = 0) -> bool:
+def _matches(shape: Shape, spec: InputSpec, first_axis: int = 0) -> bool:
     wanted = list(zip(spec.shape, spec.dynamic, strict=True))[first_axis:]
     return len(shape) == len(wanted) and all(
         given == length or (free and given > 0) for given, (length, free) in zip(shape, wanted, strict=True)
     )
 
 
-def _with_unit_axes(shape: Shape, spec: Input) -> Shape | None:
+def _with_unit_axes(shape: Shape, spec: InputSpec) -> Shape | None:
     """The input's shape for a sample that differs only in axes of length 1, such as a grey image's channel."""
     lengths = [length for length in shape if length != 1]
     inner = [axis for axis in range(1, len(spec.shape)) if spec.dynamic[axis] or spec.shape[axis] != 1]
@@ -114,7 +114,7 @@ def _with_unit_axes(shape: Shape, spec: Input) -> Shape | None:
     return None
 
 
-def _hint(shape: Shape, spec: Input) -> str:
+def _hint(shape: Shape, spec: InputSpec) -> str:
     def fits(other: Shape) -> bool:
         return any(cuts(other, spec))
 

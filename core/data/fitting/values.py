@@ -4,10 +4,10 @@ import numpy as np
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.data.stacks import Array
-from fqtool.core.graph.signatures import Input
+from fqtool.core.graph.signatures import InputSpec
 
 
-def convert(value: Array, spec: Input, origin: str) -> Array:
+def convert(value: Array, spec: InputSpec, origin: str) -> Array:
     """`value` as a C-contiguous array of the input's type."""
     given, wanted = value.dtype.kind, spec.dtype.kind
     if (given in "SUO") != (wanted in "SUO") or given not in "biufcSUO" or (given == "c" and wanted != "c"):

@@ -14,7 +14,7 @@ from fqtool.core.data.fitting.shapes import Shape, describe
 from fqtool.core.data.formats.numbers import decimal_sign, is_missing, parse
 from fqtool.core.data.formats.sheets import Row, Sheet, open_sheet, read_lines
 from fqtool.core.data.stacks import Array, Bundle, Request, Stack
-from fqtool.core.graph.signatures import Input
+from fqtool.core.graph.signatures import InputSpec
 
 _BESIDE_THE_DATA = re.compile(
     r"(|unnamed: \d+|#|no\.?|nr\.?|t|ms|time.*|date.*|index|idx|id|row|sample|frame|labels?|class|target|category)"
@@ -84,7 +84,7 @@ def _named(sheet: Sheet, names: list[str]) -> list[int]:
     return []
 
 
-def _lone_stack(sheet: Sheet, spec: Input, request: Request) -> Stack:
+def _lone_stack(sheet: Sheet, spec: InputSpec, request: Request) -> Stack:
     if spec.dtype.kind in "SUO":
         columns = _named(sheet, [spec.name]) or sheet.filled
     else:
@@ -106,13 +106,13 @@ def _lone_stack(sheet: Sheet, spec: Input, request: Request) -> Stack:
     return stack
 
 
-def _sample_shape(spec: Input) -> Shape:
+def _sample_shape(spec: InputSpec) -> Shape:
     """Without the batch axis, and with 0 for a free length."""
     lengths = [0 if free else length for length, free in zip(spec.shape, spec.dynamic, strict=True)]
     return tuple(lengths[len(lengths) > 1 :])
 
 
-def _window(width: int, spec: Input) -> int | None:
+def _window(width: int, spec: InputSpec) -> int | None:
     """How many rows of this width make a sample: 0 for all of them, None if they do not fit."""
     lengths = [length for length in _sample_shape(spec) if length != 1]
     if not width or lengths.count(0) > 1:
@@ -127,7 +127,7 @@ def _window(width: int, spec: Input) -> int | None:
     return None
 
 
-def _stack(sheet: Sheet, columns: list[int], spec: Input, request: Request) -> Stack:
+def _stack(sheet: Sheet, columns: list[int], spec: InputSpec, request: Request) -> Stack:
     window, shape = _window(len(columns), spec), _sample_shape(spec)
     if window is None:
         raise _misfit(sheet, columns, spec)
@@ -169,7 +169,7 @@ def _lines_as_text(path: Path) -> Stack:
     return Stack((count, 1), np.dtype(str), split)
 
 
-def _misfit(sheet: Sheet, columns: list[int], spec: Input) -> InputError:
+def _misfit(sheet: Sheet, columns: list[int], spec: InputSpec) -> InputError:
     advice = "Give a whole sample in each row, or one step in time with a column for each channel."
     line, cells = next(sheet.rows())
     if texts := [column for column in sheet.filled if column not in sheet.numeric]:

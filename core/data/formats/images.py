@@ -11,7 +11,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import reading
 from fqtool.core.data.fitting.shapes import describe, image_axes
 from fqtool.core.data.stacks import Request, Stack
-from fqtool.core.graph.signatures import Input
+from fqtool.core.graph.signatures import InputSpec
 
 MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")  # Some of Pillow's others run outside programs.
@@ -22,7 +22,7 @@ _FILTER = Image.Resampling.BILINEAR
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|\w+ImagePlugin)$")
 
 
-def read_image(path: Path, spec: Input, request: Request) -> Stack:
+def read_image(path: Path, spec: InputSpec, request: Request) -> Stack:
     axes = image_axes(spec)
     if axes is None:
         raise InputError(

@@ -13,7 +13,7 @@ from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.files import reading
 from fqtool.core.data.formats.objects import read_objects
 from fqtool.core.data.stacks import Bundle
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 
 _REFERENCE = re.compile(r"(.+\.py)(?::{1,2}(\w*)(?:\(\))?)?", re.I | re.S)
 
@@ -22,7 +22,7 @@ def is_reference(text: str) -> bool:
     return _REFERENCE.fullmatch(text) is not None
 
 
-def read_module(reference: str, entries: Sequence[Entry]) -> Iterator[Bundle]:
+def read_module(reference: str, entries: Sequence[EntryPoint]) -> Iterator[Bundle]:
     file, name = next(_REFERENCE.finditer(reference)).groups()
     path, name = Path(file), name or "representative_dataset"
     with reading(path) as opened:

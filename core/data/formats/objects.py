@@ -8,7 +8,7 @@ import numpy as np
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.data.stacks import Array, Bundle, Stack
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 
 
 def is_array(data: object) -> bool:
@@ -28,7 +28,7 @@ def as_array(value: Any, origin: str) -> Array:
     return array
 
 
-def read_objects(data: object, name: str, entries: Sequence[Entry]) -> Iterator[Bundle]:
+def read_objects(data: object, name: str, entries: Sequence[EntryPoint]) -> Iterator[Bundle]:
     if isinstance(data, Mapping):
         yield from _read_mapping(_flattened(data), name)
     elif is_array(data) and not _is_ragged(data):
@@ -55,7 +55,7 @@ def _read_mapping(arrays: Mapping[str, Any], name: str) -> Iterator[Bundle]:
         yield Bundle(origin, _stacks(dict(zip(arrays, values, strict=True)), origin), one_call=True)
 
 
-def _read_item(item: Any, origin: str, entries: Sequence[Entry]) -> Bundle:
+def _read_item(item: Any, origin: str, entries: Sequence[EntryPoint]) -> Bundle:
     signature = None
     if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str) and isinstance(item[1], Mapping | list):
         signature, item = item
@@ -65,7 +65,7 @@ def _read_item(item: Any, origin: str, entries: Sequence[Entry]) -> Bundle:
     return Bundle(origin, [Stack.of(as_array(value, origin)) for value in values], signature, one_call=True)
 
 
-def _lists_inputs(item: object, entries: Sequence[Entry]) -> bool:
+def _lists_inputs(item: object, entries: Sequence[EntryPoint]) -> bool:
     """Whether a list has a value for each input, as opposed to the numbers of one sample."""
     if not isinstance(item, list | tuple):
         return False

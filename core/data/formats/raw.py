@@ -9,10 +9,10 @@ from fqtool.core.base.files import reading
 from fqtool.core.data.fitting.shapes import describe
 from fqtool.core.data.formats.npy import stored_stack
 from fqtool.core.data.stacks import Request, Stack
-from fqtool.core.graph.signatures import Input
+from fqtool.core.graph.signatures import InputSpec
 
 
-def read_raw(path: Path, spec: Input, request: Request) -> Stack:
+def read_raw(path: Path, spec: InputSpec, request: Request) -> Stack:
     """One sample or several in a row; only one where its length is free."""
     with reading(path) as file:
         size = file.seek(0, 2)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fqtool.core.algorithms.candidate import Design, Job
+from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.layer_norm import fuse_layer_norms, is_inside_fused_norm
 from fqtool.core.base.choices import InferenceType, Mode, TargetName
 from fqtool.core.calibration.min_max import collect
@@ -58,11 +58,11 @@ def _block(norm, *, spike=0.0, reads_source=False):
 def _job(graph, samples):
     stream = SampleStream("samples", None, (Sample(0, (values,)) for values in samples["x"]))
     statistics = collect(graph, stream, Runtime(), keep=32)
-    return Job(graph, {}, statistics.tensors, statistics.samples, Runtime())
+    return CalibratedModel(graph, {}, statistics.tensors, statistics.samples, Runtime())
 
 
 def _int8(job, recipe):
-    return Design.plain(job, recipe).build().graph
+    return Candidate.plain(job, recipe).build().graph
 
 
 @pytest.mark.parametrize("norm", [_as_tensorflow, _as_written, _root_mean_square])

@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from fqtool.core.algorithms.range_search.line_search import MOST_PROBES, narrowed
+from fqtool.core.algorithms.range_search.line_search import MOST_PROBES, line_search
 from support.judging import quantized
 from support.models import Net
 from support.oracle import tensors, worst_sqnr
 
 
-def tradeoff(widest, symmetric=False, spread=0.1):
+def costs(widest, symmetric=False, spread=0.1):
     return SimpleNamespace(group=SimpleNamespace(symmetric=symmetric), by_error=lambda: widest, spread=(spread, spread))
 
 
 def past(cliff, steepness=1.0):
     """Saturation that is free down to `cliff` at the high end."""
-    return lambda span: steepness * max(cliff / span[1] - 1, 0) ** 3
+    return lambda interval: steepness * max(cliff / interval[1] - 1, 0) ** 3
 
 
 @given(cliff=st.floats(6, 90), steepness=st.floats(1, 1e3), start=st.sampled_from([20.0, 100.0]))
@@ -24,34 +24,34 @@ def test_few_measurements_come_close_to_the_cheapest_range(cliff, steepness, sta
     saturation, asked = past(cliff, steepness), set()
     unit = 1e-2 / cliff**2
 
-    def measured(span):
-        asked.add(span)
-        return saturation(span)
+    def measured(interval):
+        asked.add(interval)
+        return saturation(interval)
 
     def cost(high):
         return unit * high**2 + saturation((0, high))
 
-    _, high = narrowed((0.0, start), tradeoff((0.0, 100.0)), unit * start**2, measured, 0.05)
+    _, high = line_search((0.0, start), costs((0.0, 100.0)), unit * start**2, measured, 0.05)
     assert len(asked) <= MOST_PROBES + 1
     assert cost(high) < 3 * min(map(cost, np.geomspace(1, 100, 400)))
 
 
 def test_a_heavier_tail_stays_further_from_a_cliff():
     light, heavy = (
-        narrowed((0.0, 40.0), tradeoff((0.0, 40.0), spread=spread), 1e-3, past(10, 1e6), 0.05)[1] for spread in (0, 1)
+        line_search((0.0, 40.0), costs((0.0, 40.0), spread=spread), 1e-3, past(10, 1e6), 0.05)[1] for spread in (0, 1)
     )
     assert 10 < light < heavy < 20
 
 
 def test_a_small_gain_moves_nothing():
-    arguments = (0.0, 12.0), tradeoff((0.0, 12.0), spread=0), 1.0, past(10, 1e4)
-    assert narrowed(*arguments, 0.05)[1] < 12 == narrowed(*arguments, 0.4)[1]
+    arguments = (0.0, 12.0), costs((0.0, 12.0), spread=0), 1.0, past(10, 1e4)
+    assert line_search(*arguments, 0.05)[1] < 12 == line_search(*arguments, 0.4)[1]
 
 
 def test_a_symmetric_range_moves_as_a_whole_and_an_empty_one_stays():
-    low, high = narrowed((-40.0, 4.0), tradeoff((-30.0, 3.0), symmetric=True), 1e-3, past(1), 0.05)
+    low, high = line_search((-40.0, 4.0), costs((-30.0, 3.0), symmetric=True), 1e-3, past(1), 0.05)
     assert -20 < low == pytest.approx(-10 * high)
-    assert narrowed((0.0, 0.0), tradeoff((0.0, 0.0)), 1.0, past(1), 0.05) == (0, 0)
+    assert line_search((0.0, 0.0), costs((0.0, 0.0)), 1.0, past(1), 0.05) == (0, 0)
 
 
 def test_best_drops_values_that_no_rule_knows_to_be_hidden():

@@ -163,11 +163,13 @@ def test_harmful_tuning_is_dropped_with_a_note():
     model, net = small_cnn()
     calib = net.samples(16)
 
-    def ruin(design, *_):
+    def ruin(candidate, *_):
         from fqtool.core.quantization.weights import Layer, nearest
 
         rounded = {
-            op: nearest(layer, None)[0] for op, step in design.plan.steps.items() if (layer := Layer.of(op, step))
+            op: nearest(layer, None)[0]
+            for op, op_plan in candidate.plan.operators.items()
+            if (layer := Layer.of(op, op_plan))
         }
         return {op: replace(each, values=-each.values) for op, each in rounded.items()}
 

@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 from fqtool.core.conversion.check import MismatchError, OutputMatch, compare, judge, made_up_samples
 from fqtool.core.graph.model import Operator
 from fqtool.core.graph.reader import read_model
-from fqtool.core.graph.signatures import Entry, Input, entries
+from fqtool.core.graph.signatures import EntryPoint, InputSpec, entries
 from fqtool.core.runtime.program import Program
 from support.frameworks import MODEL
 from support.graphs import call
@@ -25,8 +25,8 @@ def test_sqnr_follows_the_error(error):
 
 
 def test_made_up_samples_suit_indices_and_open_sizes():
-    tokens = Input("tokens", "tokens", np.dtype(np.int32), (1, 1, 3), (True, True, False))
-    for sample in made_up_samples([Entry("", (tokens,))]):
+    tokens = InputSpec("tokens", "tokens", np.dtype(np.int32), (1, 1, 3), (True, True, False))
+    for sample in made_up_samples([EntryPoint("", (tokens,))]):
         (value,) = sample.values
         assert (value.shape, value.dtype, set(value.ravel())) == ((1, 64, 3), np.int32, {0, 1})
 

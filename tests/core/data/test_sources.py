@@ -8,10 +8,10 @@ from numpy.testing import assert_array_equal
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.data.sources import open_samples
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 from support.data_files import model, ramp, read, spec, takes
 
-TWO_SIGNATURES = [Entry("ask", (spec("query", 1, 2),)), Entry("index", (spec("document", 1, 3),))]
+TWO_SIGNATURES = [EntryPoint("ask", (spec("query", 1, 2),)), EntryPoint("index", (spec("document", 1, 3),))]
 
 
 def test_entries_are_interleaved_and_limited_one_by_one():

@@ -105,8 +105,8 @@ class TestOnEachBackend:
     @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32])
     @pytest.mark.parametrize(("limits", "steps"), [((-INF, INF), 4), ((0, 14), 1)])
     def test_stored_errors(self, dtype, limits, steps):
-        visible = np.float32([-1, -INF]), np.float32([INF, INF])
-        storage = Storage(np.float32([0.5, 2]), np.float32([10]), visible, limits)
+        effective_range = np.float32([-1, -INF]), np.float32([INF, INF])
+        storage = Storage(np.float32([0.5, 2]), np.float32([10]), effective_range, limits)
         stored = np.array([[12, 14], [0, 9]], dtype)  # 1, 8; -5 (seen as -1), -2.
         found = stored_errors(stored, storage, np.float32([[1, 7], [-9, -4]]), np.float32([[1.5, 16], [-3, -2]]))
         assert found == ((4, 67, 5, 3, 2), (4, 263.25, 64.25, -8.5, 8), steps)
@@ -144,8 +144,8 @@ def test_native_equals_the_reference(backend, random, shape, bins, dtype):
 def test_native_stored_errors_equal_the_reference(backend, random, shape, dtype, by_channel):
     stored = np.asarray(random.integers(1 << 16, size=shape)).astype(dtype)
     scales = random.uniform(0.001, 0.1, shape[-1:] if by_channel else 1).astype(np.float32)
-    visible = scales * np.float32(random.choice([-INF, -20])), scales * np.float32(random.choice([INF, 30]))
-    storage = Storage(scales, np.float32([5]), visible, (-3, 40) if random.integers(2) else (-INF, INF))
+    effective_range = scales * np.float32(random.choice([-INF, -20])), scales * np.float32(random.choice([INF, 30]))
+    storage = Storage(scales, np.float32([5]), effective_range, (-3, 40) if random.integers(2) else (-INF, INF))
     references, results = (some_values(random, shape), some_values(random, shape)), []
     for each in (backend, "numpy"):
         with using(each):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from fqtool.core.metrics.slices import Columns, distinct_slices
+from fqtool.core.metrics.slices import ColumnStats, distinct_slices
 
 RNG = np.random.default_rng(0)
 
@@ -49,4 +49,4 @@ def test_slices_tile_the_axis_however_the_samples_are_split(peaks, cut):
     values = columns(*peaks)
     parts = distinct_slices(values)
     assert [index for part in parts for index in range(len(peaks))[part]] == list(range(len(peaks)))
-    assert (Columns.of(values[:cut]) + Columns.of(values[cut:])).slices() == parts
+    assert (ColumnStats.of(values[:cut]) + ColumnStats.of(values[cut:])).slices() == parts

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fqtool.core.graph.metadata import Adjustment, Record, factors_of
+from fqtool.core.graph.metadata import Adjustment, QuantizationMetadata, factors_of
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
 from fqtool.verify.pipeline import verify_models
@@ -91,7 +91,7 @@ def rescaled(exponents, **fields):
         tensors["out/weights"].data = tensors["out/weights"].data / factors
 
     graph = read_model(plain_int8(edited(model, scale), data)).copy()
-    Record({"hidden": replace(Adjustment(factors), **fields)}).store(graph)
+    QuantizationMetadata({"hidden": replace(Adjustment(factors), **fields)}).store(graph)
     return model, serialize(graph), data
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fqtool import quantize, sparsify
-from fqtool.core.graph.metadata import Adjustment, Record
+from fqtool.core.graph.metadata import Adjustment, QuantizationMetadata
 from fqtool.core.graph.model import Quantization
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
@@ -30,7 +30,7 @@ def worst_gate(report):
 def test_the_first_finding_names_the_culprit_and_the_cause(make, seed):
     trap = make(seed)
     tensor, cause = first_finding(trap.model, anonymous(trap.broken) if seed else trap.broken, trap.data)
-    assert tensor in trap.culprits
+    assert tensor in trap.worst_layers
     assert cause in trap.causes
 
 
@@ -112,7 +112,7 @@ def test_a_rare_tail_that_was_cut_on_purpose_is_no_finding_while_the_gates_hold(
     graph = read_model(plain_int8(model, data)).copy()
     data["x"][0, 0, 0] = 9
     assert first_finding(model, serialize(graph), data) == ("x", "clipped-range")
-    Record({"x": Adjustment(trimmed=True)}).store(graph)
+    QuantizationMetadata({"x": Adjustment(trimmed=True)}).store(graph)
     assert verify_models(model, serialize(graph), data).findings == ()
     assert first_finding(model, serialize(graph), data, min_sqnr=30) == ("x", "outlier-range")
 
@@ -175,7 +175,7 @@ def trimmed(model, name, low, high):
             bias.data = np.round(bias.data / ratio).astype(np.int32)
             bias.quantization = Quantization.of(bias.quantization.scale * ratio)
     tensors[f"{name}_q"].quantization = Quantization.of(scale, round(-128 - low / scale))
-    Record({name: Adjustment(trimmed=True)}).store(graph)
+    QuantizationMetadata({name: Adjustment(trimmed=True)}).store(graph)
     return serialize(graph)
 
 
@@ -288,7 +288,7 @@ def test_a_shift_is_blamed_on_its_layer_and_not_on_the_mean_that_clips_it():
 def test_a_wrong_bias_is_found_in_a_layer_whose_channels_were_rescaled():
     trap = damage.hot_channel(1)
     tuned = quantize(trap.model, calib=trap.calib, effort="best").model
-    assert Record.of(read_model(tuned)).adjustments["hidden"].is_rescaled
+    assert QuantizationMetadata.of(read_model(tuned)).adjustments["hidden"].is_rescaled
     for layer in ("hidden", "mixed"):
         (tensor,) = (each for each in read_model(tuned).tensors() if each.name == layer)
         broken = shifted(tuned, layer, 50 * tensor.quantization.scale)

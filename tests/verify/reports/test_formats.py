@@ -105,7 +105,7 @@ def test_html_sorts_searches_and_draws(failed, tmp_path):
     steps = """
       const seen = {first: names(), chosen: document.getElementById("chosen").textContent};
       seen.images = document.images.length;
-      seen.drawn = ["#plot .built", "#plot .own", "#plot .finding", "#histogram .range", "#histogram .values"]
+      seen.drawn = ["#plot .built", "#plot .per_layer", "#plot .finding", "#histogram .range", "#histogram .values"]
         .map((selector) => document.querySelector(selector).getBBox().width > 0);
       seen.sparklines = document.querySelectorAll("#tensors .range").length;
       press("Own dB"); seen.worst = names()[0];

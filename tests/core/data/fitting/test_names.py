@@ -3,11 +3,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 from support.data_files import model, ramp, read, spec, takes
 
 PAIR = model(spec("a", 1, 2), spec("b", 1, 2))
-SAME_NAME = [Entry("one", (spec("x", 1, 2, tensor="one_x:0"),)), Entry("two", (spec("x", 1, 2, tensor="two_x:0"),))]
+SAME_NAME = [
+    EntryPoint("one", (spec("x", 1, 2, tensor="one_x:0"),)),
+    EntryPoint("two", (spec("x", 1, 2, tensor="two_x:0"),)),
+]
 
 
 @pytest.mark.parametrize("name", ["a", "a_tensor:0", "a_tensor", "serving_default/a"])
@@ -38,7 +41,7 @@ def test_unnamed_arrays_go_in_order_and_say_so(tmp_path):
 
 
 def test_an_unnamed_array_goes_to_the_only_signature_that_it_fits():
-    entries = [Entry("one", (spec("x", 1, 2),)), Entry("two", (spec("y", 1, 3),))]
+    entries = [EntryPoint("one", (spec("x", 1, 2),)), EntryPoint("two", (spec("y", 1, 3),))]
     assert {sample.entry for sample in read(ramp(4, 3), entries).samples} == {1}
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.graph.signatures import Entry
+from fqtool.core.graph.signatures import EntryPoint
 from support.data_files import model, ramp, read, spec, takes
 
 
@@ -64,7 +64,7 @@ def test_inputs_need_as_many_files(tmp_path):
 def test_a_subfolder_for_each_signature(tmp_path):
     save(tmp_path / "one" / "0.npy", ramp(1, 2))
     save(tmp_path / "two" / "0.npy", ramp(2, 2))
-    entries = [Entry(key, (spec("x", 1, 2),)) for key in ("one", "two")]
+    entries = [EntryPoint(key, (spec("x", 1, 2),)) for key in ("one", "two")]
     assert [sample.entry for sample in read(tmp_path, entries).samples] == [0, 1, 1]
 
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from fqtool.core.graph.links import callees
 from fqtool.core.graph.model import Array, Operator
-from fqtool.core.graph.value_graph import step_of
+from fqtool.core.graph.value_graph import scale_of
 from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.metrics.error import Error
 from fqtool.verify.compare.measurements import Measurements
-from fqtool.verify.compare.paired_run import Watcher, some_rows
-from fqtool.verify.compare.pairs import Pair, Pairing
-from fqtool.verify.diagnosis.bisection import Span
+from fqtool.verify.compare.paired_run import PairedRunner, sampled_rows
+from fqtool.verify.compare.pairs import Pairing, TensorPair
+from fqtool.verify.diagnosis.bisection import Segment
 from fqtool.verify.diagnosis.replay import Replay, noises
 
 _MOST_NEIGHBOURS = 8
@@ -24,22 +24,22 @@ _PUSHED = 10.0  # Times the noise of clipping the original's own values.
 _MOSTLY = 0.75
 
 
-class Harm(Enum):
+class ErrorKind(Enum):
     CLIPPING = auto()  # Values lie outside the tensor's range.
     ROUNDING = auto()  # Its steps are too coarse.
     OPERATOR = auto()  # What remains: weights, bias, constants and the kernel.
 
 
 @dataclass(frozen=True)
-class Suspect:
+class LayerEvidence:
     pairing: Pairing
-    pair: Pair
+    pair: TensorPair
     effect: float
-    harm: Harm
-    residue: Array  # The part of the own error that is neither clipping nor rounding, as rows of channels.
-    values: dict[Pair, Array]  # The reference's, in the quantized tensors' units: its own and its neighbours'.
-    computed: Array  # What the operator gave, in the rows of `residue`.
-    is_pushed: bool  # What it clips comes mostly from earlier errors, not from the original's values.
+    error_kind: ErrorKind
+    residual: Array  # The part of the own error that is neither clipping nor rounding, as rows of channels.
+    values: dict[TensorPair, Array]  # The reference's, in the quantized tensors' units: its own and its neighbours'.
+    computed: Array  # What the operator gave, in the rows of `residual`.
+    clips_inherited_error: bool  # What it clips comes mostly from earlier errors, not from the original's values.
     on_calibration: bool  # The samples are those that the model was calibrated on.
 
     @property
@@ -47,67 +47,71 @@ class Suspect:
         return self.pairing.reference.producer(self.pair.reference)
 
 
-def inputs_of(pairing: Pairing, pair: Pair) -> list[Pair]:
+def inputs_of(pairing: Pairing, pair: TensorPair) -> list[TensorPair]:
     read = (pairing.pair_of.get(tensor) for tensor in pair.op.present) if pair.op else ()
     return [each for each in read if each and each.listed]
 
 
-def same_scale(pairing: Pairing, pair: Pair) -> list[Pair]:
+def same_scale(pairing: Pairing, pair: TensorPair) -> list[TensorPair]:
     """The later tensors to which it hands on its scale, and which may therefore have dictated it."""
-    found, step = [pair], pair.step
+    found, step = [pair], pair.scale
     for each in found:
         for op, _ in pairing.quantized.links.consumers(each.tensor):
-            later = (pairing.pair_of.get(tensor) for tensor in op.outputs if step and step_of(tensor) == step)
+            later = (pairing.pair_of.get(tensor) for tensor in op.outputs if step and scale_of(tensor) == step)
             found += [other for other in later if other and other not in found and len(found) <= _MOST_NEIGHBOURS]
     return found[1:]
 
 
 def examine(
-    measured: Measurements, watcher: Watcher, replay: Replay, spans: list[Span], by_size: bool = False
-) -> list[Suspect]:
+    measured: Measurements, paired: PairedRunner, replay: Replay, segments: list[Segment], by_size: bool = False
+) -> list[LayerEvidence]:
     """`by_size` is for errors that the float operators of a replay would undo, so that it cannot rank their parts."""
-    if not spans:
+    if not segments:
         return []
     pairing = measured.pairing
-    pairs = [_innermost(measured, replay.steps[span.start]) for span in spans]
+    pairs = [_innermost(measured, replay.pairs[segment.start]) for segment in segments]
     nearby = {each for pair in pairs for each in (pair, *inputs_of(pairing, pair), *same_scale(pairing, pair))}
-    rows: dict[Pair, list[Array]] = defaultdict(list)
-    own: dict[Pair, list[tuple[Array, Array]]] = defaultdict(list)
-    runners = watcher.start()
-    for run in (run for sample in replay.samples for run in watcher.passes(runners, sample)):
+    rows: dict[TensorPair, list[Array]] = defaultdict(list)
+    own: dict[TensorPair, list[tuple[Array, Array]]] = defaultdict(list)
+    runners = paired.start()
+    for run in (run for sample in replay.samples for run in paired.passes(runners, sample)):
         for pair in nearby & run.actual.keys():
             if pair.listed and len(rows[pair]) < _MOST_PASSES:
-                rows[pair].append(some_rows(pair, run.expected[pair]))
+                rows[pair].append(sampled_rows(pair, run.expected[pair]))
                 if pair in pairs:
                     actual = run.actual[pair].copy()
                     local = run.local.get(pair, run.expected[pair]).reshape(actual.shape)
                     own[pair].append((np.where(np.isfinite(local), local, actual), actual))
     values = {pair: _stacked(each) for pair, each in rows.items() if each}
-    suspects = []
-    for span, pair in zip(spans, pairs, strict=True):
+    layers = []
+    for segment, pair in zip(segments, pairs, strict=True):
         if own[pair] and values[pair].size:
             stages = [list(stage) for stage in zip(*(_stages(pair, *each) for each in own[pair]), strict=True)]
-            can_feed = pair is replay.steps[span.start] and len(stages[0]) == len(replay.samples)  # Not in a loop.
-            harms = _effects(replay, span, pair, stages) if can_feed and not by_size else _sizes(pair, stages)
-            harm = list(Harm)[int(np.argmax(harms))]
-            residue = _stacked([some_rows(pair, actual - rounded) for rounded, actual in zip(*stages[2:], strict=True)])
-            local, computed = (_stacked([some_rows(pair, each) for each in stages[stage]]) for stage in (0, 3))
-            is_pushed = harm is Harm.CLIPPING and _excess(pair, local) > _PUSHED * _excess(pair, values[pair])
-            evidence = residue, values, computed, is_pushed, on_calibration(measured)
-            suspects.append(Suspect(pairing, pair, span.blame, harm, *evidence))
-    return suspects
+            can_feed = pair is replay.pairs[segment.start] and len(stages[0]) == len(replay.samples)  # Not in a loop.
+            sizes = _effects(replay, segment, pair, stages) if can_feed and not by_size else _sizes(pair, stages)
+            error_kind = list(ErrorKind)[int(np.argmax(sizes))]
+            residual = _stacked(
+                [sampled_rows(pair, actual - rounded) for rounded, actual in zip(*stages[2:], strict=True)]
+            )
+            local, computed = (_stacked([sampled_rows(pair, each) for each in stages[stage]]) for stage in (0, 3))
+            clips_inherited_error = error_kind is ErrorKind.CLIPPING and _excess(pair, local) > _PUSHED * _excess(
+                pair, values[pair]
+            )
+            evidence = residual, values, computed, clips_inherited_error, on_calibration(measured)
+            layers.append(LayerEvidence(pairing, pair, segment.noise, error_kind, *evidence))
+    return layers
 
 
 def on_calibration(measured: Measurements) -> bool:
     return measured.calibration_share >= _MOSTLY
 
 
-def _excess(pair: Pair, values: Array) -> float:
+def _excess(pair: TensorPair, values: Array) -> float:
     """The noise of clipping the values to the tensor's range."""
-    return float(np.square(values - np.clip(values, *pair.ends)).sum()) if pair.ends else 0.0
+    return float(np.square(values - np.clip(values, *pair.range)).sum()) if pair.range else 0.0
 
 
-def _innermost(measured: Measurements, pair: Pair) -> Pair:
+def _innermost(measured: Measurements, pair: TensorPair) -> TensorPair:
     """For a loop or a branch, the tensor inside it with the largest own error."""
     values = measured.pairing.reference
     op = values.producer(pair.reference)
@@ -115,29 +119,29 @@ def _innermost(measured: Measurements, pair: Pair) -> Pair:
     for number in numbers:
         numbers += {n for each in values.graph.subgraphs[number].operators for n in callees(each)} - set(numbers)
     inner = [each for number in numbers for each in measured.pairing.by_subgraph[number] if each in measured.tensors]
-    return min(inner, key=lambda each: measured.tensors[each].own.sqnr_db, default=pair)
+    return min(inner, key=lambda each: measured.tensors[each].per_layer.sqnr_db, default=pair)
 
 
-def _stages(pair: Pair, local: Array, actual: Array) -> tuple[Array, Array, Array, Array]:
+def _stages(pair: TensorPair, local: Array, actual: Array) -> tuple[Array, Array, Array, Array]:
     """From what the operator should have given to what it gave: exact, clipped, rounded, and as computed."""
-    if (ends := pair.ends) is None:
+    if (ends := pair.range) is None:
         return local, local, local, actual
-    adjustment, slack = pair.adjustment, (pair.step or 0) / 2  # So little is rounding, not clipping.
+    adjustment, slack = pair.adjustment, (pair.scale or 0) / 2  # So little is rounding, not clipping.
     low, high = np.float32(ends[0] - slack), np.float32(ends[1] + slack)
     scaled = np.asarray(np.clip(adjustment.rescale(local), low, high))
     rounded = to_real(pair.tensor, to_stored(pair.tensor, scaled))
     return local, adjustment.to_source(scaled), adjustment.to_source(rounded), actual
 
 
-def _effects(replay: Replay, span: Span, pair: Pair, stages: list[list[Array]]) -> list[float]:
-    between = replay.varied(span.stop, [{pair: stage} for stage in stages[1:3]])
-    points = [replay.at(span.start), *between, replay.at(span.stop)]
+def _effects(replay: Replay, segment: Segment, pair: TensorPair, stages: list[list[Array]]) -> list[float]:
+    between = replay.varied(segment.stop, [{pair: stage} for stage in stages[1:3]])
+    points = [replay.at(segment.start), *between, replay.at(segment.stop)]
     return [sum(noises(one, other)) for one, other in pairwise(points)]
 
 
-def _sizes(pair: Pair, stages: list[list[Array]]) -> list[float]:
+def _sizes(pair: TensorPair, stages: list[list[Array]]) -> list[float]:
     return [
-        sum(Error.between(pair.visible(a), pair.visible(b)).noise for a, b in zip(one, other, strict=True))
+        sum(Error.between(pair.clip(a), pair.clip(b)).noise for a, b in zip(one, other, strict=True))
         for one, other in pairwise(stages)
     ]
 
