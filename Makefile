@@ -63,7 +63,7 @@ lint: $(VENV)/.developed  ## Check style, types and layers
 	$(BIN)/ruff format --check .
 	@# mypy and import-linter cannot follow package-dir, so they get a folder that is named like the package.
 	@mkdir -p build/typing/fqtool
-	@for name in __init__.py cli core verify; do ln -sfn ../../../$$name build/typing/fqtool/$$name; done
+	@for name in __init__.py __init__.pyi cli core verify; do ln -sfn ../../../$$name build/typing/fqtool/$$name; done
 	bin=$$(cd $(BIN) && pwd) && cd build/typing && "$$bin/mypy" --config-file ../../pyproject.toml -p fqtool
 	bin=$$(cd $(BIN) && pwd) && cd build/typing && "$$bin/lint-imports" --config ../../pyproject.toml --no-cache
 

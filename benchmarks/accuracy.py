@@ -1,6 +1,6 @@
 """Print the table of docs/accuracy.md, and draw its plot.
 
-    python benchmarks/accuracy.py [--shared ../shared] [--plot docs/images/accuracy.png] [--techniques]
+    python benchmarks/accuracy.py [--shared ../shared] [--plot docs/images/accuracy.png] [--algorithms]
 
 Models are judged by the corpus's own scorer, which shares no code with fqtool. The plot needs matplotlib.
 """
@@ -10,7 +10,6 @@ import json
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -18,18 +17,21 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import fqtool
-from fqtool.core.algorithms.tuning import TECHNIQUES
+from fqtool.core.algorithms.bias_correction import BiasCorrection
+from fqtool.core.algorithms.effective_range import EffectiveRangeClipping
+from fqtool.core.algorithms.efforts import EFFORTS, Schedule
+from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
+from fqtool.core.algorithms.gptq.algorithm import GPTQ
+from fqtool.core.algorithms.range_search.algorithm import RangeSearch
 from fqtool.core.base.choices import Effort
 
 MOST_GAIN_DB = 15  # So that one rescued model does not carry a mean.
-BALANCED = TECHNIQUES[Effort.BALANCED]
-NOTHING = replace(BALANCED, weight_shares=(), visible=False, ranges=False, rounding=False, bias=False)
 ALONE = {
-    "Unseen values clipped": replace(NOTHING, visible=True),
-    "Ranges by error": replace(NOTHING, ranges=True),
-    "Equalization": replace(NOTHING, weight_shares=BALANCED.weight_shares[:1]),
-    "Bias": replace(NOTHING, bias=True),
-    "Rounding and bias": replace(NOTHING, rounding=True),
+    "Effective ranges": EffectiveRangeClipping(),
+    "Range search": RangeSearch(),
+    "Equalization": CrossLayerEqualization(),
+    "Bias correction": BiasCorrection(),
+    "GPTQ": GPTQ(),
 }
 
 
@@ -98,13 +100,13 @@ def against_peers(cases):
     return results
 
 
-def each_technique(cases):
+def each_algorithm(cases):
     heading("Model", *ALONE)
     gains = []
     for case in cases:
         plain, found = case.quantize(effort="fast")["sqnr_db"], []
-        for techniques in ALONE.values():
-            with mock.patch.dict(TECHNIQUES, {Effort.BALANCED: techniques}):
+        for algorithm in ALONE.values():
+            with mock.patch.dict(EFFORTS, {Effort.BALANCED: Schedule(algorithms=(algorithm,))}):
                 found.append(case.quantize()["sqnr_db"] - plain)
         row(f"`{case.name}`", *(f"{gain:+.1f}" for gain in found))
         gains.append(found)
@@ -136,14 +138,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--plot", type=Path)
-    parser.add_argument("--techniques", action="store_true", help="the gain of each technique alone, over fast")
+    parser.add_argument("--algorithms", action="store_true", help="the gain of each algorithm alone, over fast")
     arguments = parser.parse_args()
     if not (folders := sorted(path.parent for path in arguments.shared.glob("corpus/*/case.json"))):
         parser.error(f"{arguments.shared} holds no corpus")
     sys.path += [str(arguments.shared / "corpus"), str(arguments.shared / "peers")]
     with tempfile.TemporaryDirectory() as work:
         cases = (Case(folder, Path(work)) for folder in folders)
-        results = each_technique(cases) if arguments.techniques else against_peers(cases)
+        results = each_algorithm(cases) if arguments.algorithms else against_peers(cases)
     if arguments.plot and results:
         plot(results, arguments.plot)
 

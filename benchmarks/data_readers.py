@@ -48,7 +48,7 @@ def write_forms(folder: Path, count: int) -> dict[Path, Callable[[Path], object]
 def stream(path: Path) -> None:
     shape = (1, COLUMNS) if path.suffix == ".csv" else (1, *SHAPE)
     entry = EntryPoint("", (InputSpec("x", "x", np.dtype(np.float32), shape, (False,) * len(shape)),))
-    deque(open_samples(path, [entry], notes=[]).samples, maxlen=0)
+    deque(open_samples(path, [entry]).samples, maxlen=0)
 
 
 def seconds(read: Callable[[Path], object], path: Path) -> float:

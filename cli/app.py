@@ -22,7 +22,7 @@ class _Command(TyperCommand):
         return _with_tidy_values(super().get_params(ctx), ctx)
 
 
-class _Group(TyperGroup):
+class _RootCommand(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return _with_tidy_values(super().get_params(ctx), ctx)
 
@@ -40,7 +40,7 @@ def _with_tidy_values(parameters: list[Any], ctx: Any) -> list[Any]:
 
 app = typer.Typer(
     name="fqtool",
-    cls=_Group,
+    cls=_RootCommand,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={

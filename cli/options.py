@@ -1,12 +1,16 @@
 """The exit codes, and the arguments that several subcommands share."""
 
+from collections.abc import Callable
 from enum import IntEnum
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from fqtool.cli.render.console import set_quiet
+from fqtool.core.base.options import set_signature
 
 
 class ExitCode(IntEnum):
@@ -31,23 +35,42 @@ CustomOpLibraries = Annotated[
     typer.Option(metavar="FILE[:FUNCTION]", help="A shared library with kernels of custom operators. Repeatable."),
 ]
 
-# How a folder of images becomes samples; see docs/data.md.
-_DATA = "Data"
-Resize = Annotated[
-    str | None,
-    typer.Option(
-        metavar="stretch | center-crop | letterbox", help="How images are fitted to the input.", rich_help_panel=_DATA
-    ),
-]
-Scale = Annotated[
-    str | None,
-    typer.Option(metavar="X", help="Multiply pixels (0 to 255) by this, such as 1/255.", rich_help_panel=_DATA),
-]
-Mean = Annotated[
-    str | None, typer.Option(metavar="X[,X,X]", help="Subtract this from scaled pixels.", rich_help_panel=_DATA)
-]
-Std = Annotated[str | None, typer.Option(metavar="X[,X,X]", help="Then divide by this.", rich_help_panel=_DATA)]
-Bgr = Annotated[bool, typer.Option("--bgr", help="The model takes blue, green, red.", rich_help_panel=_DATA)]
-MaxSamples = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="Use at most this many samples.", rich_help_panel=_DATA)
-]
+
+def flag(panel: str | None, text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, case_sensitive=False, **settings)
+
+
+def with_flags(*groups: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the attributes of these classes as flags. Its `**keywords` get those that the user gave.
+
+    A flag is named as its keyword in the Python API, so a command passes them on as they are.
+    """
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        hints = {name: (hint, getattr(group, name)) for group in groups for name, hint in group.__annotations__.items()}
+        added = [Parameter(name, Parameter.KEYWORD_ONLY, default=d, annotation=h) for name, (h, d) in hints.items()]
+        *own, _ = (each.replace(kind=Parameter.KEYWORD_ONLY) for each in signature(command).parameters.values())
+
+        @wraps(command)
+        def run(**values: Any) -> None:
+            absent = [name for name in hints if values[name] is None or values[name] is False or values[name] == []]
+            command(**{name: value for name, value in values.items() if name not in absent})
+
+        required = [each for each in own if each.default is each.empty]
+        set_signature(run, Signature([*required, *added, *own[len(required) :]]))
+        return run
+
+    return decorate
+
+
+class DataFlags:
+    """How stored data becomes samples; see docs/data.md."""
+
+    resize: Annotated[
+        str | None, flag("Data", "How images are fitted to the input.", "stretch | center-crop | letterbox")
+    ] = None
+    scale: Annotated[str | None, flag("Data", "Multiply pixels (0 to 255) by this, such as 1/255.", "X")] = None
+    mean: Annotated[str | None, flag("Data", "Subtract this from scaled pixels.", "X[,X,X]")] = None
+    std: Annotated[str | None, flag("Data", "Then divide by this.", "X[,X,X]")] = None
+    bgr: Annotated[bool, flag("Data", "The model takes blue, green, red.", None, "--bgr")] = False
+    max_samples: Annotated[int | None, flag("Data", "Use at most this many samples.", "N", min=1)] = None

@@ -56,7 +56,7 @@ def supervise(work: Callable[[], int]) -> int:
     os._exit(_outcome(child, stops))  # The parent has nothing to tidy, and Python's shutdown would add to every run.
 
 
-class _Child:
+class _Supervised:
     def __init__(self, wait: Callable[[], int], send: Callable[[int], None]) -> None:
         self.code, self._send = 0, send
         self._waiter = threading.Thread(target=lambda: setattr(self, "code", wait()), daemon=True)
@@ -75,16 +75,18 @@ class _Child:
         self.ends_within(None)
 
 
-def _fork() -> _Child | None:
+def _fork() -> _Supervised | None:
     _share(None)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A caller that ignores it would hide the child's exit code.
     gc.freeze()  # Collections would otherwise touch, and so copy, every page that the two share.
     if not (child := os.fork()):
         return None
-    return _Child(lambda: os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), lambda number: os.kill(child, number))
+    return _Supervised(
+        lambda: os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), lambda number: os.kill(child, number)
+    )
 
 
-def _spawn() -> _Child:
+def _spawn() -> _Supervised:
     import subprocess
     import tempfile
 
@@ -99,7 +101,7 @@ def _spawn() -> _Child:
         with page:
             return process.wait()
 
-    return _Child(wait, process.send_signal)
+    return _Supervised(wait, process.send_signal)
 
 
 def _share(path: str | None) -> None:
@@ -145,7 +147,7 @@ def _end_with(parent: int) -> None:
     os._exit(ExitCode.INTERRUPTED)
 
 
-def _outcome(child: _Child, stops: list[int]) -> int:
+def _outcome(child: _Supervised, stops: list[int]) -> int:
     waited = _watch(child, stops)
     _remove_drafts()
     died = waited is not None or not 0 <= child.code < _WINDOWS_CRASH
@@ -163,7 +165,7 @@ def _outcome(child: _Child, stops: list[int]) -> int:
     return ExitCode.BAD_INPUT
 
 
-def _watch(child: _Child, stops: list[int]) -> float | None:
+def _watch(child: _Supervised, stops: list[int]) -> float | None:
     """Wait for the child's end. Returns the seconds that a call was given, if it was ended for outlasting them."""
     ticks: Counter[str] = Counter()  # Unlike the clock, they stand still under Ctrl-Z and while a laptop sleeps.
     while not child.ends_within(_TICK):

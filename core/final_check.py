@@ -10,10 +10,11 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.signatures import output_names
+from fqtool.core.metrics.error import decibels
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.operators.compatibility import obstacles
 from fqtool.core.planning.recipe import Recipe
-from fqtool.core.runtime.program import Program, RuntimeRefusalError
+from fqtool.core.runtime.program import Program, Runtime, RuntimeRefusalError
 
 CHECKED_SAMPLES = 32
 RUINED_DB = 10.0
@@ -29,51 +30,44 @@ def check_target(graph: Graph, recipe: Recipe, *, strict: bool) -> list[Note]:
     return [Note(f"on {recipe.target}: {each}", warning=True) for each in found]
 
 
-def last_check(
-    source: Graph, result: Graph, job: CalibratedModel, recipe: Recipe, notes: list[Note]
-) -> dict[str, float]:
+def check_outputs(
+    source: Graph, result: Graph, model: CalibratedModel, recipe: Recipe
+) -> tuple[dict[str, float], list[Note]]:
     """The SQNR of each output on some calibration samples. Raises if the result does not load or run."""
-    if not job.samples:
-        try:
-            Program(result, job.runtime).start()
-        except RuntimeRefusalError as refusal:
-            if not _is_refused(source, job):
-                raise
-            notes.append(
-                Note(f"the result was not checked, since the source does not load either: {refusal.reason}", True)
-            )
-        else:
-            notes.append(Note("the result loads. With no samples from --calib, it was not compared with its source."))
-        return {}
-    size = sum(value.nbytes for value in job.samples[0].values)
-    samples = job.samples[: min(max(_CHECKED_BYTES // max(size, 1), 4), CHECKED_SAMPLES)]
+    if not model.samples:
+        return {}, [_check_loading(source, result, model.runtime)]
+    size = sum(value.nbytes for value in model.samples[0].values)
+    samples = model.samples[: min(max(_CHECKED_BYTES // max(size, 1), 4), CHECKED_SAMPLES)]
     try:
-        reference = Reference(source, samples, job.runtime, recipe.output_range)
+        reference = Reference(source, samples, model.runtime, recipe.output_range)
     except RuntimeRefusalError:  # The runtime has no kernel for some forms of FAKE_QUANT.
-        reference = Reference(job.graph, samples, job.runtime, recipe.output_range)
-    sqnr_db = reference.sqnr_db(result)
-    for name, found in sqnr_db.items():
-        if found < RUINED_DB:
-            advice = "Run `fqtool verify` for the cause, or set a budget with --min-sqnr."
-            notes.append(
-                Note(f'output "{name}" is probably RUINED: its SQNR is {found:.1f} dB. {advice}', warning=True)
-            )
-    notes += _suggest_output_ranges(job, recipe, reference)
-    return sqnr_db
+        reference = Reference(model.graph, samples, model.runtime, recipe.output_range)
+    sqnr_db = {name: decibels(1, share) for name, share in reference.noise(result).items()}
+    advice = "Run `fqtool verify` for the cause, or set a budget with --min-sqnr."
+    warnings = [
+        Note(f'output "{name}" is probably RUINED: its SQNR is {found:.1f} dB. {advice}', warning=True)
+        for name, found in sqnr_db.items()
+        if found < RUINED_DB
+    ]
+    return sqnr_db, [*warnings, *_suggest_output_ranges(model, recipe, reference)]
 
 
-def _is_refused(graph: Graph, job: CalibratedModel) -> bool:
+def _check_loading(source: Graph, result: Graph, runtime: Runtime) -> Note:
     try:
-        Program(graph, job.runtime).start()
-    except RuntimeRefusalError:
-        return True
-    return False
+        Program(result, runtime).start()
+    except RuntimeRefusalError as refusal:
+        try:
+            Program(source, runtime).start()
+        except RuntimeRefusalError:
+            return Note(f"the result was not checked, since the source does not load either: {refusal.reason}", True)
+        raise
+    return Note("the result loads. With no samples from --calib, it was not compared with its source.")
 
 
-def _suggest_output_ranges(job: CalibratedModel, recipe: Recipe, reference: Reference) -> Iterator[Note]:
+def _suggest_output_ranges(model: CalibratedModel, recipe: Recipe, reference: Reference) -> Iterator[Note]:
     """Where a few values stretch an output's range, only the application knows whether they matter."""
-    for tensor in output_names(job.graph):
-        seen, values = job.observed.get(tensor.key), reference.values(tensor.key)
+    for tensor in output_names(model.graph):
+        seen, values = model.observed.get(tensor.key), reference.values(tensor.key)
         if seen and tensor.key not in recipe.output_range and values.size >= 256:
             low, high = np.percentile(np.nan_to_num(values).astype(np.float64), [25, 75])
             stretched = seen.high - seen.low > _STRETCH * (high - low) > 0 and not 0 <= seen.low <= seen.high <= 1

@@ -20,8 +20,9 @@ from fqtool.core.kernels.fake_quant import (
     fake_quant_with_min_max_vars_per_channel,
     nudged_range,
 )
-from fqtool.core.kernels.reductions import channel_min_max, error_sums, min_max
+from fqtool.core.kernels.reductions import channel_min_max, min_max
 from fqtool.core.kernels.spec import layout_of
+from fqtool.core.metrics.error import Error
 
 Floats = NDArray[np.float32]
 _FROM_DATA = "data"
@@ -75,16 +76,16 @@ def simulate_file(
         notes.append(Note(f"the error leaves out the {x.size - finite:,} values of {path} that are NaN or infinite"))
     if np.any((lows > 0) | (highs < 0)):
         notes.append(Note("a range without zero is shifted to reach zero, not widened", warning=True))
-    sums = error_sums(measured, values if finite == x.size else np.where(is_finite, values, np.float32(0)))
+    errors = Error.between(measured, values if finite == x.size else np.where(is_finite, values, np.float32(0)))
     slices = x.reshape(layout)
     return Simulation(
         values,
         nudged,
         clipped=int(np.count_nonzero((slices < nudged.min.reshape(-1, 1)) | (slices > nudged.max.reshape(-1, 1)))),
         finite=finite,
-        max_abs_error=sums.max_abs_error,
-        rms_error=math.sqrt(sums.noise / max(finite, 1)),
-        sqnr_db=10 * math.log10(sums.signal / sums.noise) if sums.signal and sums.noise else math.inf,
+        max_abs_error=errors.largest,
+        rms_error=math.sqrt(errors.noise / max(finite, 1)),
+        sqnr_db=errors.sqnr_db,
         notes=notes,
     )
 

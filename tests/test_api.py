@@ -4,10 +4,13 @@ import inspect
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
+import typer
 
 import fqtool
+from fqtool.cli.app import app
 from support.interface import EXPORTS, FUNCTIONS
 
 
@@ -22,6 +25,29 @@ def test_a_function_is_typed(name):
     signature = inspect.signature(FUNCTIONS[name])
     assert [key for key, each in signature.parameters.items() if each.annotation is each.empty] == []
     assert signature.return_annotation is not signature.empty
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_hints_resolve_and_a_misspelt_keyword_names_the_function(name):
+    parameters = inspect.signature(FUNCTIONS[name]).parameters
+    assert get_type_hints(FUNCTIONS[name]).keys() == {*parameters, "return"}
+    required = [None for each in parameters.values() if each.default is each.empty]
+    with pytest.raises(TypeError, match=rf"^{name}\(\) got an unexpected keyword argument 'resise'"):
+        FUNCTIONS[name](*required, resise="stretch")
+
+
+@pytest.mark.parametrize(
+    ("command", "function", "own"),
+    [
+        ("quantize", "quantize", {"no_check"}),
+        ("verify", "verify_models", {"no_config", "as_json"}),
+        ("calibrate", "calibrate", {"files"}),
+        ("sparsify", "sparsify", set()),
+    ],
+)
+def test_each_flag_is_a_keyword_of_the_same_name(command, function, own):
+    flags = {each.name for each in typer.main.get_command(app).commands[command].params}
+    assert flags - inspect.signature(FUNCTIONS[function]).parameters.keys() == {"quiet", *own}
 
 
 def test_an_unknown_name_is_an_attribute_error():

@@ -91,7 +91,7 @@ def test_a_wheel_built_from_the_sdist(repository, tmp_path):
     (extension,) = (name for name in held if name.endswith((".so", ".pyd")))
     templates = {path.relative_to(ROOT).as_posix() for path in (ROOT / "verify/reports/templates").iterdir()}
     kernels = {f"core/kernels/{name}" for name in ("_native.pyi", "csrc/arithmetic.h", "csrc/kernels.cu")}
-    assert held == MODULES | templates | kernels | {"py.typed", extension}
+    assert held == MODULES | templates | kernels | {"__init__.pyi", "py.typed", extension}
 
     fqtool = install(wheel, tmp_path)
     assert "Native kernels: off" not in run(fqtool, "--version")

@@ -1,20 +1,76 @@
-"""Defaults for `fqtool verify` from fqtool.toml, or from [tool.fqtool] in pyproject.toml."""
+"""The options of `verify_models`, and their defaults from fqtool.toml or from [tool.fqtool] in pyproject.toml."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from fqtool.core.base.choices import Kernels
-from fqtool.core.base.documents import Table, read_toml
+from fqtool.core.base.documents import read_toml, typed_table
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike
+from fqtool.core.base.intervals import Interval
+from fqtool.core.base.notes import Progress, no_progress
+from fqtool.core.base.options import as_list
+from fqtool.core.data.labels import Labels
+from fqtool.core.data.options import DataOptions
+from fqtool.core.data.sources import Data
+from fqtool.core.graph.model import Array
+from fqtool.core.graph.output_ranges import OutputRanges
+from fqtool.core.graph.reader import Model
 
-_NUMBERS = ("min_sqnr", "tolerance", "atol", "rtol", "min_agreement", "max_accuracy_drop", "max_drift")
-_PATHS = ("data", "labels", "baseline", "device_outputs")
-_PATH_LISTS = ("report", "custom_op_library")
-_PER_TENSOR = ("tensor_min_sqnr", "tensor_tolerance")
-_AS_WRITTEN = ("resize", "scale", "mean", "std", "bgr", "max_samples")  # DataOptions checks these.
-_KEYS = (*_NUMBERS, *_PATHS, *_PATH_LISTS, *_PER_TENSOR, *_AS_WRITTEN, "kernels", "output_range")
+PerTensor = Mapping[str, float] | Iterable[str] | str
+"""Limits by tensor name or regular expression, or texts as the flags take them."""
+
+_PATHS = dict.fromkeys(["data", "labels", "baseline", "device_outputs"], str)
+_PATH_LISTS = dict.fromkeys(["report", "custom_op_library"], str | list[str])
+_NUMBERS = ["min_sqnr", "tolerance", "atol", "rtol", "min_agreement", "max_accuracy_drop", "max_drift"]
+_BY_NAME = {  # What is given adds to these, and replaces the others.
+    "tensor_min_sqnr": dict[str, float] | list[str] | str,
+    "tensor_tolerance": dict[str, float] | list[str] | str,
+    "output_range": dict[str, Interval] | list[str] | str,
+}
+_SETTINGS = {"kernels": Kernels, **dict.fromkeys(_NUMBERS, float), **_PATHS, **_PATH_LISTS, **_BY_NAME}
+
+
+@dataclass(frozen=True)
+class VerifyOptions(DataOptions):
+    """None leaves an option to the settings file."""
+
+    original: Model
+    quantized: Model | None = None
+    data: Data | None = None
+    _: KW_ONLY
+    labels: Labels | None = None
+    report: PathLike | Iterable[PathLike] | None = None
+    min_sqnr: float | None = None
+    tolerance: float | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    min_agreement: float | None = None
+    max_accuracy_drop: float | None = None
+    tensor_min_sqnr: PerTensor | None = None
+    tensor_tolerance: PerTensor | None = None
+    output_range: OutputRanges | None = None
+    baseline: PathLike | None = None
+    update_baseline: bool = False
+    max_drift: float | None = None
+    kernels: Kernels | str | None = None
+    device_outputs: PathLike | Mapping[str, Array] | None = None
+    custom_op_library: PathLike | Iterable[PathLike] | None = None
+    bgr: bool | None = None
+    config: PathLike | None = None
+    on_progress: Progress = no_progress
+
+    def with_settings(self) -> "VerifyOptions":
+        settings = {} if self.config is None else read_settings(self.config)
+        changes: dict[str, Any] = {}
+        for name, stored in settings.items():
+            if name in _BY_NAME:
+                changes[name] = [*as_list(stored), *as_list(getattr(self, name))]
+            elif getattr(self, name) is None:
+                changes[name] = stored
+        return replace(self, **changes)
 
 
 def find_settings(start: Path) -> Path | None:
@@ -32,52 +88,18 @@ def find_settings(start: Path) -> Path | None:
 
 
 def read_settings(path: PathLike) -> dict[str, Any]:
-    """Keyword arguments for verify_models. Paths count from the file's folder."""
+    """Values for the fields of VerifyOptions. Paths count from the file's folder."""
     document, folder = read_toml(path), Path(path).parent
     section = _section(document)
     if section is None and Path(path).name == "pyproject.toml":
         raise InputError(f"{path} has no [tool.fqtool]. Add one, or name another file.")
-    where = str(path) if section is None else f"{path}: [tool.fqtool]"
-    table = Table(document if section is None else section, where, (k.replace("_", "-") for k in _KEYS), version=1)
-    return {key: _value(table, key, folder) for key in _KEYS if key in table}
-
-
-def merged(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Whatever was given wins. Limits for single tensors and output ranges add to those of the file."""
-    options = {**settings, **{key: value for key, value in given.items() if value is not None}}
-    for key in (*_PER_TENSOR, "output_range"):
-        if key in settings and given.get(key) is not None:
-            options[key] = [*settings[key], *_as_texts(given[key])]
-    return options
-
-
-def _as_texts(given: Any) -> list[str]:
-    if isinstance(given, Mapping):
-        return [f"{k}={':'.join(map(str, v)) if isinstance(v, tuple | list) else v}" for k, v in given.items()]
-    return [given] if isinstance(given, str) else list(given)
+    table, where = (document, str(path)) if section is None else (section, f"{path}: [tool.fqtool]")
+    settings = typed_table(table, _SETTINGS | get_type_hints(DataOptions), where, version=1)
+    settings |= {name: str(folder / settings[name]) for name in _PATHS if name in settings}
+    settings |= {name: [folder / each for each in as_list(settings[name])] for name in _PATH_LISTS if name in settings}
+    return settings
 
 
 def _section(document: Mapping[str, Any]) -> Any:
     tools = document.get("tool")
     return tools.get("fqtool") if isinstance(tools, Mapping) else None
-
-
-def _value(table: Table, key: str, folder: Path) -> Any:
-    written = key.replace("_", "-")
-    if key in _NUMBERS:
-        return table.number(written)
-    if key in _PATHS:
-        return str(folder / table.text(written))
-    if key in _PATH_LISTS:
-        return [folder / text for text in table.texts(written)]
-    if key == "kernels":
-        return table.choice(written, map(str, Kernels))
-    if key in _AS_WRITTEN:
-        return table.get(written)
-    if not isinstance(table.get(written), Mapping):
-        return list(table.texts(written))
-    # Names of tensors differ by their case, which a Table ignores, so each gets a Table of its own.
-    rows = {name: Table({name: value}, f"{table.where}: [{written}]") for name, value in table.get(written).items()}
-    if key == "output_range":
-        return _as_texts({name: row.numbers(name, length=2) for name, row in rows.items()})
-    return _as_texts({name: row.number(name) for name, row in rows.items()})

@@ -1,20 +1,17 @@
 """An assertion for pytest and unittest."""
 
-from typing import Any
-
-from fqtool.core.data.sources import Data
-from fqtool.core.graph.reader import Model
-from fqtool.verify.pipeline import verify_models
+from fqtool.core.base.options import takes_options
+from fqtool.verify.options import VerifyOptions
+from fqtool.verify.pipeline import verify
 from fqtool.verify.reports import wording
 from fqtool.verify.reports.report import Report
 
 
-def assert_verified(
-    original: Model, quantized: Model | None = None, data: Data | None = None, **options: Any
-) -> Report:
+@takes_options(VerifyOptions)
+def assert_verified(options: VerifyOptions) -> Report:
     """Like `verify_models`, but raises an AssertionError that holds the failed gates and the findings."""
     __tracebackhide__ = True
-    report = verify_models(original, quantized, data, **options)
+    report = verify(options)
     if not report.passed:
         failed = (wording.gate_cells(gate) for gate in report.gates if not gate.passed)
         lines = [

@@ -1,7 +1,7 @@
 """`fqtool calibrate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from fqtool.cli.render.console import progress, say, show_notes
 from fqtool.core.base.notes import counted
 
 
+@options.with_flags(options.DataFlags)
 def calibrate(
     output: options.OutputPath,
     files: Annotated[
@@ -22,13 +23,8 @@ def calibrate(
         int, typer.Option(metavar="N", min=0, help="Samples to store for tuning; 0 stores none of your data.")
     ] = 256,
     custom_op_library: options.CustomOpLibraries = None,
-    resize: options.Resize = None,
-    scale: options.Scale = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
-    max_samples: options.MaxSamples = None,
     quiet: options.Quiet = False,
+    **keywords: Any,
 ) -> None:
     """Measure a model on samples and save the statistics, for `quantize --calib`."""
     from fqtool.core.calibration import pipeline
@@ -47,12 +43,7 @@ def calibrate(
             keep_samples=keep_samples,
             custom_op_library=custom_op_library or (),
             on_progress=advance,
-            resize=resize,
-            scale=scale,
-            mean=mean,
-            std=std,
-            bgr=bgr,
-            max_samples=max_samples,
+            **keywords,
         )
     show_notes(done.notes)
     samples = counted(done.samples, "sample")

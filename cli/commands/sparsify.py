@@ -1,6 +1,6 @@
 """`fqtool sparsify`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 20
 
 
+@options.with_flags(options.DataFlags)
 def sparsify(
     model: options.ModelPath,
     output: options.OutputPath,
@@ -28,13 +29,8 @@ def sparsify(
         TargetName, typer.Option(case_sensitive=False, help="The runtime that is to load the result.")
     ] = TargetName.LITERT,
     custom_op_library: options.CustomOpLibraries = None,
-    resize: options.Resize = None,
-    scale: options.Scale = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    bgr: options.Bgr = False,
-    max_samples: options.MaxSamples = None,
     quiet: options.Quiet = False,
+    **keywords: Any,
 ) -> None:
     """Store pruned weights in the runtime's sparse formats, for a smaller file."""
     from fqtool.core.sparsity import pipeline
@@ -48,12 +44,7 @@ def sparsify(
             target=target,
             custom_op_library=custom_op_library or (),
             on_progress=advance,
-            resize=resize,
-            scale=scale,
-            mean=mean,
-            std=std,
-            bgr=bgr,
-            max_samples=max_samples,
+            **keywords,
         )
     show_notes(done.notes)
     size, before = len(done.model), done.source_bytes

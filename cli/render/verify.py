@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fqtool.cli.render.console import plain, say, stdout
+from fqtool.core.base.notes import short_name
 from fqtool.verify.reports import wording
 from fqtool.verify.reports.report import Report
 from fqtool.verify.reports.wording import figure
@@ -27,7 +28,7 @@ def show_summary(report: Report) -> None:
         table = _table("Largest own errors", "Operator", "Own SQNR", "Built up", "Steps", text_columns=2)
         for each in tensors:
             figures = figure(each.local_sqnr_db, "dB"), figure(each.sqnr_db, "dB"), figure(each.local_max_steps)
-            table.add_row(wording.printable(wording.short(each.name)), wording.printable(each.op), *figures)
+            table.add_row(wording.printable(short_name(each.name)), wording.printable(each.op), *figures)
         stdout.print(Padding(table, (1, 0, 0, 2), expand=False))
     say("")
     if samples := report.worst_samples[:_MOST_SAMPLES]:

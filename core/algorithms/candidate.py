@@ -1,14 +1,16 @@
-"""A job is what there is to quantize; a design is one way to do it, ready to be built."""
+"""A calibrated model is what there is to quantize; a candidate is one way to quantize it."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.base.notes import Note, Progress, no_progress
-from fqtool.core.calibration.min_max import collect
+from fqtool.core.calibration.min_max import tensor_stats
 from fqtool.core.calibration.statistics import TensorStats
-from fqtool.core.data.spec import Sample, SampleStream
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.links import activations
 from fqtool.core.graph.metadata import Adjustment
-from fqtool.core.graph.model import Array, Graph, Quantization
+from fqtool.core.graph.model import Array, Graph
 from fqtool.core.planning.plan import Plan
 from fqtool.core.planning.planner import make_plan
 from fqtool.core.planning.recipe import Recipe
@@ -18,44 +20,53 @@ from fqtool.core.runtime.program import Runtime
 
 @dataclass(frozen=True)
 class CalibratedModel:
-    graph: Graph  # Prepared.
-    learned: dict[str, Quantization]
+    graph: Graph  # After the passes.
     observed: dict[str, TensorStats]
     samples: list[Sample]  # To tune on.
     runtime: Runtime
     on_progress: Progress = no_progress
 
     def limited_to(self, samples: list[Sample]) -> "CalibratedModel":
-        """A job that knows nothing of the other samples, not even their ranges, but where only they reach."""
-        observed = collect(self.graph, SampleStream("", len(samples), iter(samples)), self.runtime, 0).tensors
+        """As if calibrated on these samples alone. A tensor that they do not reach keeps its statistics."""
+        observed = tensor_stats(self.graph, activations(self.graph), samples, self.runtime)
         return replace(self, observed=self.observed | observed, samples=samples)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Candidate:
-    """A plan, and the float graph that it is for: the job's own, or one with rescaled channels."""
+    """A plan, with all that it was made from. Values by tensor are stored under the tensors' keys."""
 
     model: CalibratedModel
     recipe: Recipe
-    graph: Graph
+    graph: Graph  # In float: the model's own, or an equalized copy.
+    observed: dict[str, TensorStats]  # Of that graph.
     plan: Plan
-    factors: dict[str, Array] = field(default_factory=dict)
-    limits: dict[str, Interval] = field(default_factory=dict)  # The ranges that were chosen by error, by tensor key.
-    harmless: list[str] = field(default_factory=list)  # Those of them whose saturation was measured not to matter.
-    notes: list[Note] = field(default_factory=list)
+    clip_all: bool = False  # Whether every tensor is clipped to its effective range.
+    factors: dict[str, Array] = field(default_factory=dict)  # Of equalization, for each channel.
+    ranges: dict[str, Interval] = field(default_factory=dict)  # Those that a search chose in place of min/max.
+    safely_clipped: tuple[str, ...] = ()  # The tensors among them whose saturation was measured not to matter.
+    notes: tuple[Note, ...] = ()
 
     @classmethod
-    def plain(cls, model: CalibratedModel, recipe: Recipe) -> "Candidate":
-        """Minimum and maximum, and rounding to nearest."""
-        return cls(model, recipe, model.graph, make_plan(model.graph, model.observed, recipe))
+    def min_max(cls, model: CalibratedModel, recipe: Recipe) -> "Candidate":
+        """Min/max ranges, and weights rounded to nearest."""
+        return cls(model, recipe, model.graph, model.observed, make_plan(model.graph, model.observed, recipe))
+
+    def replanned(self, **changes: Any) -> "Candidate":
+        """With these fields changed, and a new plan that follows from them. It drops any fitted weights."""
+        new = replace(self, **changes)
+        return replace(new, plan=make_plan(new.graph, new.observed, new.recipe, new.ranges, new.clip_all))
+
+    def with_notes(self, *notes: Note) -> "Candidate":
+        return replace(self, notes=(*self.notes, *notes))
 
     def build(self) -> Applied:
-        return apply_plan(self.graph, self.plan, self.model.learned, self.recipe.runtime)
+        return apply_plan(self.graph, self.plan, self.recipe.runtime)
 
     def adjustments(self) -> dict[str, Adjustment]:
-        """By key, the tensors that differ from the source's on purpose."""
-        effective_range = {tensor.key: bounds for tensor, bounds in self.plan.effective_ranges.items()}
+        """The tensors that differ from the source's on purpose."""
+        effective = {tensor.key: bounds for tensor, bounds in self.plan.effective_ranges.items()}
         return {
-            key: Adjustment(self.factors.get(key), effective_range.get(key, UNBOUNDED), key in self.limits)
-            for key in self.factors | effective_range | self.limits
+            key: Adjustment(self.factors.get(key), effective.get(key, UNBOUNDED), key in self.ranges)
+            for key in self.factors | effective | self.ranges
         }

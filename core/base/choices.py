@@ -1,7 +1,7 @@
 """The named values of options. The command line reads them for its help, so this imports no NumPy."""
 
 from enum import Enum
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from fqtool.core.base.errors import InputError, suggestion
 
@@ -17,9 +17,19 @@ class Choice(str, Enum):
         """The member for a user's spelling, in any letter case and with _ for -."""
         text = str(getattr(given, "__name__", given))  # np.int8 is as good as "int8".
         try:
-            return cls(text.strip().lower().replace("_", "-"))
+            return cls(fold(text))
         except ValueError:
             raise InputError(f'{option} cannot be "{text}". {suggestion(text, map(str, cls))}') from None
+
+
+def fold(word: str) -> str:
+    """The spelling under which keys and choices are compared."""
+    return word.strip().lower().replace("_", "-")
+
+
+def choice_in(hint: object) -> type[Choice] | None:
+    """The Choice that a type hint such as `Mode | None` allows."""
+    return next((each for each in (hint, *get_args(hint)) if isinstance(each, type(Choice))), None)
 
 
 class InferenceType(Choice):

@@ -1,5 +1,6 @@
 """Read and write files so that failures get a clear message and nothing is left half written."""
 
+import io
 import os
 import secrets
 import shutil
@@ -15,7 +16,7 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def reading(path: PathLike) -> Iterator[BinaryIO]:
+def reading(path: PathLike) -> Iterator[io.BufferedReader]:
     """Open a file that the user named."""
     try:
         if Path(path).is_dir():
@@ -35,23 +36,23 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
     """A seekable file that replaces `path` when the block ends well, and leaves no trace when it does not."""
     check_output(path)
     final = Path(path).resolve()  # Write through a link, as a plain open would.
-    draft = final.with_name(f".{final.name[:50]}.{secrets.token_hex(4)}.part")
-    with TEMP_FILES.entry(str(draft)):
+    temporary = final.with_name(f".{final.name[:50]}.{secrets.token_hex(4)}.part")
+    with TEMP_FILES.entry(str(temporary)):
         try:
             final.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("x+b") as file:
+            with temporary.open("x+b") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             if final.exists():
-                shutil.copymode(final, draft)
-            draft.replace(final)
+                shutil.copymode(final, temporary)
+            temporary.replace(final)
         except OSError as error:
             reason = error.strerror or error
             raise InputError(f"cannot write {path}: {reason}. Free some space or choose another path.") from None
         finally:
             with suppress(OSError):
-                draft.unlink()
+                temporary.unlink()
 
 
 def write_file(path: PathLike, content: bytes | str) -> None:

@@ -1,18 +1,15 @@
 """Measure every activation channel by channel: its tails, its spread, and how often it is in play."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
 from fqtool.core.data.spec import Sample
-from fqtool.core.graph.links import activations
-from fqtool.core.graph.model import Array, Graph, Tensor
+from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.kernels.reductions import channel_min_max
-from fqtool.core.runtime.probe import Probe
-from fqtool.core.runtime.program import Runner, Runtime
 
 _REACH = 3  # Tail widths past its record that a channel is expected to stay within.
 _TAIL = 9  # How many samples' extremes describe a channel's tail.
@@ -90,45 +87,45 @@ class ChannelStats:
         return replace(self, tails=self.tails * factors, moments=self.moments * powers)
 
 
-def survey(graph: Graph, samples: Sequence[Sample], runtime: Runtime) -> dict[str, ChannelStats]:
-    """The profile of each activation that the samples reach, by key."""
-    probe = Probe(graph, activations(graph), runtime)
+class ChannelObserver:
+    """Gathers the ChannelStats of each tensor. Samples are merged in batches, which is much quicker."""
 
-    def measure(runner: Runner, sample: Sample) -> list[tuple[str, Array, int]]:
-        return [
-            (tensor.key, _digest(values.reshape(-1, channel_count(tensor))), values.size)
-            for seen in probe.watch(runner, sample)
-            for tensor, values in seen.items()
-            if values.size and values.size % channel_count(tensor) == 0
-        ]
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self.tensors, self._samples = set(tensors), 0
+        self._stats: dict[str, ChannelStats] = {}
+        self._pending: dict[str, list[tuple[Array, int]]] = defaultdict(list)
 
-    channel_stats: dict[str, ChannelStats] = {}
-    results = probe.program.map(measure, samples)
-    while batch := list(islice(results, _BATCH)):
-        found: dict[str, list[tuple[Array, int]]] = {}
-        for key, digest, size in (each for result in batch for each in result):
-            found.setdefault(key, []).append((digest, size))
-        channel_stats |= {key: _extended(channel_stats.get(key), digests) for key, digests in found.items()}
-    return channel_stats
+    def summarize(self, tensor: Tensor, values: Array) -> tuple[Array, int] | None:
+        """Each channel's min and max, then a few rows; and the number of values."""
+        channels = max((tensor.shape_signature or tensor.shape or (1,))[-1], 1)
+        if values.size % channels:
+            return None
+        table = values.reshape(-1, channels)
+        stride = len(table) // _ROWS | 1
+        return np.vstack([*channel_min_max(table, 1), table[stride // 2 :: stride]]), values.size
+
+    def update(self, sample: Sample, summaries: list[tuple[Tensor, tuple[Array, int] | None]]) -> None:
+        for tensor, summary in summaries:
+            if summary:
+                self._pending[tensor.key].append(summary)
+        self._samples += 1
+        if self._samples % _BATCH == 0:
+            self.stats()
+
+    def stats(self) -> dict[str, ChannelStats]:
+        """By key, for the tensors that the samples so far have reached."""
+        self._stats |= {key: _extended(self._stats.get(key), each) for key, each in self._pending.items()}
+        self._pending.clear()
+        return self._stats
 
 
-def channel_count(tensor: Tensor) -> int:
-    return max((tensor.shape_signature or tensor.shape or (1,))[-1], 1)
-
-
-def _digest(table: Array) -> Array:
-    """The least and the greatest of each channel, then a few rows."""
-    step = len(table) // _ROWS | 1
-    return np.vstack([*channel_min_max(table, 1), table[step // 2 :: step]])
-
-
-def _extended(before: ChannelStats | None, digests: list[tuple[Array, int]]) -> ChannelStats:
-    tails = np.nan_to_num(np.stack([digest[:2] for digest, _ in digests], axis=1)).clip(-_LARGEST, _LARGEST)
+def _extended(before: ChannelStats | None, summaries: list[tuple[Array, int]]) -> ChannelStats:
+    tails = np.nan_to_num(np.stack([summary[:2] for summary, _ in summaries], axis=1)).clip(-_LARGEST, _LARGEST)
     tails[0] *= -1
-    rows = np.nan_to_num(np.concatenate([digest[2:] for digest, _ in digests])).clip(-_LARGEST, _LARGEST)
+    rows = np.nan_to_num(np.concatenate([summary[2:] for summary, _ in summaries])).clip(-_LARGEST, _LARGEST)
     sums = [each.sum(axis=0, dtype=np.float64) for each in (rows, rows * rows, (rows != 0) & (rows != 6))]
     moments = np.stack([np.full(rows.shape[1], float(len(rows))), *sums])
-    samples, elements = len(digests), sum(size for _, size in digests)
+    samples, elements = len(summaries), sum(size for _, size in summaries)
     if before:
         tails, moments = np.concatenate([before.tails, tails], axis=1), moments + before.moments
         samples, elements = samples + before.samples, elements + before.elements

@@ -1,56 +1,53 @@
-"""Run the float model over a stream of samples, on all cores, and gather its statistics."""
+"""The min/max observer, which is all the calibration that `--effort fast` needs."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from fqtool.core.base.notes import Progress, no_progress
+from fqtool.core.calibration.observer import observe
 from fqtool.core.calibration.statistics import SENTINEL, Statistics, TensorStats
 from fqtool.core.data.fingerprint import digest
-from fqtool.core.data.spec import Sample, SampleStream
-from fqtool.core.graph.links import activations, is_stateful
-from fqtool.core.graph.model import Array, Graph
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.links import is_stateful
+from fqtool.core.graph.model import Array, Graph, Tensor
 from fqtool.core.graph.signatures import output_names
 from fqtool.core.kernels.reductions import channel_min_max, min_max
-from fqtool.core.operators.roles import normalizes
-from fqtool.core.runtime.probe import Probe
-from fqtool.core.runtime.program import Runner, Runtime
+from fqtool.core.operators.roles import spec_of
+from fqtool.core.runtime.program import Runtime
 
 _MOST_CHANNELS = 4096
 
 
-def collect(
-    graph: Graph, stream: SampleStream, runtime: Runtime, keep: int, on_progress: Progress = no_progress
-) -> Statistics:
-    """The statistics of a prepared graph, with at most `keep` of the samples."""
-    probe, outputs = Probe(graph, activations(graph), runtime), output_names(graph)
-    logits = {op.inputs[0] for op in graph.operators() if normalizes(op)}
+class MinMaxObserver:
+    """Fills `statistics` with each tensor's TensorStats, and keeps at most `keep` of the samples."""
 
-    def measure(runner: Runner, sample: Sample) -> tuple[Sample, int, list[tuple[str, TensorStats]]]:
-        found: dict[str, TensorStats] = {}
-        for seen in probe.watch(runner, sample):
-            for tensor, values in seen.items():
-                if values.size:
-                    extremes = _extremes(values, tensor in logits, tensor in outputs)
-                    found[tensor.key] = found[tensor.key].merged(extremes) if tensor.key in found else extremes
-        return sample, digest(sample), list(found.items())
+    def __init__(self, graph: Graph, tensors: Iterable[Tensor], keep: int = 0) -> None:
+        self.tensors, self.statistics = set(tensors), Statistics(keep, is_stateful(graph))
+        self._outputs = output_names(graph)
+        self._logits = {op.inputs[0] for op in graph.operators() if spec_of(op).shift_invariant}
 
-    statistics = Statistics(keep, is_stateful(graph))
-    for measured in probe.program.map(measure, stream.samples):
-        statistics.add(*measured)
-        on_progress("Calibrating", statistics.count, stream.count)
-    return statistics
+    def summarize(self, tensor: Tensor, values: Array) -> TensorStats:
+        least_peak, channels = math.inf, None
+        if tensor in self._logits and values.ndim:
+            peaks = values.max(axis=-1)
+            least_peak = float(np.min(peaks, initial=math.inf, where=peaks > -SENTINEL))
+        if tensor in self._outputs and values.ndim and values.shape[-1] <= _MOST_CHANNELS:
+            channels = np.stack(channel_min_max(values, values.ndim - 1))
+        low, high = min_max(values)
+        if (ordinary := max(-low, high, 0.0)) >= SENTINEL:
+            sizes = np.abs(values)
+            ordinary = float(np.max(sizes, initial=0, where=sizes < SENTINEL))
+        return TensorStats(low, high, least_peak, channels, ordinary)
+
+    def update(self, sample: Sample, summaries: list[tuple[Tensor, TensorStats]]) -> None:
+        self.statistics.add(sample, digest(sample), ((tensor.key, stats) for tensor, stats in summaries))
 
 
-def _extremes(values: Array, is_logits: bool, is_output: bool) -> TensorStats:
-    least_peak, channels = math.inf, None
-    if is_logits and values.ndim:
-        peaks = values.max(axis=-1)
-        least_peak = float(np.min(peaks, initial=math.inf, where=peaks > -SENTINEL))
-    if is_output and values.ndim and values.shape[-1] <= _MOST_CHANNELS:
-        channels = np.stack(channel_min_max(values, values.ndim - 1))
-    low, high = min_max(values)
-    if (ordinary := max(-low, high, 0.0)) >= SENTINEL:
-        sizes = np.abs(values)
-        ordinary = float(np.max(sizes, initial=0, where=sizes < SENTINEL))
-    return TensorStats(low, high, least_peak, channels, ordinary)
+def tensor_stats(
+    graph: Graph, tensors: Iterable[Tensor], samples: Iterable[Sample], runtime: Runtime
+) -> dict[str, TensorStats]:
+    """By key, for those of the tensors that the samples reach."""
+    observer = MinMaxObserver(graph, tensors)
+    observe(graph, samples, runtime, observer)
+    return observer.statistics.tensors

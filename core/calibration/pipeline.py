@@ -1,16 +1,15 @@
 """`calibrate`: measure a model once, perhaps in shards on several machines, and quantize it later."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import KW_ONLY, dataclass, field
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, check_output
-from fqtool.core.base.notes import Note, Progress, no_progress
-from fqtool.core.calibration.min_max import collect
+from fqtool.core.base.notes import Note, Progress, no_progress, with_progress
+from fqtool.core.base.options import takes_options
+from fqtool.core.calibration.min_max import MinMaxObserver
+from fqtool.core.calibration.observer import observe
 from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
 from fqtool.core.calibration.stored import (
     check_belongs,
@@ -19,17 +18,15 @@ from fqtool.core.calibration.stored import (
     model_hash,
     save_statistics,
 )
-from fqtool.core.data.options import DataKeywords, DataOptions
+from fqtool.core.data.options import DataOptions
 from fqtool.core.data.sources import Data, open_samples
+from fqtool.core.graph.links import activations
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.graph.signatures import entries
 from fqtool.core.passes.pipeline import prepare
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Runtime
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 @dataclass(frozen=True)
@@ -54,43 +51,45 @@ class Calibration:
         save_statistics(path, self._statistics, self.model_sha256)
 
 
-def calibrate(
-    model: Model | None = None,
-    output: PathLike | None = None,
-    *,
-    calib: Data | None = None,
-    merge: Iterable[Calibration | PathLike] = (),
-    keep_samples: int = KEPT_SAMPLES,
-    custom_op_library: Iterable[PathLike] = (),
-    on_progress: Progress = no_progress,
-    **data_options: Unpack[DataKeywords],
-) -> Calibration:
+@dataclass(frozen=True)
+class CalibrateOptions(DataOptions):
+    model: Model | None = None
+    output: PathLike | None = None
+    _: KW_ONLY
+    calib: Data | None = None
+    merge: Iterable[Calibration | PathLike] = ()
+    keep_samples: int = KEPT_SAMPLES
+    custom_op_library: Iterable[PathLike] = ()
+    on_progress: Progress = no_progress
+
+
+@takes_options(CalibrateOptions)
+def calibrate(options: CalibrateOptions) -> Calibration:
     """Measure `model` on `calib`, add the shards in `merge`, and save the sum to `output` if that is given."""
-    shards = list(merge)
+    model, calib, shards, keep = options.model, options.calib, list(options.merge), options.keep_samples
     if (calib is None and not shards) or (calib is not None and model is None):
         raise InputError("there is nothing to calibrate. Give a model with --calib DATA, or shards with --merge.")
-    if keep_samples < 0:
-        raise InputError(f"--keep-samples is {keep_samples}. Give 0 or more.")
-    if output is not None:
-        check_output(output, model, calib)
+    if keep < 0:
+        raise InputError(f"--keep-samples is {keep}. Give 0 or more.")
+    if options.output is not None:
+        check_output(options.output, model, calib)
     source = None if model is None else read_model(model)
     parts = [_opened(shard) for shard in shards]
     owner, wanted = (source.name, model_hash(source)) if source else (parts[0][2], parts[0][1])
     for _, found, name in parts:
         if found != wanted:
             raise InputError(f"{name} and {owner} belong to different models. Merge only shards of the same file.")
-    notes: list[Note] = []
-    measured = [statistics for statistics, _, _ in parts]
+    measured, notes = [statistics for statistics, _, _ in parts], list[Note]()
     if source and calib is not None:
-        runtime, options = Runtime(registerers=load_libraries(custom_op_library)), DataOptions(**data_options)
-        graph = prepare(source).graph
-        measured.append(statistics_of(source, graph, calib, options, runtime, keep_samples, notes, on_progress))
-    total = Statistics(keep_samples, measured[0].in_order)
+        runtime, graph = Runtime(registerers=load_libraries(options.custom_op_library)), prepare(source)[0]
+        statistics, notes = statistics_of(source, graph, calib, options, runtime, keep, options.on_progress)
+        measured.append(statistics)
+    total = Statistics(keep, measured[0].in_order)
     for statistics in measured:
         total.merge(statistics)
     result = Calibration(wanted, total, tuple(notes))
-    if output is not None:
-        result.save(output)
+    if options.output is not None:
+        result.save(options.output)
     return result
 
 
@@ -101,16 +100,17 @@ def statistics_of(
     options: DataOptions,
     runtime: Runtime,
     keep: int,
-    notes: list[Note],
     on_progress: Progress,
-) -> Statistics:
+) -> tuple[Statistics, list[Note]]:
     """The statistics that `calib` holds or, if it is data, that it gives."""
     if isinstance(calib, Calibration) or (isinstance(calib, str | os.PathLike) and is_calibration_file(calib)):
         statistics, model, name = _opened(calib)
         check_belongs(statistics, model, name, source)
-        return statistics
-    stream = open_samples(calib, entries(source), options=options, metadata=source.metadata, notes=notes)
-    return collect(prepared, stream, runtime, keep, on_progress)
+        return statistics, []
+    stream = open_samples(calib, entries(source), options=options, metadata=source.metadata)
+    observer = MinMaxObserver(prepared, activations(prepared), keep)
+    observe(prepared, with_progress(stream.samples, "Calibrating", stream.count, on_progress), runtime, observer)
+    return observer.statistics, list(stream.notes)
 
 
 def _opened(shard: Calibration | PathLike) -> tuple[Statistics, str, str]:

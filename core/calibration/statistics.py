@@ -71,8 +71,8 @@ class Statistics:
         digests: list[int],
         kept: dict[tuple[int, int], Sample],
     ) -> None:
-        for key, extremes in tensors:
-            self.tensors[key] = self.tensors[key].merged(extremes) if key in self.tensors else extremes
+        for key, stats in tensors:
+            self.tensors[key] = self.tensors[key].merged(stats) if key in self.tensors else stats
         self.digests = sorted({*self.digests, *digests})[:_DIGESTS]
         start = self.count if self.in_order else 0
         self.count += count

@@ -8,12 +8,13 @@ import os
 import tokenize
 import zipfile
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fqtool.core.base.documents import Table
+from fqtool.core.base.documents import check_version, typed
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, reading, writing
 from fqtool.core.calibration.statistics import KEPT_BYTES, Statistics, TensorStats
@@ -25,6 +26,16 @@ VERSION = 1
 _DOCUMENT = "fqtool-calibration.json"
 _LARGEST = 16 * KEPT_BYTES  # Unpacked. A single sample may be larger than the usual bound on all of them.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, LookupError, TypeError, OverflowError)
+
+
+@dataclass(frozen=True)
+class _CalibrationDocument:
+    model_sha256: str
+    samples: int
+    in_order: bool
+    digests: list[int]
+    kept: list[tuple[int, int, int]]  # Each sample's rank, entry point and number of inputs.
+    tensors: dict[str, dict[str, Any]]
 
 
 def model_hash(graph: Graph) -> str:
@@ -80,7 +91,9 @@ def load_statistics(path: PathLike) -> tuple[Statistics, str]:
             with zipfile.ZipFile(file) as archive:
                 if sum(member.file_size for member in archive.infolist()) > _LARGEST:
                     raise ValueError(f"it unpacks to more than the limit of {_LARGEST >> 20} MiB")
-                return _read(archive, Table(json.loads(archive.read(_DOCUMENT)), str(path), version=VERSION))
+                document = json.loads(archive.read(_DOCUMENT))
+                check_version(document.get("version", VERSION), VERSION, str(path))
+                return _read(archive, typed(document, _CalibrationDocument, str(path)))
         except InputError:
             raise
         except (*_DAMAGE, AttributeError, MemoryError, SyntaxError, tokenize.TokenError) as error:
@@ -98,39 +111,36 @@ def check_belongs(statistics: Statistics, model: str, name: str, graph: Graph) -
             raise InputError(f"{name} is damaged: its samples do not fit the model. Run `fqtool calibrate` again.")
 
 
-def _read(archive: zipfile.ZipFile, document: Table) -> tuple[Statistics, str]:
+def _read(archive: zipfile.ZipFile, document: _CalibrationDocument) -> tuple[Statistics, str]:
     def array(name: str) -> Array:
         return np.asarray(np.load(io.BytesIO(archive.read(name)), allow_pickle=False))
 
-    statistics = Statistics(
-        keep=len(document.get("kept")),
-        in_order=document.flag("in_order"),
-        count=document.integer("samples", least=1),
-        tensors={key: _extremes(fields) for key, fields in document.get("tensors").items()},
-        digests=[int(each) for each in document.get("digests")],
-        kept={
-            (int(rank), int(entry)): Sample(int(entry), tuple(array(f"{number}/{n}.npy") for n in range(inputs)))
-            for number, (rank, entry, inputs) in enumerate(document.get("kept"))
-        },
-    )
-    return statistics, document.text("model_sha256")
+    if document.samples < 1:
+        raise ValueError("it counts no samples")
+    tensors = {key: _tensor_stats(fields) for key, fields in document.tensors.items()}
+    kept = {
+        (rank, entry): Sample(entry, tuple(array(f"{number}/{n}.npy") for n in range(inputs)))
+        for number, (rank, entry, inputs) in enumerate(document.kept)
+    }
+    statistics = Statistics(len(document.kept), document.in_order, document.samples, tensors, document.digests, kept)
+    return statistics, document.model_sha256
 
 
-def _fields(extremes: TensorStats) -> dict[str, Any]:
+def _fields(stats: TensorStats) -> dict[str, Any]:
     def strict(value: float) -> float | str:
         return value if math.isfinite(value) else str(value)
 
-    fields: dict[str, Any] = {"low": strict(extremes.low), "high": strict(extremes.high)}
-    if math.isfinite(extremes.least_peak):
-        fields["least_peak"] = extremes.least_peak
-    if extremes.ordinary < max(-extremes.low, extremes.high):
-        fields["ordinary"] = extremes.ordinary
-    if extremes.channels is not None:
-        fields["channels"] = [[strict(value) for value in side] for side in extremes.channels.tolist()]
+    fields: dict[str, Any] = {"low": strict(stats.low), "high": strict(stats.high)}
+    if math.isfinite(stats.least_peak):
+        fields["least_peak"] = stats.least_peak
+    if stats.ordinary < max(-stats.low, stats.high):
+        fields["ordinary"] = stats.ordinary
+    if stats.channels is not None:
+        fields["channels"] = [[strict(value) for value in side] for side in stats.channels.tolist()]
     return fields
 
 
-def _extremes(fields: dict[str, Any]) -> TensorStats:
+def _tensor_stats(fields: dict[str, Any]) -> TensorStats:
     channels = np.array(fields["channels"], np.float32).reshape(2, -1) if "channels" in fields else None
     numbers = float(fields["low"]), float(fields["high"]), float(fields.get("least_peak", math.inf))
     if any(map(math.isnan, numbers)):

@@ -1,7 +1,6 @@
 """Run a converted model beside its source, and judge the difference."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -13,7 +12,9 @@ from fqtool.core.base.notes import Note
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.signatures import EntryPoint, InputSpec, entries
-from fqtool.core.metrics.error import LIMIT_DB
+from fqtool.core.metrics.error import as_numbers, decibels
+from fqtool.core.metrics.outputs import OutputComparison
+from fqtool.core.metrics.task import OutputSpec
 from fqtool.core.runtime.program import Program
 
 FLOAT_FLOOR_DB: Final = 40.0
@@ -40,35 +41,6 @@ class OutputMatch:
     agreement: float | None = None
 
 
-@dataclass
-class _Tally:
-    real: bool = True
-    count: int = 0
-    equal: int = 0
-    signal: float = 0.0
-    noise: float = 0.0
-    largest: float = 0.0
-
-    def add(self, expected: Array, actual: Array) -> None:
-        self.real = expected.dtype.kind in "fc"
-        if self.real:
-            defined = np.isfinite(expected)  # Made-up samples can lie outside a logarithm's domain.
-            wide = np.promote_types(expected.dtype, np.float64)
-            expected, actual = expected[defined].astype(wide), actual[defined]
-            error = np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf)
-            self.signal += float(np.square(np.abs(expected)).sum())
-            self.noise += float(np.square(error).sum())
-            self.largest = max(self.largest, float(error.max(initial=0)))
-        self.count += expected.size
-        self.equal += int(np.count_nonzero(expected == actual))
-
-    def match(self, name: str) -> OutputMatch:
-        if not self.real:
-            return OutputMatch(name, agreement=self.equal / self.count)
-        ratio = (self.signal or self.count) / self.noise if self.noise else math.inf  # Zeros are judged against ones.
-        return OutputMatch(name, min(10 * math.log10(ratio), LIMIT_DB) if ratio else -math.inf, self.largest)
-
-
 def made_up_samples(calls: Sequence[EntryPoint]) -> Iterator[Sample]:
     rng = np.random.default_rng(0)
 
@@ -88,7 +60,7 @@ def compare(program: Program, run_source: RunSource, samples: Iterable[Sample]) 
     """A figure for each output that had values to compare, and the number of samples."""
     graph, count = program.graph, 0
     runner, calls = program.start(), entries(graph)
-    tallies: dict[str, _Tally] = defaultdict(_Tally)
+    comparisons: dict[str, OutputComparison] = {}
     for sample in samples:
         count += 1
         signature = graph.signatures[sample.entry]
@@ -102,8 +74,19 @@ def compare(program: Program, run_source: RunSource, samples: Iterable[Sample]) 
                     f'output "{label}" of {graph.name} has shape {actual[position].shape}, but {expected[name].shape} '
                     "in the source. Nothing was written.\n  Fix the inputs' shapes, or keep the model with --no-check."
                 )
-            tallies[label].add(expected[name], actual[position])
-    return [tally.match(name) for name, tally in tallies.items() if tally.count], count
+            wanted, got = as_numbers(expected[name]), as_numbers(actual[position])
+            if wanted.dtype.kind == "f":  # Made-up samples can lie outside a logarithm's domain.
+                wanted, got = wanted[np.isfinite(wanted)], got[np.isfinite(wanted)]
+            spec = OutputSpec(expected[name].shape, is_real=expected[name].dtype.kind in "fc", writer="")
+            comparisons.setdefault(label, OutputComparison(spec)).add(wanted, got)
+    return [_match(name, each) for name, each in comparisons.items() if each.error.count], count
+
+
+def _match(name: str, comparison: OutputComparison) -> OutputMatch:
+    if not comparison.spec.is_real:
+        return OutputMatch(name, agreement=comparison.metrics["agreement"])
+    error = comparison.error  # Zeros are judged against ones.
+    return OutputMatch(name, decibels(error.signal or error.count, error.noise), error.largest)
 
 
 def judge(graph: Graph, matches: Sequence[OutputMatch], min_sqnr: float | None) -> list[Note]:
@@ -117,7 +100,7 @@ def judge(graph: Graph, matches: Sequence[OutputMatch], min_sqnr: float | None) 
         way_out = "--no-check"
         if match.agreement is not None and match.agreement < MIN_AGREEMENT:
             found = f"{match.agreement:.1%} of its values are equal, and {MIN_AGREEMENT:.0%} must be"
-        elif match.sqnr_db == -math.inf:
+        elif match.max_abs_error == math.inf:
             found = "it has NaN or infinity where the source has numbers"
         elif match.sqnr_db is not None and match.sqnr_db < min_sqnr:
             found = f"its SQNR is {match.sqnr_db:.1f} dB, and {min_sqnr:g} dB is required"

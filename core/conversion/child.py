@@ -25,7 +25,7 @@ class FrameworkError(Exception):
     """The framework raised an exception or died. The text is one line, in its words."""
 
 
-class Child:
+class FrameworkProcess:
     """One object that lives in another process: `create` makes it, and `call` runs its methods."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", log: Path) -> None:
@@ -52,7 +52,7 @@ class Child:
 
 
 @contextmanager
-def child_process(log: PathLike | None = None) -> Iterator[Child]:
+def child_process(log: PathLike | None = None) -> Iterator[FrameworkProcess]:
     """A child that is gone, with its temporary files, when the block ends. What it printed goes to `log`, if given."""
     with tempfile.TemporaryDirectory(prefix="fqtool-", ignore_cleanup_errors=True) as folder:
         printed = Path(folder, "log")
@@ -65,7 +65,7 @@ def child_process(log: PathLike | None = None) -> Iterator[Child]:
                 env={**os.environ, **_ENVIRONMENT, "TMPDIR": folder},
             )
         try:
-            yield Child(process, printed)
+            yield FrameworkProcess(process, printed)
         finally:
             process.kill()
             with suppress(OSError), process:  # Closes the pipes, which may be broken, and waits.

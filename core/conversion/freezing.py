@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.conversion.child import cause
-from fqtool.core.conversion.sources import Job
+from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.training.graph_def import GraphDef, NodeDef, Port, ancestors, by_name
 
 _VARIABLES: Final = ("Variable", "VariableV2", "VarHandleOp")
@@ -40,7 +40,7 @@ def become(node: NodeDef, op: str, inputs: Sequence[str], **types: int) -> None:
         node.attr[name].type = dtype
 
 
-def freeze(graph: GraphDef, outputs: Sequence[str], job: Job) -> GraphDef:
+def freeze(graph: GraphDef, outputs: Sequence[str], request: ConversionRequest) -> GraphDef:
     """The graph with its learned ranges held still, and its variables as the constants that the checkpoint has."""
     for node in graph.node:
         if node.op == "Assign" and node.name.endswith(_AVERAGES):
@@ -49,12 +49,12 @@ def freeze(graph: GraphDef, outputs: Sequence[str], job: Job) -> GraphDef:
     variables = [node for node in graph.node if node.op in _VARIABLES]
     if not variables:
         return graph
-    if job.checkpoint is None:
+    if request.checkpoint is None:
         raise InputError(
-            f"{job.path} is not frozen: it has the variables {listing(node.name for node in variables)}.\n"
+            f"{request.path} is not frozen: it has the variables {listing(node.name for node in variables)}.\n"
             "  Give their values with `fqtool convert --checkpoint PREFIX`."
         )
-    names, values = by_name(graph), _read_checkpoint(job.checkpoint, variables)
+    names, values = by_name(graph), _read_checkpoint(request.checkpoint, variables)
     with tf.compat.v1.Session(graph=imported(graph)) as session:
         for node, value in zip(variables, values, strict=True):
             variable = session.graph.get_tensor_by_name(f"{node.name}:0")

@@ -15,7 +15,7 @@ from fqtool.core.base.files import reading
 from fqtool.core.base.notes import Note
 from fqtool.core.conversion.freezing import freeze, imported, prune
 from fqtool.core.conversion.rounding import Respelling
-from fqtool.core.conversion.sources import Job
+from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.conversion.tensorflow_inputs import check_known, fixed_shape
 from fqtool.core.graph.model import Array, Signature
 from fqtool.core.graph.writer import serialize
@@ -25,20 +25,22 @@ _NEVER_OUTPUTS: Final = ("Const", "NoOp", "Placeholder", "Assert", "Assign", "Sa
 
 
 class FrozenGraph:
-    def __init__(self, job: Job) -> None:
-        with reading(job.path) as file:
-            graph = parse_graph_def(file.read(), str(job.path), text=is_text(job.path))
-        _check_names(graph, job)
-        self._outputs = [str(Port.parse(name)) for name in job.outputs]
-        self._inputs = [_make_placeholder(graph, name, job) for name in job.inputs]
+    def __init__(self, request: ConversionRequest) -> None:
+        with reading(request.path) as file:
+            graph = parse_graph_def(file.read(), str(request.path), text=is_text(request.path))
+        _check_names(graph, request)
+        self._outputs = [str(Port.parse(name)) for name in request.outputs]
+        self._inputs = [_make_placeholder(graph, name, request) for name in request.inputs]
         graph = prune(graph, self._outputs)
         needed = [node.name for node in graph.node if node.op == "Placeholder"]
         if missing := [name for name in needed if name not in self._inputs]:
-            raise InputError(f"the outputs of {job.path} also depend on {listing(missing)}. Add that to --inputs.")
+            raise InputError(f"the outputs of {request.path} also depend on {listing(missing)}. Add that to --inputs.")
         if idle := [name for name in self._inputs if name not in needed]:
-            raise InputError(f"the outputs of {job.path} do not depend on {listing(idle)}. Drop that from --inputs.")
-        check_known(graph, job.path)
-        self._graph = freeze(graph, self._outputs, job)
+            raise InputError(
+                f"the outputs of {request.path} do not depend on {listing(idle)}. Drop that from --inputs."
+            )
+        check_known(graph, request.path)
+        self._graph = freeze(graph, self._outputs, request)
 
     def convert(self) -> tuple[bytes, list[Note]]:
         graph, respelling = deepcopy(self._graph), Respelling()
@@ -70,30 +72,32 @@ class FrozenGraph:
 load = FrozenGraph
 
 
-def _check_names(graph: GraphDef, job: Job) -> None:
-    if not (job.inputs and job.outputs):
+def _check_names(graph: GraphDef, request: ConversionRequest) -> None:
+    if not (request.inputs and request.outputs):
         read = {Port.parse(source).node for node in graph.node for source in node.input}
         inputs = _likely(node.name for node in graph.node if node.op == "Placeholder")
         outputs = _likely(n.name for n in graph.node if n.name not in read and not n.op.startswith(_NEVER_OUTPUTS))
         raise InputError(
-            f"{job.path} is a GraphDef, which does not say what its inputs and outputs are.\n"
+            f"{request.path} is a GraphDef, which does not say what its inputs and outputs are.\n"
             f"  Name them for `fqtool convert`, perhaps as: --inputs {inputs} --outputs {outputs}"
         )
     nodes = by_name(graph)
-    for flag, names in (("--inputs", job.inputs), ("--outputs", job.outputs)):
+    for flag, names in (("--inputs", request.inputs), ("--outputs", request.outputs)):
         for name in names:
             if Port.parse(name).node not in nodes:
-                raise InputError(f'{flag} names "{name}", which is not in {job.path}. {suggestion(name, nodes)}')
-    for name in job.shapes:
-        if Port.parse(name) not in map(Port.parse, job.inputs):
-            raise InputError(f'--input-shape names "{name}", which is not in --inputs. {suggestion(name, job.inputs)}')
+                raise InputError(f'{flag} names "{name}", which is not in {request.path}. {suggestion(name, nodes)}')
+    for name in request.shapes:
+        if Port.parse(name) not in map(Port.parse, request.inputs):
+            raise InputError(
+                f'--input-shape names "{name}", which is not in --inputs. {suggestion(name, request.inputs)}'
+            )
 
 
 def _likely(names: Iterable[str]) -> str:
     return ",".join(list(names)[:8]) or "NAME"
 
 
-def _make_placeholder(graph: GraphDef, given: str, job: Job) -> str:
+def _make_placeholder(graph: GraphDef, given: str, request: ConversionRequest) -> str:
     """Cut the graph at a tensor, and return the name of the placeholder that stands for it."""
     port = Port.parse(given)
     node = by_name(graph)[port.node]
@@ -102,13 +106,13 @@ def _make_placeholder(graph: GraphDef, given: str, job: Job) -> str:
         declared = tf.TensorShape(node.attr["shape"].shape if "shape" in node.attr else None)
     else:
         upstream = prune(graph, [port.node])
-        check_known(upstream, job.path)
+        check_known(upstream, request.path)
         tensor = imported(upstream).get_tensor_by_name("{}:{}".format(*port))
         dtype, declared = tensor.dtype.base_dtype.as_datatype_enum, tensor.shape
-    shape = fixed_shape(next((name for name in job.shapes if Port.parse(name) == port), given), declared, job)
+    shape = fixed_shape(next((name for name in request.shapes if Port.parse(name) == port), given), declared, request)
     if shape.rank is None or None in shape.as_list()[1:]:
         raise InputError(
-            f'input "{given}" of {job.path} has the open shape {shape}, but only its first axis may be open.\n'
+            f'input "{given}" of {request.path} has the open shape {shape}, but only its first axis may be open.\n'
             f"  Give its sizes, as in --input-shape {given}=1,224,224,3"
         )
     if port.number:

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
-from fqtool.core.conversion.sources import Job
+from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.graph.model import Array
 
 
@@ -37,13 +37,13 @@ class _Named(torch.nn.Module):  # type: ignore[misc]
 
 
 class ExportedProgram:
-    def __init__(self, job: Job) -> None:
-        self._program = torch.export.load(job.path)
+    def __init__(self, request: ConversionRequest) -> None:
+        self._program = torch.export.load(request.path)
         if self._program.example_inputs is None:
-            raise InputError(f"{job.path} was saved without its example inputs. Save it again with them.")
+            raise InputError(f"{request.path} was saved without its example inputs. Save it again with them.")
         if layer := next(filter(_is_training, self._program.graph.nodes), None):
             raise InputError(
-                f'{job.path} was exported in training mode (see "{layer.name}"). Call model.eval() and export it again.'
+                f'{request.path} was exported in training mode (see "{layer.name}"). Export it after model.eval().'
             )
         self._module = _Named(self._program)
 

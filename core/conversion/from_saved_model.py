@@ -13,29 +13,29 @@ from tensorflow.python.saved_model.loader_impl import parse_saved_model
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.notes import Note
 from fqtool.core.conversion.rounding import Respelling, needs_respelling
-from fqtool.core.conversion.sources import Job
+from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.conversion.tensorflow_inputs import check_known, fixed_shape
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.writer import serialize
 
 
 class SavedModel:
-    def __init__(self, folder: str, job: Job) -> None:
+    def __init__(self, folder: str, request: ConversionRequest) -> None:
         graphs = parse_saved_model(folder).meta_graphs
         graph = next((graph for graph in graphs if "serve" in graph.meta_info_def.tags), graphs[0])
-        check_known(graph.graph_def, job.path)
-        self._folder, self._job, self._tags = folder, job, set(graph.meta_info_def.tags)
+        check_known(graph.graph_def, request.path)
+        self._folder, self._request, self._tags = folder, request, set(graph.meta_info_def.tags)
         self._rounds = needs_respelling(graph.graph_def)
         self._loaded = tf.saved_model.load(folder, self._tags)
         if not self._loaded.signatures:
             raise InputError(
-                f"{job.path} has no signature, so there is nothing to call.\n"
+                f"{request.path} has no signature, so there is nothing to call.\n"
                 "  Save it with tf.saved_model.save(model, folder, signatures=...), or with Keras's model.export."
             )
         names = [name for function in self._loaded.signatures.values() for name in _specs(function)]
-        for name in job.shapes:
+        for name in request.shapes:
             if name not in names:
-                raise InputError(f'--input-shape names "{name}", no input of {job.path}. {suggestion(name, names)}')
+                raise InputError(f'--input-shape names "{name}", no input of {request.path}. {suggestion(name, names)}')
 
     def convert(self) -> tuple[bytes, list[Note]]:
         try:
@@ -55,12 +55,12 @@ class SavedModel:
         return {name: np.asarray(value) for name, value in results.items()}
 
     def _convert(self, *, single: bool) -> tuple[bytes, list[Note]]:
-        if not (single or self._rounds or self._job.shapes):
+        if not (single or self._rounds or self._request.shapes):
             return _to_tflite(self._folder, self._tags), []
         respelling, signatures = Respelling(), {}
         for key, function in self._loaded.signatures.items():
             specs = {
-                name: tf.TensorSpec(fixed_shape(name, spec.shape, self._job, single=single), spec.dtype, name)
+                name: tf.TensorSpec(fixed_shape(name, spec.shape, self._request, single=single), spec.dtype, name)
                 for name, spec in _specs(function).items()
             }
             body = _respelled(function, respelling) if self._rounds else function
@@ -73,8 +73,8 @@ class SavedModel:
         return serialize(respelling.finish(model)), respelling.notes
 
 
-def load(job: Job) -> SavedModel:
-    return SavedModel(str(job.path), job)
+def load(request: ConversionRequest) -> SavedModel:
+    return SavedModel(str(request.path), request)
 
 
 def _specs(function: Any) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Convert a model in a child process, check it here, and write it."""
 
 import math
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,11 +14,13 @@ from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.extras import require
 from fqtool.core.base.files import PathLike, check_output, write_file
 from fqtool.core.base.notes import Note, Progress, no_progress
+from fqtool.core.base.options import as_list
 from fqtool.core.conversion import sources
 from fqtool.core.conversion.check import OutputMatch, compare, judge, made_up_samples
-from fqtool.core.conversion.child import Child, FrameworkError, child_process
+from fqtool.core.conversion.child import FrameworkError, FrameworkProcess, child_process
 from fqtool.core.conversion.opdefs import opdefs_for, refusal, register_here
 from fqtool.core.data.sources import Data, open_samples
+from fqtool.core.data.spec import SampleStream
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.signatures import entries
@@ -63,18 +64,20 @@ def convert(
     The options are those of `fqtool convert`. `input_shape` maps names to shapes, and `custom_opdefs` names files.
     The model is written to `output`, if given, unless an InputError is raised; a failed check is one too.
     """
-    files = [custom_opdefs] if isinstance(custom_opdefs, str | os.PathLike) else list(custom_opdefs or ())
-    job = _job(source, _names(inputs), _names(outputs), _shapes(input_shape), checkpoint, files)
+    files = as_list(custom_opdefs)
+    request = _request(source, _names(inputs), _names(outputs), _shapes(input_shape), checkpoint, files)
     if min_sqnr is not None and not math.isfinite(min_sqnr):
         raise InputError(f"--min-sqnr is {min_sqnr}. Give a number of decibels, such as 40.")
-    _check_outputs(output, log, job.path, *(job.path / name for name in sources.SAVED_MODEL_FILES), data, *files)
-    require(job.kind.extra, f"converting a {job.kind.title}")
+    _check_outputs(
+        output, log, request.path, *(request.path / name for name in sources.SAVED_MODEL_FILES), data, *files
+    )
+    require(request.kind.extra, f"converting a {request.kind.title}")
 
     with child_process(log) as child:
         on_progress("Loading", 0, None)
-        declared = _declare(child, job.opdefs)
-        with _explained(f"cannot load {source} as a {job.kind.title}", log):
-            child.create(sources.load, job)
+        declared = _declare(child, request.opdefs)
+        with _explained(f"cannot load {source} as a {request.kind.title}", log):
+            child.create(sources.load, request)
         on_progress("Converting", 0, None)
         with _explained(f"the converter failed on {source}", log):
             model, notes = child.call("convert")
@@ -82,21 +85,21 @@ def convert(
         if not allow_custom_ops:
             _refuse_custom_operators(graph, declared, source)
         on_progress("Checking", 0, None)
-        matches, count = _compare(graph, child, data, notes) if check else ([], 0)
-    notes += judge(graph, matches, min_sqnr)
+        matches, count, check_notes = _compare(graph, child, data) if check else ([], 0, [])
+    notes += [*check_notes, *judge(graph, matches, min_sqnr)]
     if output is not None:
         write_file(output, model)
     return Conversion(model, tuple(notes), tuple(matches), count)
 
 
-def _job(
+def _request(
     source: PathLike,
     inputs: tuple[str, ...],
     outputs: tuple[str, ...],
     shapes: dict[str, tuple[int, ...]],
     checkpoint: PathLike | None,
     opdef_files: Sequence[PathLike],
-) -> sources.Job:
+) -> sources.ConversionRequest:
     kind, path = sources.identify(source)
     given = {
         "--inputs": inputs,
@@ -109,23 +112,26 @@ def _job(
         if value and flag not in kind.options:
             raise InputError(f"{flag} does not apply to {source}, which is a {kind.title}. Leave it out.")
     opdefs = opdefs_for(opdef_files) if "--custom-opdefs" in kind.options else ()
-    return sources.Job(kind, path, inputs, outputs, shapes, str(checkpoint) if checkpoint else None, opdefs)
+    return sources.ConversionRequest(
+        kind, path, inputs, outputs, shapes, str(checkpoint) if checkpoint else None, opdefs
+    )
 
 
 def _names(given: Names) -> tuple[str, ...]:
-    parts = ",".join([given] if isinstance(given, str) else given or ()).split(",")
+    parts = ",".join(as_list(given)).split(",")
     return tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))
 
 
 def _shapes(given: Shapes) -> dict[str, tuple[int, ...]]:
-    if isinstance(given, Mapping):
-        given = [f"{name}={','.join(map(str, shape))}" for name, shape in given.items()]
     shapes = {}
-    for text in [given] if isinstance(given, str) else given or ():
-        name, _, extents = text.rpartition("=")
-        sizes = re.split(r"\s*[,x]\s*", extents.strip("[]() ")) if extents.strip("[]() ") else []
+    for each in as_list(given):
+        if isinstance(each, str):
+            name, _, extents = each.rpartition("=")
+            sizes = re.split(r"\s*[,x]\s*", extents.strip("[]() ")) if extents.strip("[]() ") else []
+        else:
+            name, sizes = each[0], [str(size) for size in each[1]]
         if not name or not all(size.isdecimal() and len(size) < 10 and int(size) for size in sizes):
-            raise InputError(f'--input-shape is "{text}". Give a name and positive sizes, such as image=1,224,224,3.')
+            raise InputError(f'--input-shape is "{each}". Give a name and positive sizes, such as image=1,224,224,3.')
         shapes[name] = tuple(map(int, sizes))
     return shapes
 
@@ -147,7 +153,7 @@ def _explained(what: str, log: PathLike | None) -> Iterator[None]:
         raise InputError(f"{what}: {error}.\n  {rest}") from None
 
 
-def _declare(child: Child, opdefs: Sequence[str]) -> list[str]:
+def _declare(child: FrameworkProcess, opdefs: Sequence[str]) -> list[str]:
     """Register custom operators in the child, and return their names."""
     if not opdefs:
         return []
@@ -170,12 +176,13 @@ def _refuse_custom_operators(graph: Graph, declared: Iterable[str], source: Path
         )
 
 
-def _compare(graph: Graph, child: Child, data: Data | None, notes: list[Note]) -> tuple[list[OutputMatch], int]:
-    """Compare the model with its source or, where that cannot be done, add a warning that says why."""
+def _compare(graph: Graph, child: FrameworkProcess, data: Data | None) -> tuple[list[OutputMatch], int, list[Note]]:
+    """Compare the model with its source or, where that cannot be done, return a warning that says why."""
     if data is None:
-        samples = made_up_samples(entries(graph))
+        stream = SampleStream("made-up samples", None, made_up_samples(entries(graph)))
     else:
-        samples = islice(open_samples(data, entries(graph), notes=notes).samples, _MOST_SAMPLES)
+        stream = open_samples(data, entries(graph))
+    samples = stream.samples if data is None else islice(stream.samples, _MOST_SAMPLES)
     custom = _custom_operators(graph)
     try:
         if any(op.kind in _RANDOM_OPERATORS for op in graph.operators()):
@@ -183,7 +190,7 @@ def _compare(graph: Graph, child: Child, data: Data | None, notes: list[Note]) -
         else:
             matches, count = compare(Program(graph), partial(child.call, "run"), samples)
             if matches:
-                return matches, count
+                return matches, count, list(stream.notes)
             obstacle = "the source gave no finite values. Give real samples with --data"
     except (FrameworkError, RuntimeRefusalError) as error:
         if custom:
@@ -194,8 +201,7 @@ def _compare(graph: Graph, child: Child, data: Data | None, notes: list[Note]) -
             obstacle = f"the source does not run on made-up samples ({error}). Give real ones with --data"
         else:
             raise InputError(f"the source does not run on the data: {error}. Check the samples.") from None
-    notes.append(Note(f"the model was not checked against its source: {obstacle}.", warning=True))
-    return [], 0
+    return [], 0, [*stream.notes, Note(f"the model was not checked against its source: {obstacle}.", warning=True)]
 
 
 def _unusable(graph: Graph, error: RuntimeRefusalError) -> InputError:

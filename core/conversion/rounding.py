@@ -26,7 +26,7 @@ _FLOAT: Final = tf.float32.as_datatype_enum
 _MOST_BITS: Final = 16  # Of TFLite's FAKE_QUANT.
 
 
-class _Grid(NamedTuple):
+class _LearnedGrid(NamedTuple):
     low: float
     high: float
     step: float
@@ -42,7 +42,7 @@ class Respelling:
 
     def __init__(self) -> None:
         self.notes: list[Note] = []
-        self._wide: list[_Grid] = []
+        self._wide: list[_LearnedGrid] = []
 
     def apply(self, graph: GraphDef) -> None:
         for node in list(filter(_is_mistranslated, graph.node)):
@@ -73,7 +73,7 @@ class Respelling:
         unused = replaced - set(upstream(subgraph, subgraph.outputs))
         subgraph.operators = [op for op in subgraph.operators if op not in unused]
 
-    def _wider(self, quantize: Operator) -> _Grid | None:
+    def _wider(self, quantize: Operator) -> _LearnedGrid | None:
         found = quantize.outputs[0].quantization
         assert found is not None
         scale, zero_point = found.scale[0], found.zero_point[0] - quantize.outputs[0].dtype.limits[0]
@@ -93,7 +93,7 @@ class Respelling:
         else:
             _become_fake_quant(node, stored, grid.high - 255 * grid.step, grid.high)
 
-    def _respell_activation(self, graph: GraphDef, node: NodeDef, grid: _Grid) -> None:
+    def _respell_activation(self, graph: GraphDef, node: NodeDef, grid: _LearnedGrid) -> None:
         """Use a grid of at least 8 bits that has the learned step, and ends where the learned grid does."""
         source, port, nodes = node.input[0], Port.parse(node.input[0]), by_name(graph)
         bits = max(grid.bits, 8)
@@ -134,7 +134,7 @@ def _constant(graph: GraphDef, name: str) -> Any:
         return session.run("{}:{}".format(*port))
 
 
-def _grid(graph: GraphDef, node: NodeDef) -> _Grid | None:
+def _grid(graph: GraphDef, node: NodeDef) -> _LearnedGrid | None:
     """The values that a quantizer can give, found by showing it the extremes. None unless they are fixed and alike."""
     bounds = [_constant(graph, str(port)) for port in data_inputs(node)[1:]]
     if node.op in _QUANTIZE_AND_DEQUANTIZE and not _attribute(node, "range_given", "b", False):
@@ -151,7 +151,7 @@ def _grid(graph: GraphDef, node: NodeDef) -> _Grid | None:
     low, high = map(float, _constant(probe, node.name))
     bits = _attribute(node, "num_bits", "i", 8)
     narrow = _attribute(node, "narrow_range", "b", False) and _attribute(node, "signed_input", "b", True)
-    return _Grid(low, high, (high - low) / (2**bits - 1 - narrow), bits) if high - low > 1e-30 else None
+    return _LearnedGrid(low, high, (high - low) / (2**bits - 1 - narrow), bits) if high - low > 1e-30 else None
 
 
 def _add_constant(graph: GraphDef, name: str, value: Any) -> str:

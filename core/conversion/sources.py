@@ -43,7 +43,7 @@ _ACCEPTED: Final = "Give a SavedModel folder, a .keras or .h5 file, a GraphDef (
 
 
 @dataclass(frozen=True)
-class Job:
+class ConversionRequest:
     """What to convert. Every field can be sent to another process."""
 
     kind: Kind
@@ -65,8 +65,8 @@ class Source(Protocol):
         """The framework's own outputs, by the names in that signature."""
 
 
-def load(job: Job) -> Source:
-    source: Source = import_module(f"fqtool.core.conversion.{job.kind.module}").load(job)
+def load(request: ConversionRequest) -> Source:
+    source: Source = import_module(f"fqtool.core.conversion.{request.kind.module}").load(request)
     return source
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from fqtool.core.base.errors import InputError, listing
-from fqtool.core.conversion.sources import Job
+from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.training.graph_def import GraphDef, NodeDef
 
 _KNOWN_TO_THE_CONVERTER: Final = {"TFLite_Detection_PostProcess"}
@@ -26,13 +26,13 @@ def check_known(graph: GraphDef, path: Path) -> None:
         )
 
 
-def fixed_shape(name: str, declared: Any, job: Job, *, single: bool = False) -> Any:
+def fixed_shape(name: str, declared: Any, request: ConversionRequest, *, single: bool = False) -> Any:
     """An input's shape: the one that the user gave, else the declared one, with an open batch closed if `single`."""
-    if name not in job.shapes:
+    if name not in request.shapes:
         return tf.TensorShape([1, *declared[1:]]) if single and declared.rank and declared[0] is None else declared
-    if not declared.is_compatible_with(job.shapes[name]):
+    if not declared.is_compatible_with(request.shapes[name]):
         raise InputError(
-            f'--input-shape gives "{name}" the shape {job.shapes[name]}, but {job.path} declares {declared}. '
+            f'--input-shape gives "{name}" the shape {request.shapes[name]}, but {request.path} declares {declared}. '
             "Only sizes that are None there can be chosen."
         )
-    return tf.TensorShape(job.shapes[name])
+    return tf.TensorShape(request.shapes[name])

@@ -13,16 +13,16 @@ _HOW = (
 
 
 def number_classes(
-    names: Iterable[str], origin: str, class_names: Sequence[str], classes: int | None, notes: list[Note]
-) -> dict[str, int]:
+    names: Iterable[str], origin: str, class_names: Sequence[str], classes: int | None
+) -> tuple[dict[str, int], list[Note]]:
     """By the model's list of classes; else by number, if that is what the names are; else alphabetically."""
     distinct = sorted(set(names))
     known = find_classes(distinct, class_names)
     if len(known) == len(distinct):
-        return known
+        return known, []
     if all(re.fullmatch(r"[0-9]{1,9}", name) for name in distinct):
-        notes.append(Note(f"The names of the classes in {origin} are taken as their numbers."))
-        return {name: int(name) for name in distinct}
+        note = Note(f"The names of the classes in {origin} are taken as their numbers.")
+        return {name: int(name) for name in distinct}, [note]
     if class_names:
         unknown = next(name for name in distinct if name not in known)
         raise InputError(
@@ -37,13 +37,11 @@ def number_classes(
             f"{classes or 'more'}, so their numbers are unknown. {_HOW}"
         )
     order = listing((f"{name}={number}" for number, name in enumerate(distinct)), 4).replace('"', "")
-    notes.append(
-        Note(
-            f"The classes in {origin} are numbered alphabetically, as Keras and torchvision do: {order}. "
-            f"Is the model's order another? {_HOW}"
-        )
+    note = Note(
+        f"The classes in {origin} are numbered alphabetically, as Keras and torchvision do: {order}. "
+        f"Is the model's order another? {_HOW}"
     )
-    return {name: number for number, name in enumerate(distinct)}
+    return {name: number for number, name in enumerate(distinct)}, [note]
 
 
 def listed_classes(files: Mapping[str, bytes], count: int | None) -> list[str]:

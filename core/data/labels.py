@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -20,7 +20,7 @@ from fqtool.core.data.formats.label_files import StoredLabels, read_label_file
 from fqtool.core.data.formats.objects import as_array, is_array
 from fqtool.core.data.formats.sheets import read_lines
 from fqtool.core.data.options import DataOptions
-from fqtool.core.data.parts import Part, find_parts, is_folder
+from fqtool.core.data.parts import DataPart, find_parts, is_folder
 from fqtool.core.data.selection import select, spread
 from fqtool.core.data.sources import Data
 from fqtool.core.data.stacks import Array, Request
@@ -39,23 +39,22 @@ def read_labels(
     class_names: Sequence[str] = (),
     entries: Sequence[EntryPoint] = (),
     classes: int | None = None,
-    notes: list[Note] | None = None,
-) -> NDArray[np.int64] | None:
+) -> tuple[NDArray[np.int64] | None, list[Note]]:
     """A class number for each sample that open_samples yields from `data`, or None where there are no labels.
 
     Without `labels`, the subfolders of `data` are its classes. With `entries`, the samples are counted, so that a wrong
     number of labels is refused and a file may hold several. `classes` is how many the model tells apart.
     """
     if labels is None and not is_folder(data):
-        return None
-    request = Request(entries, options, [])  # Its notes are for open_samples to give.
+        return None, []
+    request = Request(entries, options)  # Its notes are for open_samples to give.
     name, parts = find_parts(data, request)
-    job = _Job(name, parts, *_counts(parts, request), class_names, classes, [] if notes is None else notes)
-    numbers = job.from_folders() if labels is None else job.from_labels(labels)
-    return None if numbers is None else job.cut(numbers, options.max_samples)
+    reader = _LabelReader(name, parts, *_counts(parts, request), class_names, classes)
+    numbers = reader.from_folders() if labels is None else reader.from_labels(labels)
+    return None if numbers is None else reader.cut(numbers, options.max_samples), reader.notes
 
 
-def _counts(parts: Sequence[Part], request: Request) -> tuple[list[int] | None, set[int]]:
+def _counts(parts: Sequence[DataPart], request: Request) -> tuple[list[int] | None, set[int]]:
     if all(part.path and kind_of(part.path) == "image" for part in parts):
         return [1] * len(parts), set()
     if parts[0].once or not request.entries:
@@ -65,14 +64,14 @@ def _counts(parts: Sequence[Part], request: Request) -> tuple[list[int] | None, 
 
 
 @dataclass(frozen=True)
-class _Job:
+class _LabelReader:
     name: str
-    parts: Sequence[Part]
+    parts: Sequence[DataPart]
     counts: list[int] | None  # Of the samples in each part.
     batches: set[int]  # The sizes of the samples that are batches, and may have a label for each row.
     class_names: Sequence[str]
     classes: int | None
-    notes: list[Note]
+    notes: list[Note] = field(default_factory=list)
 
     def from_folders(self) -> Array | None:
         """Nobody asked for labels, so subfolders that are not classes are no error."""
@@ -161,7 +160,8 @@ class _Job:
         return self._for_each_sample(self._checked(np.array([known[group] for group in groups]), origin))
 
     def _numbered(self, names: Sequence[str], origin: str) -> Array:
-        numbers = number_classes(names, origin, self.class_names, self.classes, self.notes)
+        numbers, notes = number_classes(names, origin, self.class_names, self.classes)
+        self.notes.extend(notes)
         return np.array([numbers[name] for name in names])
 
     def _checked(self, values: Array, origin: str) -> NDArray[np.int64]:

@@ -4,27 +4,16 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TypedDict
 
+from fqtool.core.base.choices import fold
 from fqtool.core.base.errors import InputError, suggestion
 
 RESIZE_MODES = ("stretch", "center-crop", "letterbox")
 
-Numbers = float | str | Sequence[float]
+Numbers = float | str | Sequence[float | str]
 
 
-class DataKeywords(TypedDict, total=False):
-    """The fields of DataOptions, for functions that take them as `**data_options`."""
-
-    resize: str | None
-    scale: Numbers | None
-    mean: Numbers | None
-    std: Numbers | None
-    bgr: bool
-    max_samples: int | None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DataOptions:
     """The model is given `(stored * scale - mean) / std`. Once built, each of the three is None or a tuple."""
 
@@ -32,7 +21,7 @@ class DataOptions:
     scale: Numbers | None = None
     mean: Numbers | None = None
     std: Numbers | None = None
-    bgr: bool = False
+    bgr: bool | None = False
     max_samples: int | None = None
 
     def __post_init__(self) -> None:
@@ -52,7 +41,7 @@ class DataOptions:
 
 
 def _resize_mode(given: str) -> str:
-    mode = given.strip().lower().replace("_", "-").replace("centre", "center")
+    mode = fold(given).replace("centre", "center")
     if mode not in RESIZE_MODES:
         raise InputError(f'--resize does not know "{given}". {suggestion(mode, RESIZE_MODES)}')
     return mode

@@ -28,7 +28,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Part:
+class DataPart:
     read: Callable[[], Iterator[Bundle]]
     path: Path | None = None
     group: str = ""  # The subfolder, which may be a class.
@@ -36,7 +36,7 @@ class Part:
     image_for: int | None = None  # An image is one sample for that entry, and slow to read.
 
 
-def find_parts(data: object, request: Request) -> tuple[str, list[Part]]:
+def find_parts(data: object, request: Request) -> tuple[str, list[DataPart]]:
     """A name for messages, and the parts in order."""
     if not isinstance(data, str | os.PathLike):
         name = "the data"
@@ -45,16 +45,16 @@ def find_parts(data: object, request: Request) -> tuple[str, list[Part]]:
         if isinstance(data, bytes | bytearray):
             raise InputError("the data is bytes. Give a path, an array, a dict of arrays, or an iterable of samples.")
         if callable(data) and not is_array(data):
-            return name, [Part(lambda: read_objects(data(), name, request.entries), once=True)]
+            return name, [DataPart(lambda: read_objects(data(), name, request.entries), once=True)]
         once = not (is_array(data) or isinstance(data, Mapping | list | tuple))
-        return name, [Part(partial(read_objects, data, name, request.entries), once=once)]
+        return name, [DataPart(partial(read_objects, data, name, request.entries), once=once)]
     name = str(data)
     if not name:
         raise InputError("the path of the data is empty. Name a file or a folder.")
     if is_folder(name):
         return name, _folder_parts(Path(name), request)
     if is_reference(name):
-        return name, [Part(partial(read_module, name, request.entries), once=True)]
+        return name, [DataPart(partial(read_module, name, request.entries), once=True)]
     part = _file_part(Path(name), request)
     bundles = cache(lambda: list(part.read()))  # Counting a table takes a pass over it; once is enough.
     return name, [replace(part, read=lambda: iter(bundles()))]
@@ -70,7 +70,7 @@ def _is_data_file(item: object) -> bool:
     return isinstance(item, os.PathLike)
 
 
-def _folder_parts(folder: Path, request: Request) -> list[Part]:
+def _folder_parts(folder: Path, request: Request) -> list[DataPart]:
     files = list_files(folder, request)
     depth = len(folder.parts)
     tops = {
@@ -90,7 +90,7 @@ def _folder_parts(folder: Path, request: Request) -> list[Part]:
     return parts
 
 
-def _parts_by_input(folder: Path, tops: Mapping[str, list[Path]], request: Request) -> list[Part]:
+def _parts_by_input(folder: Path, tops: Mapping[str, list[Path]], request: Request) -> list[DataPart]:
     """For a folder that has a file or a subfolder for each input, the files side by side."""
     if len(input_names(request.entries)) < 2:
         return []
@@ -104,7 +104,8 @@ def _parts_by_input(folder: Path, tops: Mapping[str, list[Path]], request: Reque
             counts = ", ".join(f'{len(files)} for "{name}"' for name, files in zip(names, columns, strict=True))
             raise InputError(f"{folder} has different numbers of files: {counts}. Give as many for each input.")
         parts += [
-            Part(partial(_read_side_by_side, files, entry, request), files[0]) for files in zip(*columns, strict=True)
+            DataPart(partial(_read_side_by_side, files, entry, request), files[0])
+            for files in zip(*columns, strict=True)
         ]
     return parts
 
@@ -119,7 +120,7 @@ def _read_side_by_side(files: Sequence[Path], entry: EntryPoint, request: Reques
     yield Bundle(" and ".join(map(str, files)), stacks, entry.key)
 
 
-def _file_part(path: Path, request: Request, signature: str | None = None) -> Part:
+def _file_part(path: Path, request: Request, signature: str | None = None) -> DataPart:
     entries = {index: entry for index, entry in enumerate(request.entries) if signature in (None, entry.key)}
     image_for = None
     if kind_of(path) == "image":
@@ -131,7 +132,7 @@ def _file_part(path: Path, request: Request, signature: str | None = None) -> Pa
     def read() -> Iterator[Bundle]:
         yield replace(_read_file(path, replace(request, entries=list(entries.values()))), signature=signature)
 
-    return Part(read, path, image_for=image_for)
+    return DataPart(read, path, image_for=image_for)
 
 
 def _read_file(path: Path, request: Request) -> Bundle:

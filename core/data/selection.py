@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from fqtool.core.data.fitting.names import assign
 from fqtool.core.data.fitting.shapes import Cut, batch_size, cut_together, is_part
-from fqtool.core.data.parts import Part
+from fqtool.core.data.parts import DataPart
 from fqtool.core.data.stacks import Bundle, Request, Stack
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ def feeds(bundle: Bundle, request: Request) -> list[Feed]:
     return found
 
 
-def select(parts: Sequence[Part], request: Request, most: int | None) -> Selection:
+def select(parts: Sequence[DataPart], request: Request, most: int | None) -> Selection:
     """All samples, or the first `most` for each entry, drawn from the subfolders in turn so as to cover every class."""
     per_call: dict[tuple[int, int], int] = {}
     batches: set[int] = set()
@@ -71,7 +71,7 @@ def select(parts: Sequence[Part], request: Request, most: int | None) -> Selecti
     return Selection(taken, sum(count // size for (_, size), count in rows.items()), batches)
 
 
-def spread(parts: Sequence[Part], held: Callable[[int], int], most: int) -> Counter[int]:
+def spread(parts: Sequence[DataPart], held: Callable[[int], int], most: int) -> Counter[int]:
     """How many samples to take from each part. `held` is asked about no more parts than are needed."""
     groups: dict[str, list[int]] = {}
     for at, part in enumerate(parts):

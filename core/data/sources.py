@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike
-from fqtool.core.base.notes import Note
 from fqtool.core.data.fitting.normalise import normaliser
-from fqtool.core.data.fitting.quality import Watch
+from fqtool.core.data.fitting.quality import QualityCheck
 from fqtool.core.data.fitting.shapes import batch_size, is_part
 from fqtool.core.data.fitting.values import convert
 from fqtool.core.data.options import DataOptions
-from fqtool.core.data.parts import Part, find_parts
+from fqtool.core.data.parts import DataPart, find_parts
 from fqtool.core.data.selection import Feed, feeds, in_turn, select
 from fqtool.core.data.spec import Sample, SampleStream
 from fqtool.core.data.stacks import Bundle, Request
@@ -35,29 +34,28 @@ def open_samples(
     *,
     options: DataOptions = DataOptions(),
     metadata: Mapping[str, bytes] = {},
-    notes: list[Note],
 ) -> SampleStream:
-    """Samples for a model with these entries. Some notes are appended only when the stream ends.
+    """Samples for a model with these entry points.
 
     Names and shapes in files and arrays are checked at once; values, images and generators as they are read.
     """
-    request = Request(entries, options, notes)
+    request = Request(entries, options)
     name, parts = find_parts(data, request)
-    reader = _Reader(name, request, metadata)
+    reader = _SampleReader(name, request, metadata)
     if parts[0].once:
-        return SampleStream(name, None, reader.finished(reader.from_generator(parts[0])))
+        return SampleStream(name, None, reader.finished(reader.from_generator(parts[0])), request.notes)
     taken, calls, _ = select(parts, request, options.max_samples)
     if not any(taken):
         raise _no_samples(name)
-    return SampleStream(name, calls, reader.finished(reader.from_parts(parts, taken)))
+    return SampleStream(name, calls, reader.finished(reader.from_parts(parts, taken)), request.notes)
 
 
-class _Reader:
+class _SampleReader:
     def __init__(self, name: str, request: Request, metadata: Mapping[str, bytes]) -> None:
         self._name, self._request, self._metadata = name, request, metadata
         self._saw_images = self._saw_scalable = False
 
-    def from_parts(self, parts: Sequence[Part], taken: Sequence[Counter[int]]) -> Iterator[Sample]:
+    def from_parts(self, parts: Sequence[DataPart], taken: Sequence[Counter[int]]) -> Iterator[Sample]:
         used = [(part, quota) for part, quota in zip(parts, taken, strict=True) if quota]
         ahead = _read_ahead(part for part, _ in used) if used[0][0].image_for is not None else None
         for part, quota in used:
@@ -66,7 +64,7 @@ class _Reader:
                 if not +quota:
                     break
 
-    def from_generator(self, part: Part) -> Iterator[Sample]:
+    def from_generator(self, part: DataPart) -> Iterator[Sample]:
         most = self._request.options.max_samples or 1 << 62
         quota = Counter({index: most for index, entry in enumerate(self._request.entries) if entry.inputs})
         skipped = 0
@@ -82,7 +80,7 @@ class _Reader:
     def finished(self, samples: Iterator[Sample]) -> Iterator[Sample]:
         """Fill fixed batches, and say at the end what is doubtful about the data."""
         request, options = self._request, self._request.options
-        watches = [Watch(entry) for entry in request.entries]
+        checks = [QualityCheck(entry) for entry in request.entries]
         waiting: list[list[Sample]] = [[] for _ in request.entries]
         any_call = False
         for sample in samples:
@@ -93,7 +91,7 @@ class _Reader:
                     continue
                 sample = self._joined(rows)
                 rows.clear()
-            watches[sample.entry].see(sample.values)
+            checks[sample.entry].see(sample.values)
             any_call = True
             yield sample
         for entry, rows in zip(request.entries, waiting, strict=True):
@@ -104,7 +102,7 @@ class _Reader:
                 request.note(f"Left out the last {len(rows)} samples of {self._name}: they do not fill {lack}.")
         if not any_call:
             raise _no_samples(self._name)
-        for text in (text for watch in watches for text in watch.warnings(self._name)):
+        for text in (text for check in checks for text in check.warnings(self._name)):
             request.note(text, warning=True)
         if options.resize and not self._saw_images:
             request.note(f"--resize had no effect: {self._name} holds no image files.", warning=True)
@@ -144,7 +142,7 @@ class _Reader:
         return Sample(rows[0].entry, tuple(map(np.concatenate, columns)))
 
 
-def _read_ahead(parts: Iterable[Part]) -> Iterator[list[Bundle]]:
+def _read_ahead(parts: Iterable[DataPart]) -> Iterator[list[Bundle]]:
     """Decode a few images at a time, in order. A photo takes longer to decode than a small model takes to run."""
     from concurrent.futures import Future, ThreadPoolExecutor
 

@@ -1,10 +1,12 @@
-"""What a model takes, and what one run of it is given."""
+"""What one run of a model is given, and a stream of those."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
+
+from fqtool.core.base.notes import Note
 
 
 class Sample(NamedTuple):
@@ -21,3 +23,4 @@ class SampleStream:
     name: str  # For messages.
     count: int | None  # Unknown for a generator.
     samples: Iterator[Sample]
+    notes: Sequence[Note] = ()  # Complete once the samples have been read.

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Request:
 
     entries: Sequence[EntryPoint]
     options: DataOptions
-    notes: list[Note]
+    notes: list[Note] = field(default_factory=list)
 
     def note(self, text: str, warning: bool = False) -> None:
         """Say it once, however many files give cause."""

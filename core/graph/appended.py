@@ -14,7 +14,7 @@ _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _UNIX = 3
 
 
-def read_files(file: BinaryIO, budget: limits.Budget) -> dict[str, bytes]:
+def read_files(file: BinaryIO, read_limit: limits.ReadLimit) -> dict[str, bytes]:
     file.seek(max(file.seek(0, io.SEEK_END) - _ZIP_END_BYTES - 0xFFFF, 0))
     tail = file.read()
     end = tail[tail.rfind(_ZIP_END) :]
@@ -25,7 +25,7 @@ def read_files(file: BinaryIO, budget: limits.Budget) -> dict[str, bytes]:
         with zipfile.ZipFile(file) as archive:
             entries = archive.infolist()
             limits.FILES.check(len(entries))
-            budget.spend(limits.COPIED_BYTES, sum(entry.file_size for entry in entries))
+            read_limit.spend(limits.COPIED_BYTES, sum(entry.file_size for entry in entries))
             if not all(entry.filename and entry.compress_type in _METHODS for entry in entries):
                 raise zipfile.BadZipFile("a file has no name, or is compressed in an unusual way")
             return {entry.filename: archive.open(entry).read(entry.file_size + 1) for entry in entries}

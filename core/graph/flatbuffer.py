@@ -11,7 +11,7 @@ import flatbuffers
 import numpy as np
 
 from fqtool.core.graph.model import Array
-from fqtool.core.graph.validate.limits import COPIED_BYTES, Budget, DamageError, Limit
+from fqtool.core.graph.validate.limits import COPIED_BYTES, DamageError, Limit, ReadLimit
 
 _SLOTS = 16  # No table that is read this way has more.
 _OUTSIDE = "it points past its own end"
@@ -24,11 +24,11 @@ class Flatbuffer:
     """A whole file, and what reading it has cost so far."""
 
     def __init__(self, content: Any) -> None:
-        self.content, self.size, self.budget = content, len(content), Budget()
+        self.content, self.size, self.read_limit = content, len(content), ReadLimit()
         self._layouts: dict[int, tuple[int, ...]] = {}
 
-    def root(self) -> "Table":
-        return Table(self, _uint32(self.content, 0)[0])
+    def root(self) -> "FlatTable":
+        return FlatTable(self, _uint32(self.content, 0)[0])
 
     def layout(self, position: int) -> tuple[int, ...]:
         """The offset of each slot's field in the tables that share this vtable, or 0 where it is absent."""
@@ -46,7 +46,7 @@ class Flatbuffer:
         return np.frombuffer(self.content, np.uint8, size, start)
 
 
-class Table:
+class FlatTable:
     """Raises struct.error for a field that lies outside the file."""
 
     __slots__ = ("_fields", "_file", "position")
@@ -62,18 +62,18 @@ class Table:
         offset = self._fields[slot]
         return _scalar(code)(self._file.content, self.position + offset)[0] if offset else default
 
-    def table(self, slot: int) -> "Table | None":
-        return Table(self._file, self._target(slot)) if self._fields[slot] else None
+    def table(self, slot: int) -> "FlatTable | None":
+        return FlatTable(self._file, self._target(slot)) if self._fields[slot] else None
 
     def count(self, slot: int) -> int:
         """The length of a vector of tables."""
         return self._extent(slot, 4)[1]
 
-    def tables(self, slot: int, limit: Limit) -> list["Table"]:
+    def tables(self, slot: int, limit: Limit) -> list["FlatTable"]:
         start, count = self._extent(slot, 4)
-        self._file.budget.spend(limit, count)
+        self._file.read_limit.spend(limit, count)
         offsets = struct.unpack_from(f"<{count}I", self._file.content, start)
-        return [Table(self._file, start + 4 * n + offset) for n, offset in enumerate(offsets)]
+        return [FlatTable(self._file, start + 4 * n + offset) for n, offset in enumerate(offsets)]
 
     def integers(self, slot: int, limit: Limit, *, each: bool = False) -> tuple[int, ...]:
         """A vector of int32. The limit is on the file's total, or on `each` such vector."""
@@ -81,7 +81,7 @@ class Table:
         if each:
             limit.check(count)
         else:
-            self._file.budget.spend(limit, count)
+            self._file.read_limit.spend(limit, count)
         return struct.unpack_from(f"<{count}i", self._file.content, start)
 
     def view(self, slot: int) -> Array:
@@ -91,7 +91,7 @@ class Table:
     def copy(self, slot: int, itemsize: int = 1) -> bytes:
         start, count = self._extent(slot, itemsize)
         if count:
-            self._file.budget.spend(COPIED_BYTES, count * itemsize)
+            self._file.read_limit.spend(COPIED_BYTES, count * itemsize)
         return bytes(self._file.content[start : start + count * itemsize])
 
     def text(self, slot: int) -> str:
@@ -99,7 +99,7 @@ class Table:
 
     def generated(self) -> Any:
         """This table as the generated bindings take it, for the small ones that fqtool only passes on."""
-        return flatbuffers.table.Table(self._file.content, self.position)
+        return flatbuffers.table.FlatTable(self._file.content, self.position)
 
     def _target(self, slot: int) -> int:
         field = self.position + self._fields[slot]

@@ -45,6 +45,13 @@ def keeps_state(op: Operator) -> bool:
     return op.kind in _STATE_OPERATORS or any(tensor.is_variable for tensor in op.present)
 
 
+def variable_name(handle: Operator | None) -> tuple[bytes, bytes] | None:
+    """The container and the name of the resource variable that a VAR_HANDLE stands for."""
+    if handle is None or handle.kind != "VAR_HANDLE":
+        return None
+    return handle.option("container") or b"", handle.option("sharedName")
+
+
 def is_stateful(graph: Graph) -> bool:
     """Whether a run depends on the runs before it, so that samples must go through one interpreter in order."""
     return any(map(keeps_state, graph.operators()))

@@ -134,8 +134,13 @@ class Graph:
     files: dict[str, bytes] = field(default_factory=dict)  # The zip of label files that follows the model.
     description: str = ""
     unnamed_metadata: list[bytes] = field(default_factory=list)
+    learned: dict[str, Quantization] = field(default_factory=dict)  # Constants' scales from QAT, by key. Not stored.
     name: str = "the model"  # For messages.
     source: Path | bytes | None = field(default=None, repr=False)  # What it was read from; a copy has none.
+
+    @property
+    def source_bytes(self) -> int:
+        return self.source.stat().st_size if isinstance(self.source, Path) else len(self.source or b"")
 
     def operators(self) -> Iterator[Operator]:
         return (op for subgraph in self.subgraphs for op in subgraph.operators)
@@ -161,6 +166,7 @@ class Graph:
             )
             for each in self.subgraphs
         ]
+        signatures, metadata, learned = list(self.signatures), dict(self.metadata), dict(self.learned)
         return replace(
-            self, subgraphs=subgraphs, signatures=list(self.signatures), metadata=dict(self.metadata), source=None
+            self, subgraphs=subgraphs, signatures=signatures, metadata=metadata, learned=learned, source=None
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.intervals import Interval
+from fqtool.core.base.options import as_list
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.signatures import output_names
 
@@ -14,13 +15,12 @@ OutputRanges = Mapping[str, tuple[float, float]] | Iterable[str] | str
 
 def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str, Interval]:
     """The ranges by the keys of the graph's outputs."""
-    texts = [given] if isinstance(given, str) else given or ()
-    pairs = given.items() if isinstance(given, Mapping) else map(_parse, texts)
+    pairs = (_parse(each) if isinstance(each, str) else each for each in as_list(given))
     outputs = output_names(graph)
     ranges: dict[str, Interval] = {}
     for name, (low, high) in pairs:
         if not low < high:
-            raise InputError(f'the range of output "{name}" is {low:g}:{high:g}. Put the lower end first.')
+            raise InputError(f'the range of output "{name}" is {low:g}:{high:g}. Put the minimum first.')
         if not (found := [tensor for tensor, names in outputs.items() if name in (tensor.key, *names)]):
             known = (each for names in outputs.values() for each in names)
             raise InputError(f'{graph.name} has no output "{name}". {suggestion(name, known)}')
@@ -29,9 +29,9 @@ def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str,
 
 
 def _parse(text: str) -> tuple[str, Interval]:
-    name, _, ends = text.rpartition("=")
+    name, _, limits = text.rpartition("=")
     try:
-        low, high = ends.split(":")
+        low, high = limits.split(":")
         return name, (float(low.strip() or -math.inf), float(high.strip() or math.inf))
     except ValueError:
         raise InputError(f'--output-range "{text}" is not NAME=MIN:MAX. Write it like logits=-8:8.') from None

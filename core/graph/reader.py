@@ -17,7 +17,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, reading
 from fqtool.core.graph.appended import read_files
 from fqtool.core.graph.dtypes import DType
-from fqtool.core.graph.flatbuffer import Flatbuffer, Table
+from fqtool.core.graph.flatbuffer import Flatbuffer, FlatTable
 from fqtool.core.graph.model import Array, Graph, Operator, Quantization, Signature, Subgraph, Tensor
 from fqtool.core.graph.schema import IDENTIFIER, OPERATOR_CODES, VERSION, schema
 from fqtool.core.graph.validate import limits
@@ -69,9 +69,9 @@ def _read(content: Any, file: BinaryIO, name: str, source: Path | bytes) -> Grap
         raise InputError(f"{name} {what}. Give a .tflite file; `fqtool convert` makes one from other formats.")
     try:
         flatbuffer = Flatbuffer(content)
-        graph = _Reader(flatbuffer).graph()
+        graph = _ModelReader(flatbuffer).graph()
         check_flow(graph)
-        graph.files = read_files(file, flatbuffer.budget)
+        graph.files = read_files(file, flatbuffer.read_limit)
     except (DamageError, struct.error) as error:
         reason = error if isinstance(error, DamageError) else "it points past its own end"
         raise InputError(f"{name} is damaged or cut off: {reason}. Copy or export it again.") from None
@@ -93,14 +93,14 @@ def _unknown(what: str) -> UnsupportedError:
     )
 
 
-def _code(raw: Table) -> tuple[str, str | None, int]:
+def _code(raw: FlatTable) -> tuple[str, str | None, int]:
     """An operator's kind, custom code and version. The kind of an unknown one is its number."""
     number = max(raw.number(0, "b"), raw.number(3, "i"))
     kind = _KINDS.get(number, str(number))
     return kind, raw.text(1) if kind == "CUSTOM" else None, raw.number(2, "i", 1)
 
 
-class _Reader:
+class _ModelReader:
     def __init__(self, file: Flatbuffer) -> None:
         self._file, self._model = file, file.root()
         self._keys: set[str] = set()
@@ -127,15 +127,15 @@ class _Reader:
     def _buffer(self, index: int) -> Array:
         return self._stored(_pick(self._buffers, index, "buffer"), 0, 1)
 
-    def _stored(self, raw: Table, inline_slot: int, offset_slot: int) -> Array:
+    def _stored(self, raw: FlatTable, inline_slot: int, offset_slot: int) -> Array:
         offset = raw.number(offset_slot, "Q")
         return self._file.view(offset, raw.number(offset_slot + 1, "Q")) if offset > 1 else raw.view(inline_slot)
 
     def _bytes(self, stored: Array) -> bytes:
-        self._file.budget.spend(limits.COPIED_BYTES, stored.size)
+        self._file.read_limit.spend(limits.COPIED_BYTES, stored.size)
         return stored.tobytes()
 
-    def _subgraph(self, number: int, raw: Table) -> Subgraph:
+    def _subgraph(self, number: int, raw: FlatTable) -> Subgraph:
         raw_tensors = raw.tables(0, limits.TENSORS)
         tensors = [self._tensor(each, f"{number}:{index}") for index, each in enumerate(raw_tensors)]
         for tensor, each in zip(tensors, raw_tensors, strict=True):
@@ -148,7 +148,7 @@ class _Reader:
         operators = [self._operator(each, tensors) for each in raw.tables(3, limits.OPERATORS)]
         return Subgraph(raw.text(4), inputs, outputs, operators, debug_index=raw.number(5, "i", -1))
 
-    def _tensor(self, raw: Table, place: str) -> Tensor:
+    def _tensor(self, raw: FlatTable, place: str) -> Tensor:
         name, dtype, buffer = raw.text(3), raw.number(1, "b"), raw.number(2, "I")
         if dtype not in _DTYPES:
             raise _unknown(f'a tensor, "{name}", of type {dtype}')
@@ -172,14 +172,14 @@ class _Reader:
             key=key,
         )
 
-    def _sparsity(self, raw: Table | None) -> Any:
+    def _sparsity(self, raw: FlatTable | None) -> Any:
         if raw is None:
             return None
         order, blocked = (list(raw.integers(slot, limits.ENTRIES)) for slot in (0, 1))
         entries = [self._unpacked(each, _creator(schema.DimensionMetadataT)) for each in raw.tables(2, limits.ENTRIES)]
         return schema.SparsityParametersT(order, blocked, entries)
 
-    def _quantization(self, raw: Table | None, tensor: Tensor, tensors: list[Tensor]) -> Quantization | None:
+    def _quantization(self, raw: FlatTable | None, tensor: Tensor, tensors: list[Tensor]) -> Quantization | None:
         if raw is None:
             return None
         scale = np.frombuffer(raw.copy(2, 4), np.float32)
@@ -197,7 +197,7 @@ class _Reader:
             axis = 0  # Old converters gave a depthwise bias the axis of its weights.
         return Quantization(scale.copy(), np.full(scale.shape, zero_point), axis, details, parts)
 
-    def _operator(self, raw: Table, tensors: list[Tensor]) -> Operator:
+    def _operator(self, raw: FlatTable, tensors: list[Tensor]) -> Operator:
         kind, custom_code, version = _pick(self._codes, raw.number(0, "I"), "operator code")
         if kind not in OPERATOR_CODES:
             raise _unknown(f"an operator with code {kind}")
@@ -218,7 +218,7 @@ class _Reader:
         check_operator(op)
         return op
 
-    def _signature(self, raw: Table) -> Signature:
+    def _signature(self, raw: FlatTable) -> Signature:
         key, number = raw.text(2), raw.number(4, "I")
 
         def positions(slot: int, ports: list[int]) -> dict[str, int]:
@@ -231,7 +231,7 @@ class _Reader:
         inputs, outputs = _pick(self._ports, number, "subgraph")
         return Signature(key, number, positions(0, inputs), positions(1, outputs))
 
-    def _union(self, raw: Table, slot: int, create: Callable[[int, Any], Any], what: str) -> Any:
+    def _union(self, raw: FlatTable, slot: int, create: Callable[[int, Any], Any], what: str) -> Any:
         number = raw.number(slot, "B")
         if not number or (member := raw.table(slot + 1)) is None:
             return None
@@ -239,7 +239,7 @@ class _Reader:
             raise _unknown(f"{what} of kind {number}")
         return unpacked
 
-    def _unpacked(self, raw: Table, create: Callable[[Any], Any]) -> Any:
+    def _unpacked(self, raw: FlatTable, create: Callable[[Any], Any]) -> Any:
         """The generated bindings' object for a table that holds no vector of tables."""
         try:
             unpacked = create(raw.generated())
@@ -247,7 +247,7 @@ class _Reader:
             raise DamageError("it points past its own end") from None
         if unpacked is not None:
             vectors = [each for each in vars(unpacked).values() if isinstance(each, bytes | np.ndarray)]
-            self._file.budget.spend(limits.COPIED_BYTES, sum(map(len, vectors)))
+            self._file.read_limit.spend(limits.COPIED_BYTES, sum(map(len, vectors)))
         return unpacked
 
 

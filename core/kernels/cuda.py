@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from fqtool.core.kernels.spec import Layout, Rule
+from fqtool.core.kernels.spec import GridRule, Layout
 
 Array = Any
 
@@ -50,7 +50,7 @@ def _launch(name: str, layout: Layout, threads: Layout, *arguments: object) -> N
     _kernel(name, cupy.cuda.runtime.getDevice())((blocks,), (_BLOCK,), (*arguments, *walk))
 
 
-def _range_arguments(minima: Array, maxima: Array, rule: Rule) -> tuple[object, ...]:
+def _range_arguments(minima: Array, maxima: Array, rule: GridRule) -> tuple[object, ...]:
     (lows, low), (highs, high) = (
         (_NULL, np.float32(bound))
         if bound.ndim == 0 and not isinstance(bound, cupy.ndarray)
@@ -73,14 +73,21 @@ def _fold(partials: Array, layout: Layout, out: Array, *, extremes: bool) -> Non
     _launch("fold", layout, (1, layout[1], 1), partials, _NULL, out, np.int32(extremes))
 
 
-def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: Rule, out: Array) -> None:
+def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: GridRule, out: Array) -> None:
     with x.device:
         threads = _threads(layout, _ELEMENTS_A_THREAD, _MOST_THREADS)
         _launch("simulate", layout, threads, x, out, *_range_arguments(minima, maxima, rule))
 
 
 def gradient(
-    gradients: Array, x: Array, layout: Layout, minima: Array, maxima: Array, rule: Rule, out: Array, sums: Array | None
+    gradients: Array,
+    x: Array,
+    layout: Layout,
+    minima: Array,
+    maxima: Array,
+    rule: GridRule,
+    out: Array,
+    sums: Array | None,
 ) -> None:
     with x.device:
         threads = _threads(layout, _ELEMENTS_A_THREAD, _MOST_THREADS if sums is None else _MOST_REDUCING_THREADS)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from fqtool.core.base.errors import InputError
 from fqtool.core.kernels import recycling
 from fqtool.core.kernels.backends import dense, for_array, is_on_gpu
-from fqtool.core.kernels.spec import Layout, Rule, layout_of
+from fqtool.core.kernels.spec import GridRule, Layout, layout_of
 
 Array = Any  # Of NumPy or of CuPy.
 
@@ -111,7 +111,7 @@ def _delivered(result: Array, out: Array | None) -> Array:
     return out
 
 
-def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: Rule, out: Array | None) -> Array:
+def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: GridRule, out: Array | None) -> Array:
     result = _destination(out, x)
     if x.size:
         for_array(x).simulate(x, layout, minima, maxima, rule, result)
@@ -124,7 +124,7 @@ def gradient(
     layout: Layout,
     minima: Array,
     maxima: Array,
-    rule: Rule,
+    rule: GridRule,
     out: Array | None,
     *,
     summed: bool,

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from fqtool.core.base.errors import InputError
 from fqtool.core.kernels import dispatch, reference
 from fqtool.core.kernels.dispatch import Array
-from fqtool.core.kernels.spec import Form, Layout, Rule
+from fqtool.core.kernels.spec import GridRule, Layout, RoundingForm
 
 
 class FakeQuantGradients(NamedTuple):
@@ -42,7 +42,7 @@ def fake_quant_with_min_max_args(
     out: Array | None = None,
 ) -> Array:
     """Round `inputs` to 2**num_bits levels that span [min, max], after a shift that makes zero one of them."""
-    rule = _rule(Form.NUDGED_MULTIPLY, num_bits, narrow_range)
+    rule = _rule(RoundingForm.NUDGED_MULTIPLY, num_bits, narrow_range)
     return dispatch.simulate(*_ordered_operands(inputs, min, max), rule, out)
 
 
@@ -58,7 +58,7 @@ def fake_quant_with_min_max_args_gradient(
     out: Array | None = None,
 ) -> Array:
     """`gradients` where `inputs` lie within the nudged range, ends included, and zero elsewhere."""
-    rule = _rule(Form.NUDGED_MULTIPLY, num_bits, narrow_range)
+    rule = _rule(RoundingForm.NUDGED_MULTIPLY, num_bits, narrow_range)
     return dispatch.gradient(gradients, *_ordered_operands(inputs, min, max), rule, out, summed=False)[0]
 
 
@@ -73,7 +73,7 @@ def fake_quant_with_min_max_vars(
     out: Array | None = None,
 ) -> Array:
     """Like `fake_quant_with_min_max_args`, for learned bounds: their order is not checked, and [0, 0] gives zeros."""
-    rule = _rule(Form.NUDGED_DIVIDE, num_bits, narrow_range)
+    rule = _rule(RoundingForm.NUDGED_DIVIDE, num_bits, narrow_range)
     return dispatch.simulate(*_operands(inputs, min, max, None), rule, out)
 
 
@@ -89,7 +89,7 @@ def fake_quant_with_min_max_vars_gradient(
     out: Array | None = None,
 ) -> FakeQuantGradients:
     """The inputs' gradients, and the sums of `gradients` below and above the nudged range for `min` and `max`."""
-    rule = _rule(Form.NUDGED_DIVIDE, num_bits, narrow_range)
+    rule = _rule(RoundingForm.NUDGED_DIVIDE, num_bits, narrow_range)
     return FakeQuantGradients(*dispatch.gradient(gradients, *_operands(inputs, min, max, None), rule, out, summed=True))
 
 
@@ -105,7 +105,7 @@ def fake_quant_with_min_max_vars_per_channel(
     out: Array | None = None,
 ) -> Array:
     """Like `fake_quant_with_min_max_vars`, with a range for each slice along `axis`."""
-    rule = _rule(Form.NUDGED_MULTIPLY, num_bits, narrow_range)
+    rule = _rule(RoundingForm.NUDGED_MULTIPLY, num_bits, narrow_range)
     return dispatch.simulate(*_operands(inputs, min, max, dispatch.whole_number("axis", axis)), rule, out)
 
 
@@ -122,14 +122,14 @@ def fake_quant_with_min_max_vars_per_channel_gradient(
     out: Array | None = None,
 ) -> FakeQuantGradients:
     """Like `fake_quant_with_min_max_vars_gradient`, with sums for each slice along `axis`."""
-    rule = _rule(Form.NUDGED_MULTIPLY, num_bits, narrow_range)
+    rule = _rule(RoundingForm.NUDGED_MULTIPLY, num_bits, narrow_range)
     operands = _operands(inputs, min, max, dispatch.whole_number("axis", axis))
     return FakeQuantGradients(*dispatch.gradient(gradients, *operands, rule, out, summed=True))
 
 
 def nudged_range(min: ArrayLike, max: ArrayLike, num_bits: int = 8, narrow_range: bool = False) -> NudgedRange:
     """The range that the functions above use in place of [min, max]."""
-    rule = _rule(Form.NUDGED_MULTIPLY, num_bits, narrow_range)
+    rule = _rule(RoundingForm.NUDGED_MULTIPLY, num_bits, narrow_range)
     minima, maxima = dispatch.floats("min", min), dispatch.floats("max", max)
     with np.errstate(all="ignore"):
         grid = reference.make_grid(minima, maxima, rule)
@@ -137,15 +137,15 @@ def nudged_range(min: ArrayLike, max: ArrayLike, num_bits: int = 8, narrow_range
     return NudgedRange(*(np.where(grid.off, 0, field).reshape(minima.shape) for field in fields))
 
 
-def _rule(form: Form, num_bits: int, narrow_range: bool) -> Rule:
+def _rule(form: RoundingForm, num_bits: int, narrow_range: bool) -> GridRule:
     return _cached_rule(form, dispatch.whole_number("num_bits", num_bits), bool(narrow_range))
 
 
 @cache
-def _cached_rule(form: Form, num_bits: int, narrow_range: bool) -> Rule:
+def _cached_rule(form: RoundingForm, num_bits: int, narrow_range: bool) -> GridRule:
     if not 2 <= num_bits <= 16:
         raise InputError(f"num_bits must be from 2 to 16, not {num_bits}.")
-    return Rule(form, int(narrow_range), 2**num_bits - 1)
+    return GridRule(form, int(narrow_range), 2**num_bits - 1)
 
 
 def _operands(

@@ -12,9 +12,9 @@ from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.kernels import dispatch
 from fqtool.core.kernels.backends import is_on_gpu
 from fqtool.core.kernels.dispatch import Array
-from fqtool.core.kernels.spec import Form, Rule
+from fqtool.core.kernels.spec import GridRule, RoundingForm
 
-_ROUND_MODES = {"HALF_TO_EVEN": Form.SCALED_HALF_TO_EVEN, "HALF_UP": Form.SCALED_HALF_UP}
+_ROUND_MODES = {"HALF_TO_EVEN": RoundingForm.SCALED_HALF_TO_EVEN, "HALF_UP": RoundingForm.SCALED_HALF_UP}
 
 
 class QuantizeAndDequantizeGradients(NamedTuple):
@@ -71,7 +71,7 @@ def quantize_and_dequantize_v2_gradient(
     layout = dispatch.layout_for(x, axis)
     minima, maxima = dispatch.bound("input_min", input_min, x, axis), dispatch.bound("input_max", input_max, x, axis)
     return QuantizeAndDequantizeGradients(
-        *dispatch.gradient(gradients, x, layout, minima, maxima, Rule(Form.AS_GIVEN), out, summed=False)
+        *dispatch.gradient(gradients, x, layout, minima, maxima, GridRule(RoundingForm.AS_GIVEN), out, summed=False)
     )
 
 
@@ -82,7 +82,7 @@ def _input(values: ArrayLike) -> Array:
     return dispatch.floats("input", values, np.float64 if is_double else np.float32)
 
 
-def _rule(round_mode: str, num_bits: int, signed: bool, narrow_range: bool, range_given: bool) -> Rule:
+def _rule(round_mode: str, num_bits: int, signed: bool, narrow_range: bool, range_given: bool) -> GridRule:
     if round_mode not in _ROUND_MODES:
         raise InputError(f'round_mode "{round_mode}" is unknown. {suggestion(str(round_mode), _ROUND_MODES)}')
     most, kind = (61, "signed") if signed else (62, "unsigned")
@@ -90,7 +90,7 @@ def _rule(round_mode: str, num_bits: int, signed: bool, narrow_range: bool, rang
         raise InputError(f"num_bits must be from 1 to {most} for {kind} input, not {num_bits}.")
     highest = 2 ** (num_bits - bool(signed)) - 1
     lowest = -highest - (not narrow_range) if signed else 0
-    return Rule(_ROUND_MODES[round_mode], lowest, highest, bool(range_given))
+    return GridRule(_ROUND_MODES[round_mode], lowest, highest, bool(range_given))
 
 
 def _check_order(minima: Array, maxima: Array) -> None:

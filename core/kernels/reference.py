@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fqtool.core.kernels.spec import Form, Layout, Rule
+from fqtool.core.kernels.spec import GridRule, Layout, RoundingForm
 
 Array = NDArray[Any]
 Sums = tuple[float, float, float, float]
@@ -37,14 +37,17 @@ class Grid(NamedTuple):
     off: Array  # The range [0, 0] switches fake quantization off.
 
 
-def make_grid(minima: Array, maxima: Array, rule: Rule) -> Grid:
+def make_grid(minima: Array, maxima: Array, rule: GridRule) -> Grid:
     minimum, maximum = _flushed(minima.reshape(-1, 1)), _flushed(maxima.reshape(-1, 1))
     lowest, highest = np.array([[rule.lowest], [rule.highest]], minima.dtype)
     unused, never = np.zeros_like(minimum), np.zeros(minimum.shape, bool)
-    if rule.form is Form.AS_GIVEN:
+    if rule.form is RoundingForm.AS_GIVEN:
         return Grid(minimum, maximum, unused, unused, unused, never)
 
-    if rule.form in (Form.NUDGED_MULTIPLY, Form.NUDGED_DIVIDE):  # Shift the range so that zero is a level.
+    if rule.form in (
+        RoundingForm.NUDGED_MULTIPLY,
+        RoundingForm.NUDGED_DIVIDE,
+    ):  # Shift the range so that zero is a level.
         span = _flushed(maximum - minimum)
         step, factor = _flushed(span / (highest - lowest)), _flushed((highest - lowest) / span)
         exact = _clamped(lowest - minimum / step, lowest, highest)
@@ -63,24 +66,31 @@ def make_grid(minima: Array, maxima: Array, rule: Rule) -> Grid:
     return Grid(low, high, np.where(minimum_wins, from_minimum, from_maximum), unused, step, never)
 
 
-def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: Rule, out: Array) -> None:
+def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: GridRule, out: Array) -> None:
     """Move each value to a level of its channel's grid."""
     with np.errstate(all="ignore"):
         grid = make_grid(minima, maxima, rule)
         clamped = _clamped(_flushed(x.reshape(layout)), grid.low, grid.high)
-        if rule.form is Form.SCALED_HALF_TO_EVEN:
+        if rule.form is RoundingForm.SCALED_HALF_TO_EVEN:
             levels = np.rint(clamped * grid.factor)
-        elif rule.form is Form.SCALED_HALF_UP:
+        elif rule.form is RoundingForm.SCALED_HALF_UP:
             levels = np.floor(clamped * grid.factor + 0.5)
         else:
             shifted = _flushed(clamped - grid.low)
-            steps = shifted / grid.step if rule.form is Form.NUDGED_DIVIDE else shifted * grid.factor
+            steps = shifted / grid.step if rule.form is RoundingForm.NUDGED_DIVIDE else shifted * grid.factor
             levels = np.floor((steps - grid.zero) + 0.5)
         out.reshape(layout)[...] = np.where(grid.off, 0, levels * grid.step)
 
 
 def gradient(
-    gradients: Array, x: Array, layout: Layout, minima: Array, maxima: Array, rule: Rule, out: Array, sums: Array | None
+    gradients: Array,
+    x: Array,
+    layout: Layout,
+    minima: Array,
+    maxima: Array,
+    rule: GridRule,
+    out: Array,
+    sums: Array | None,
 ) -> None:
     """Pass the gradients of values within the range. `sums` gets two rows: those from below it and from above it."""
     with np.errstate(all="ignore"):

@@ -21,7 +21,7 @@ def layout_of(shape: tuple[int, ...], axis: int | None) -> Layout:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-class Form(IntEnum):
+class RoundingForm(IntEnum):
     """How a range becomes a grid of levels, and how a value finds its level."""
 
     NUDGED_MULTIPLY = 0  # fake_quant_with_min_max_args and _vars_per_channel
@@ -31,8 +31,8 @@ class Form(IntEnum):
     AS_GIVEN = 4  # Its gradient, which has bounds and no levels
 
 
-class Rule(NamedTuple):
-    form: Form
+class GridRule(NamedTuple):
+    form: RoundingForm
     lowest: int = 0  # The ends of the integers that are simulated.
     highest: int = 0
     clamp: bool = True

@@ -1,4 +1,4 @@
-"""Which outputs choose among classes, and which class they choose. Gates and budgets share these rules."""
+"""Classification: which outputs choose among classes, and their top-1 predictions. Gates and budgets share these."""
 
 import math
 from collections.abc import Sequence
@@ -6,21 +6,52 @@ from collections.abc import Sequence
 import numpy as np
 
 from fqtool.core.graph.model import Array
+from fqtool.core.metrics.task import OutputSpec
 
 
-def class_positions(shapes: Sequence[tuple[int, ...]], writers: Sequence[str]) -> list[int]:
+class Classification:
+    """Top-1 agreement. For an output of class numbers or truth values, each value is a prediction."""
+
+    def __init__(self, output: OutputSpec) -> None:
+        self._output, self._rows, self._agreeing = output, 0, 0
+
+    @staticmethod
+    def applies_to(output: OutputSpec) -> bool:
+        return True  # --min-agreement may be asked of any model; `class_positions` picks the outputs that it gates.
+
+    def add(self, expected: Array, actual: Array) -> None:
+        same = top1(self._output, expected) == top1(self._output, actual)
+        self._rows += same.size
+        self._agreeing += int(np.count_nonzero(same))
+
+    def metrics(self) -> dict[str, float]:
+        return {"agreement": self._agreeing / self._rows if self._rows else 1.0}
+
+
+def top1(output: OutputSpec, values: Array) -> Array:
+    """The predicted class of each row of an output."""
+    if not output.is_real or not values.size:
+        return values.ravel()
+    if values.ndim and values.shape[-1] > 1:
+        return np.ravel(values.argmax(-1))
+    if values.ndim > 2 and values.size > 1 and values.size == max(values.shape):  # Scores kept as [1, n, 1, 1].
+        return np.ravel(values.argmax())
+    return np.ravel(values > (0.5 if output.writer == "LOGISTIC" else 0)).astype(np.int64)
+
+
+def looks_like_classes(output: OutputSpec) -> bool:
+    """Whether it holds probabilities, their argmax, or a row of logits."""
+    one_row = len(output.shape) == 2 and output.writer in ("FULLY_CONNECTED", "LOGISTIC")
+    return one_row or output.writer in ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX")
+
+
+def is_vector(output: OutputSpec) -> bool:
+    return bool(output.shape) and math.prod(output.shape[1:-1]) == 1 < output.shape[-1]
+
+
+def class_positions(outputs: Sequence[OutputSpec]) -> list[int]:
     """Those that end in a softmax or an argmax; else in a sigmoid; else the first vector of scores; else the first."""
-    for wanted in (("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX"), ("LOGISTIC",)):
-        if found := [position for position, writer in enumerate(writers) if writer in wanted]:
+    for writers in (("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX"), ("LOGISTIC",)):
+        if found := [position for position, output in enumerate(outputs) if output.writer in writers]:
             return found
-    vectors = [position for position, shape in enumerate(shapes) if shape and math.prod(shape[1:-1]) == 1 < shape[-1]]
-    return (vectors or [*range(len(shapes))])[:1]
-
-
-def predicted(scores: Array, writer: str) -> Array:
-    """The class of each row of real scores, which the operator `writer` computed."""
-    if scores.ndim and scores.shape[-1] > 1:
-        return np.ravel(scores.argmax(-1))
-    if scores.ndim > 2 and scores.size > 1 and scores.size == max(scores.shape):  # Scores kept as [1, n, 1, 1].
-        return np.ravel(scores.argmax())
-    return np.ravel(scores > (0.5 if writer == "LOGISTIC" else 0)).astype(np.int64)
+    return ([position for position, output in enumerate(outputs) if is_vector(output)] or [*range(len(outputs))])[:1]

@@ -1,8 +1,11 @@
-"""The SQNR of a signal's power and a noise's, as a finite number."""
+"""The error between two arrays. SQNR, the signal-to-quantization-noise ratio, is 10 log10(sum x^2 / sum (y - x)^2)."""
 
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.model import Array
 from fqtool.core.kernels.reductions import error_sums
 
@@ -18,6 +21,8 @@ def decibels(signal: float, noise: float) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Error:
+    """Sums over values, which add up in any grouping."""
+
     count: int = 0
     signal: float = 0.0
     noise: float = 0.0
@@ -35,3 +40,22 @@ class Error:
     @property
     def sqnr_db(self) -> float:
         return decibels(self.signal, self.noise)
+
+
+def as_numbers(values: Array, bounds: Interval = UNBOUNDED) -> Array:
+    """An output as the floats that the application uses, clipped to its `--output-range`. Text stays as it is."""
+    if values.dtype.kind in "SUO":
+        return values
+    if values.dtype.kind == "c":
+        values = np.stack([values.real, values.imag], -1)
+    real = np.atleast_1d(values).astype(np.promote_types(values.dtype, np.float32), copy=False)
+    return real if bounds == UNBOUNDED else real.clip(*np.array(bounds, np.float32))
+
+
+def comparable(expected: Array, actual: Array, bounds: Interval = UNBOUNDED) -> tuple[Array, Array]:
+    """Two float arrays of one shape. An output of another size, or another text, is wholly missed."""
+    expected, actual = as_numbers(expected, bounds), as_numbers(actual, bounds)
+    if expected.dtype.kind != "f":
+        same = np.atleast_1d(expected == actual) if expected.shape == actual.shape else np.zeros(1)
+        return np.ones(same.shape, np.float32), same.astype(np.float32)
+    return expected, actual.reshape(expected.shape) if actual.size == expected.size else np.zeros_like(expected)

@@ -1,4 +1,4 @@
-"""One design's figures over all outputs, by which designs are ranked."""
+"""A model's SQNR over all its outputs, by which candidates are ranked."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Score:
         return cls(min(found), float(np.mean(np.minimum(found, min(found) + _FAR_BETTER_DB))))
 
     @property
-    def merit(self) -> float:
+    def overall(self) -> float:
         return (self.worst + self.mean) / 2
 
     def lead(self, other: "Score") -> float:

@@ -2,7 +2,7 @@
 
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Operator, Tensor
-from fqtool.core.operators.spec import Flow, OpSpec, WeightSpec
+from fqtool.core.operators.spec import OpSpec, WeightSpec
 from fqtool.core.operators.table import OPERATORS
 
 _NO_ROW = OpSpec(versions={})
@@ -38,11 +38,6 @@ def data_inputs(op: Operator) -> list[tuple[int, Tensor]]:
 def computed_inputs(op: Operator) -> list[Tensor]:
     """The data inputs that are not constants."""
     return [tensor for _, tensor in data_inputs(op) if tensor.data is None]
-
-
-def normalizes(op: Operator) -> bool:
-    """Whether only each value's distance to the largest of its row counts."""
-    return spec_of(op).flow is Flow.NORMALIZES or op.kind == "LOG_SOFTMAX"
 
 
 def hybrid_matrices(op: Operator) -> list[tuple[int, Tensor]]:

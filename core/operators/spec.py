@@ -35,7 +35,7 @@ class Flow(Enum):
     ADDS = auto()
     SUBTRACTS = auto()
     MULTIPLIES = auto()
-    NORMALIZES = auto()  # Only the distance to the largest of a row counts.
+    NORMALIZES = auto()  # Each row becomes probabilities.
 
 
 class Channels(Enum):
@@ -43,6 +43,26 @@ class Channels(Enum):
 
     MIXES = auto()
     KEEPS = auto()  # The output gets the same factors, so long as its last axis is the inputs' own.
+    KEEPS_FIRST = auto()  # The same for the first input, and the others need no change.
+    CONCATENATES = auto()
+    PADS = auto()  # With zeros, perhaps along the last axis too.
+    MIRROR_PADS = auto()
+    RESHAPES = auto()  # Flattening repeats the channels.
+    REDUCES = auto()  # Keeps them, unless it reduces the last axis.
+
+
+class Control(Enum):
+    """How an operator runs its two subgraphs."""
+
+    LOOP = auto()  # A condition and a body, on all its inputs.
+    BRANCH = auto()  # One of the two, chosen by its first input.
+
+
+class Recurrent(Enum):
+    """The fused recurrent layers, whose states and intermediates have quantization rules of their own."""
+
+    LSTM = auto()
+    SVDF = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +75,7 @@ class WeightSpec:
     bias: int | None = None
     needs_bias: bool = False  # The integer kernel refuses to run without one.
     repeats_scale: bool = False  # The hybrid kernel needs a scale for each channel, even where they are all one.
+    hybrid_needs_shape: bool = False  # XNNPACK refuses the hybrid kernel if the file leaves out its input's shape.
     required: bool = True  # The integer kernel takes only constants here; else anything else is plain data.
 
 
@@ -69,12 +90,22 @@ class OpSpec:
     fixed: Mapping[DType, tuple[float, int]] = field(default_factory=dict)  # The output's scale and zero point.
     symmetric: bool = False  # The kernel ignores zero points.
     gain: float = inf  # The kernel breaks if an input's scale is more than so many times the output's.
+    squared_gain: Mapping[DType, float] = field(default_factory=dict)  # The same limit on an input scale's square.
     input_scales: Mapping[DType, Interval] = field(default_factory=dict)  # Outside these the kernel goes wrong.
-    effective_range: Interval = UNBOUNDED  # Inputs past these ends change nothing.
-    saturates: float = 0.0  # For a sigmoid: how fast it nears its ends, as the k of exp(-k|x|).
+    effective_range: Interval = UNBOUNDED  # Inputs outside it change nothing.
+    saturates: float = 0.0  # For a sigmoid: how fast it saturates, as the k of exp(-k|x|).
     flow: Flow = Flow.OPAQUE
     channels: Channels = Channels.MIXES
     pole: float = 0.0  # The output is about x ** -pole near zero, which no integer input can resolve.
     divisor: int | None = None  # An input at which a stored zero makes the kernel fail.
+    negates: bool = False
+    exponential: bool = False  # Inputs far under the largest give outputs that round to zero.
+    logarithmic: bool = False  # It needs the inputs near zero, which integers round away.
+    shift_invariant: bool = False  # Only each value's distance to the largest of its row counts.
+    ranks: bool = False  # It gives the positions of the largest or least values.
+    reads_values: bool = True
+    control: Control | None = None
+    accesses_variable: bool = False  # It reads or writes a resource variable.
+    recurrent: Recurrent | None = None
     options: Mapping[str, object] = field(default_factory=dict)  # Set on the integer form.
     obstacle: Obstacle | None = None  # What we cannot quantize safely. What a runtime cannot run is its target's.

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from fqtool.core.graph.dtypes import INT8, INT16, DType
 from fqtool.core.operators import limits
-from fqtool.core.operators.spec import Channels, Flow, OpSpec, Scale, WeightSpec
+from fqtool.core.operators.spec import Channels, Control, Flow, OpSpec, Recurrent, Scale, WeightSpec
 
 
 def _both(int8: int = 1, int16: int = 1) -> dict[DType, int]:
@@ -26,7 +26,7 @@ def _layer(versions: Mapping[DType, int], **where: Any) -> OpSpec:
 
 
 def _clamps(versions: Mapping[DType, int], low: float, high: float, **columns: Any) -> OpSpec:
-    """The kernel turns its ends into 32-bit counts of steps."""
+    """The kernel turns its limits into 32-bit counts of steps."""
     scales = {} if high == inf else dict.fromkeys(versions, (high * 2.0**-30, inf))
     return OpSpec(versions=versions, effective_range=(low, high), gain=_GAIN, input_scales=scales, **columns)
 
@@ -45,14 +45,14 @@ _COMPARABLE = {INT8: (2.0**-10, 0.999)}
 _EQUATABLE = {**_COMPARABLE, INT16: (2.0**-18, 0.999)}
 _LSTM_MATRICES = (*range(1, 12), 16)
 _BOTH_WAYS = (*_LSTM_MATRICES, *(17 + position for position in _LSTM_MATRICES), *range(40, 48))
-_LSTM = OpSpec(versions={INT8: 1}, hybrid_inputs=_LSTM_MATRICES, obstacle=limits.plain_lstm)
+_LSTM = OpSpec(versions={INT8: 1}, hybrid_inputs=_LSTM_MATRICES, recurrent=Recurrent.LSTM, obstacle=limits.plain_lstm)
 
 OPERATORS: Final[Mapping[str, OpSpec]] = {
     # Layers with weights
     "CONV_2D": _layer(_both(3, 4), bias=2, axis=0, needs_bias=True),
     "DEPTHWISE_CONV_2D": _layer(_both(3, 5), bias=2, axis=3, needs_bias=True, repeats_scale=True),
     "TRANSPOSE_CONV": _layer(_both(2, 2), data=2, bias=3, axis=0),
-    "FULLY_CONNECTED": _layer(_both(4, 7), bias=2, axis=0),
+    "FULLY_CONNECTED": _layer(_both(4, 7), bias=2, axis=0, hybrid_needs_shape=True),
     "BATCH_MATMUL": OpSpec(
         versions=_both(2, 3), weights=WeightSpec(input=1, axis=-1, required=False), scale=Scale.PRODUCT
     ),
@@ -61,7 +61,7 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     # Recurrent layers: the planner has rules of their own for the integer ones.
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _LSTM,
     "LSTM": _LSTM,
-    "SVDF": OpSpec(versions={INT8: 3}, hybrid_inputs=(1, 2), obstacle=limits.plain_svdf),
+    "SVDF": OpSpec(versions={INT8: 3}, hybrid_inputs=(1, 2), obstacle=limits.plain_svdf, recurrent=Recurrent.SVDF),
     "RNN": OpSpec(versions={}, hybrid_inputs=(1, 2)),
     "UNIDIRECTIONAL_SEQUENCE_RNN": OpSpec(versions={}, hybrid_inputs=(1, 2)),
     "BIDIRECTIONAL_SEQUENCE_RNN": OpSpec(versions={}, hybrid_inputs=(1, 2, 5, 6, 10, 11)),
@@ -71,7 +71,7 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "SUB": OpSpec(versions=_both(2, 5), scale=Scale.SUM, flow=Flow.SUBTRACTS, channels=_KEEPS, options=_ANY_SCALE),
     "MUL": OpSpec(versions=_both(2, 4), scale=Scale.PRODUCT, flow=Flow.MULTIPLIES),
     "DIV": OpSpec(versions=_both(), divisor=1),
-    "SQUARED_DIFFERENCE": OpSpec(versions=_both(2, 2)),
+    "SQUARED_DIFFERENCE": OpSpec(versions=_both(2, 2), squared_gain={INT8: 4000}),  # At 4096 it aborts.
     "ADD_N": OpSpec(versions={INT8: 1}, scale=Scale.SAME_INPUTS, symmetric=True, gain=_GAIN),
     "CUMSUM": OpSpec(versions={INT8: 1}, symmetric=True, gain=_GAIN),
     "MAXIMUM": _picks(_both(2, 4)),
@@ -79,9 +79,9 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "STABLEHLO_MAXIMUM": _picks(_both()),
     "STABLEHLO_MINIMUM": _picks(_both()),
     "ABS": OpSpec(versions=_both(2, 3), channels=_KEEPS),
-    "NEG": OpSpec(versions=_both(), scale=Scale.SAME, symmetric=True, channels=_KEEPS),
-    "EXP": OpSpec(versions=_both(2, 2)),
-    "LOG": OpSpec(versions=_both(2, 2)),
+    "NEG": OpSpec(versions=_both(), scale=Scale.SAME, symmetric=True, channels=_KEEPS, negates=True),
+    "EXP": OpSpec(versions=_both(2, 2), exponential=True),
+    "LOG": OpSpec(versions=_both(2, 2), logarithmic=True),
     "SQRT": OpSpec(versions=_both(2, 2)),
     "RSQRT": OpSpec(versions=_both(2, 3), pole=0.5),
     # Comparisons
@@ -91,40 +91,42 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "LESS_EQUAL": _compares(2),
     "GREATER": _compares(2),
     "GREATER_EQUAL": _compares(3),
-    "ARG_MAX": OpSpec(versions={INT8: 2}),
-    "ARG_MIN": OpSpec(versions={INT8: 2}),
-    "TOPK_V2": OpSpec(versions=_both(2, 3), scale=Scale.SAME),  # Not PICKS: clipping would change the indices.
+    "ARG_MAX": OpSpec(versions={INT8: 2}, ranks=True),
+    "ARG_MIN": OpSpec(versions={INT8: 2}, ranks=True),
+    "TOPK_V2": OpSpec(
+        versions=_both(2, 3), scale=Scale.SAME, ranks=True
+    ),  # Not PICKS: clipping would change the indices.
     # Activations
     "RELU": _clamps(_both(2, 3), 0.0, inf, channels=_KEEPS),
     "RELU6": _clamps(_both(2, 3), 0.0, 6.0),
     "RELU_N1_TO_1": _clamps({INT8: 1}, -1.0, 1.0),
     "RELU_0_TO_1": _clamps({INT8: 1}, 0.0, 1.0),
     "LEAKY_RELU": OpSpec(versions=_both(1, 2), gain=_GAIN, channels=_KEEPS),
-    "PRELU": OpSpec(versions={INT8: 1}, gain=_GAIN),
+    "PRELU": OpSpec(versions={INT8: 1}, gain=_GAIN, channels=Channels.KEEPS_FIRST),
     "HARD_SWISH": OpSpec(versions={INT8: 1}, gain=127.0, effective_range=(-3.0, inf)),
     "GELU": OpSpec(versions=_both(2, 2), effective_range=(-5.0, inf)),
     "ELU": OpSpec(versions={INT8: 1}, effective_range=(-8.0, inf)),
     "LOGISTIC": OpSpec(versions=_both(2, 3), fixed=_UNIT, saturates=1.0),
     "TANH": OpSpec(versions=_both(2, 3), fixed=_SIGNED_UNIT, saturates=2.0),
-    "SOFTMAX": OpSpec(versions=_both(2, 3), fixed=_UNIT, flow=Flow.NORMALIZES),
-    "LOG_SOFTMAX": OpSpec(versions={INT8: 2}, fixed={INT8: (1 / 16, 127)}),
+    "SOFTMAX": OpSpec(versions=_both(2, 3), fixed=_UNIT, flow=Flow.NORMALIZES, shift_invariant=True),
+    "LOG_SOFTMAX": OpSpec(versions={INT8: 2}, fixed={INT8: (1 / 16, 127)}, shift_invariant=True),
     "L2_NORMALIZATION": OpSpec(versions={INT8: 2}, fixed={INT8: (1 / 128, 0)}),
     # Pools and reductions
     "AVERAGE_POOL_2D": OpSpec(versions=_both(2, 3), scale=Scale.SAME, channels=_KEEPS, obstacle=limits.short_sums),
     "MAX_POOL_2D": _picks(_both(2, 3), channels=_KEEPS),
-    "MEAN": OpSpec(versions=_both(2, 3), channels=_KEEPS, obstacle=limits.short_sums),
-    "SUM": OpSpec(versions=_both(2, 2), channels=_KEEPS, obstacle=limits.short_sums),
-    "REDUCE_MAX": _picks(_both(2, 3), channels=_KEEPS),
-    "REDUCE_MIN": _picks(_both(2, 3), channels=_KEEPS),
+    "MEAN": OpSpec(versions=_both(2, 3), channels=Channels.REDUCES, obstacle=limits.short_sums),
+    "SUM": OpSpec(versions=_both(2, 2), channels=Channels.REDUCES, obstacle=limits.short_sums),
+    "REDUCE_MAX": _picks(_both(2, 3), channels=Channels.REDUCES),
+    "REDUCE_MIN": _picks(_both(2, 3), channels=Channels.REDUCES),
     "REDUCE_PROD": OpSpec(versions=_both(2, 2)),
     "RESIZE_BILINEAR": OpSpec(versions=_both(2, 4), scale=Scale.SAME, channels=_KEEPS),
     "RESIZE_NEAREST_NEIGHBOR": _moves(_both(2, 4), channels=_KEEPS),
     # Moving data
-    "RESHAPE": _moves(_both(), channels=_KEEPS),
+    "RESHAPE": _moves(_both(), channels=Channels.RESHAPES),
     "SQUEEZE": _moves(_both(), channels=_KEEPS),
     "EXPAND_DIMS": _moves(_both(), channels=_KEEPS),
     "TRANSPOSE": _moves(_both(2, 5)),
-    "CONCATENATION": _moves(_both(2, 3)),
+    "CONCATENATION": _moves(_both(2, 3), channels=Channels.CONCATENATES),
     "PACK": _moves(_both(2, 3)),
     "UNPACK": _moves(_both(2, 4)),
     "SPLIT": _moves(_both(2, 4)),
@@ -132,9 +134,9 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "SLICE": _moves(_both(2, 4)),
     "STRIDED_SLICE": _moves(_both(2, 2)),
     "DYNAMIC_UPDATE_SLICE": _moves(_both(1, 4)),
-    "PAD": _moves(_both(2, 3), channels=_KEEPS),
+    "PAD": _moves(_both(2, 3), channels=Channels.PADS),
     "PADV2": _moves(_both(2, 3)),
-    "MIRROR_PAD": _moves(_both(2, 3), channels=_KEEPS),
+    "MIRROR_PAD": _moves(_both(2, 3), channels=Channels.MIRROR_PADS),
     "STABLEHLO_PAD": _moves(_both()),
     "DILATE": _moves(_both()),
     "GATHER_ND": _moves(_both(1, 3)),
@@ -158,12 +160,11 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "MATRIX_DIAG": _moves(_both(), symmetric=True),
     "HASHTABLE_LOOKUP": _moves(_both(), symmetric=True),
     "ZEROS_LIKE": OpSpec(versions={INT8: 1}, scale=Scale.SAME, symmetric=True),
-    # These read no values.
-    "SHAPE": OpSpec(versions=_both()),
-    "RANK": OpSpec(versions=_both()),
+    "SHAPE": OpSpec(versions=_both(), reads_values=False),
+    "RANK": OpSpec(versions=_both(), reads_values=False),
     # Control flow and state: the planner ties their tensors to those that they stand for.
-    "WHILE": OpSpec(versions=_both()),
-    "IF": OpSpec(versions=_both()),
-    "READ_VARIABLE": OpSpec(versions=_both()),
-    "ASSIGN_VARIABLE": OpSpec(versions=_both()),
+    "WHILE": OpSpec(versions=_both(), control=Control.LOOP),
+    "IF": OpSpec(versions=_both(), control=Control.BRANCH),
+    "READ_VARIABLE": OpSpec(versions=_both(), accesses_variable=True),
+    "ASSIGN_VARIABLE": OpSpec(versions=_both(), accesses_variable=True),
 }

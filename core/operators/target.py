@@ -11,9 +11,9 @@ from fqtool.core.operators.spec import Obstacle, OpSpec
 from fqtool.core.operators.table import OPERATORS
 
 Granularity = Literal["tensor", "channel", "block"]
-Form = tuple[DType, DType, Granularity]
+WeightForm = tuple[DType, DType, Granularity]
 """The type that an operator computes in, the type of its weights, and what shares a scale among them."""
-Forms = Mapping[Form, Callable[[Operator], bool]]
+WeightForms = Mapping[WeightForm, Callable[[Operator], bool]]
 """The forms that a kernel reads, each with the shapes that it is right for."""
 
 
@@ -30,7 +30,7 @@ class Target:
     absent_types: Collection[DType] = ()
     changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Columns that differ here, by row.
     limits: Mapping[str, tuple[Obstacle, ...]] = field(default_factory=dict)  # They hold for float operators too.
-    weights: Mapping[str, Forms]
+    weights: Mapping[str, WeightForms]
     conversions: Collection[tuple[DType, DType]]  # What one QUANTIZE does.
     layer_gain: float = inf  # Input scale x weight scale / output scale must stay under this.
     any_output_scale: Collection[str] = ()  # Rows whose fixed output scale it does not insist on.

@@ -10,7 +10,7 @@ from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, INT32,
 from fqtool.core.graph.model import Operator
 from fqtool.core.operators import limits, registered
 from fqtool.core.operators.spec import Obstacle, Scale
-from fqtool.core.operators.target import Form, Granularity, Target
+from fqtool.core.operators.target import Granularity, Target, WeightForm
 
 __all__ = ["TARGETS", "Granularity", "Target"]
 
@@ -25,7 +25,7 @@ def _each(listing: str, *checks: Obstacle) -> dict[str, tuple[Obstacle, ...]]:
 
 def _forms(
     compute: DType, *stored: DType, per: Granularity | None = None, fits: Callable[[Operator], bool] = lambda op: True
-) -> dict[Form, Callable[[Operator], bool]]:
+) -> dict[WeightForm, Callable[[Operator], bool]]:
     """Per tensor and per channel, unless `per` names one granularity."""
     granularities: tuple[Granularity, ...] = (per,) if per else ("tensor", "channel")
     return {(compute, each, granularity): fits for each in stored for granularity in granularities}

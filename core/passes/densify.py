@@ -1,5 +1,6 @@
 """Expand sparse constants."""
 
+from fqtool.core.base.notes import Note
 from fqtool.core.graph.edit import redirect
 from fqtool.core.graph.model import Graph, Tensor
 from fqtool.core.graph.sparse import densify
@@ -22,3 +23,10 @@ def expand(graph: Graph) -> None:
                     origins[op.outputs[0]] = origin
         subgraph.operators = [op for op in subgraph.operators if not (op.outputs and op.outputs[0] in origins)]
         redirect(subgraph, origins)
+
+
+def densify_weights(graph: Graph) -> list[Note]:
+    if not (count := sum(bool(tensor.sparsity) and tensor.data is not None for tensor in graph.tensors())):
+        return []
+    expand(graph)
+    return [Note(f"expanded {count} sparse tensors; `fqtool sparsify` packs the result again.")]

@@ -1,18 +1,27 @@
-"""Other ways to write the same float computation, which suit integers better."""
+"""Write powers and roots with the operators that have integer kernels."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
+from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32
-from fqtool.core.graph.edit import Names, new_options, redirect
-from fqtool.core.graph.links import Links, callees
-from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
-from fqtool.core.graph.signatures import calls
+from fqtool.core.graph.edit import Names, new_options
+from fqtool.core.graph.links import Links
+from fqtool.core.graph.model import Graph
 
-POWERS = {2.0: "MUL", 0.5: "SQRT", -0.5: "RSQRT"}
+_POWERS = {2.0: "MUL", 0.5: "SQRT", -0.5: "RSQRT"}
 
 
-def replace_powers(graph: Graph, exponents: Collection[float] = POWERS) -> int:
+def use_rsqrt(graph: Graph) -> list[Note]:
+    count = _invert_roots(graph) + _replace_powers(graph, [-0.5])
+    return [Note(f"wrote {count} divisions by a square root with RSQRT, which survives a zero.")] if count else []
+
+
+def lower_powers(graph: Graph) -> list[Note]:
+    count = _replace_powers(graph, _POWERS)
+    return [Note(f"wrote {count} powers as MUL or SQRT, which have integer kernels.")] if count else []
+
+
+def _replace_powers(graph: Graph, exponents: Collection[float]) -> int:
     """SQUARE and POW have no integer kernel, but some powers have an operator that does. Returns how many changed."""
     count = 0
     for op in graph.operators():
@@ -21,14 +30,14 @@ def replace_powers(graph: Graph, exponents: Collection[float] = POWERS) -> int:
         if exponent is None or exponent not in exponents:
             continue
         if (base := op.present[0]).dtype is FLOAT32 and base.shape == op.outputs[0].shape:
-            op.kind, op.version = POWERS[exponent], 1
+            op.kind, op.version = _POWERS[exponent], 1
             op.inputs = [base, base] if exponent == 2 else [base]
             op.options = new_options("MulOptions") if exponent == 2 else None
             count += 1
     return count
 
 
-def invert_roots(graph: Graph) -> int:
+def _invert_roots(graph: Graph) -> int:
     """x / sqrt(y) becomes x * rsqrt(y), whose integer kernels survive a y that rounds to zero. Returns how many did."""
     links, names, count = Links(graph), Names(graph.tensors()), 0
     for op in graph.operators():
@@ -42,38 +51,3 @@ def invert_roots(graph: Graph) -> int:
             op.kind, op.options, op.version, op.inputs = "MUL", options, 1, [op.inputs[0], inverse]
             count += 1
     return count
-
-
-def inline_arguments(graph: Graph) -> None:
-    """Move the constants that WHILE and IF only hand to their subgraphs into those, where they can be weights."""
-    called = [*(call.subgraph for call in calls(graph)), *(n for op in graph.operators() for n in callees(op))]
-    sites = [
-        (subgraph, op)
-        for subgraph in graph.subgraphs
-        for op in subgraph.operators
-        if op.kind in ("WHILE", "IF") and all(called.count(number) == 1 for number in callees(op))
-    ]
-    while sum(_inline(graph, *site) for site in sites):  # An inner call may just have got constants.
-        pass
-
-
-def _inline(graph: Graph, caller: Subgraph, op: Operator) -> int:
-    first, second = (graph.subgraphs[number] for number in callees(op))
-    start, count = int(op.kind == "IF"), 0  # The first input of an IF is its condition.
-    for position, constant in reversed([*enumerate(op.present[start:])]):
-        if constant.data is None or constant.dtype is not FLOAT32:
-            continue
-        if op.kind == "WHILE":
-            if second.outputs[position] is not second.inputs[position] or op.outputs[position] in caller.outputs:
-                continue
-            del second.outputs[position]
-            _make_constant(caller, op.outputs.pop(position), constant)
-        del op.inputs[start + position]
-        for callee in (first, second):
-            _make_constant(callee, callee.inputs.pop(position), constant)
-        count += 1
-    return count
-
-
-def _make_constant(subgraph: Subgraph, tensor: Tensor, constant: Tensor) -> None:
-    redirect(subgraph, {tensor: replace(constant, name=tensor.name, key=tensor.key)})

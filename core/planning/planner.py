@@ -10,7 +10,8 @@ from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.params import FLOAT, QuantParams
 from fqtool.core.graph.signatures import calls
-from fqtool.core.operators.roles import data_inputs, hybrid_matrices
+from fqtool.core.operators.roles import data_inputs, hybrid_matrices, spec_of
+from fqtool.core.operators.spec import Recurrent
 from fqtool.core.planning import recurrent
 from fqtool.core.planning.plan import OpPlan, OpPrecision, Plan
 from fqtool.core.planning.precision import UNREACHED, choose_precisions
@@ -26,11 +27,10 @@ def make_plan(
     graph: Graph,
     observed: Mapping[str, TensorStats],
     recipe: Recipe,
-    *,
     limits: Mapping[str, Interval] = {},
     clip_all: bool = False,
 ) -> Plan:
-    """`limits` replace tensors' ranges, by key. A `clip_all` plan clips all that no consumer can see."""
+    """`limits` replace tensors' ranges, by key. Without `clip_all`, an effective range applies only if far smaller."""
     links = Links(graph)
     shared_groups = find_shared_precision(graph, links)
     ranges = find_ranges(graph, links, observed, recipe, clip_all)
@@ -79,12 +79,12 @@ def _plan_operator(op: Operator, precision: OpPrecision, scales: Scales, ranges:
             inputs[position] = recurrent.matrix(matrix)
         return OpPlan(precision, inputs, outputs)
     outputs = [scales.of_output(op, tensor) if tensor.dtype is FLOAT32 else None for tensor in op.outputs]
-    if op.kind in recurrent.KINDS and outputs[0]:
+    if spec_of(op).recurrent is Recurrent.LSTM and outputs[0]:
         inputs = recurrent.lstm_inputs(
             op, scales.of_input(op, 0), outputs[0], ranges.of_input(op, recurrent.CELL_STATE)
         )
         return OpPlan(precision, inputs, outputs, recurrent.lstm_intermediates(outputs[0]))
-    if op.kind == recurrent.SVDF:
+    if spec_of(op).recurrent is Recurrent.SVDF:
         return OpPlan(
             precision, recurrent.svdf_inputs(op, scales.of_input(op, 0), ranges.of_input(op, recurrent.MEMORY)), outputs
         )

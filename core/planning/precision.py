@@ -116,10 +116,8 @@ def _agree(shared: SharedPrecisionGroup, precisions: dict[Operator, OpPrecision]
 def _keep_sentinels_float(precisions: dict[Operator, OpPrecision], ranges: Ranges, recipe: Recipe) -> Iterator[Note]:
     """A sentinel that could not be cut would leave the values beside it no step at all."""
     for op, precision in precisions.items():
-        if precision.is_integer and (
-            sentinel_dominated := [tensor for tensor in floats(op) if tensor in ranges.sentinel_dominated]
-        ):
-            problem = f'"{sentinel_dominated[0].name}" holds a huge value, such as a mask, beside which the others round to zero'
+        if precision.is_integer and (found := [tensor for tensor in floats(op) if tensor in ranges.sentinel_dominated]):
+            problem = f'"{found[0].name}" holds a huge value, such as a mask, beside which the others round to zero'
             if recipe.fully_quantize:
                 yield Note(f"{problem}. Drop --fully-quantize, or give it a range in a recipe.", warning=True)
             else:
@@ -131,7 +129,10 @@ def _keep_singularities_float(
 ) -> None:
     """A logarithm or a divisor needs the values under one step, so the magnitudes that lead to it stay in float."""
     for pole in list(precisions):
-        tensor, compute = pole.input(0 if pole.kind == "LOG" else spec_of(pole).divisor), recipe.precision(pole).compute
+        tensor, compute = (
+            pole.input(0 if spec_of(pole).logarithmic else spec_of(pole).divisor),
+            recipe.precision(pole).compute,
+        )
         interval = ranges.activations.get(tensor) if tensor and compute is not FLOAT32 else None
         if not interval or not 0 <= interval[0] < QuantParams.covering(interval, compute).scale:
             continue
@@ -215,8 +216,7 @@ def _weight_form(op: Operator, precision: OpPrecision, target: Target) -> OpPrec
     weights = found[1]
     if len(weights.shape) < 2:
         return precision if precision.is_integer else OpPrecision(reason=precision.reason)
-    # XNNPACK refuses a hybrid dense layer if the file leaves out the shape of its input.
-    can_be_hybrid = op.kind != "FULLY_CONNECTED" or bool(op.present[0].shape)
+    can_be_hybrid = not found[0].hybrid_needs_shape or bool(op.present[0].shape)
     granularities: list[Granularity] = ["tensor"] if precision.granularity == "tensor" else ["channel", "tensor"]
     if precision.granularity == "block" and len(weights.shape) == 2 and weights.shape[1] % precision.block_size == 0:
         granularities.insert(0, "block")

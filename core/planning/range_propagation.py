@@ -24,7 +24,7 @@ def propagate_forward(op: Operator, intervals: list[Interval]) -> Interval | Non
         return None
     if flow is Flow.MOVES:
         return union(intervals)
-    if op.kind == "NEG":
+    if spec_of(op).negates:
         return -intervals[0][1], -intervals[0][0]
     if len(intervals) != 2:
         return None
@@ -47,7 +47,7 @@ def propagate_backward(
         return UNBOUNDED
     if flow in (Flow.MOVES, Flow.PICKS):
         return after
-    if op.kind == "NEG":
+    if spec_of(op).negates:
         return -high, -low
     if own is None or other is None:
         return UNBOUNDED

@@ -12,13 +12,12 @@ from fqtool.core.graph.links import Links, activations
 from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.kernels.reductions import min_max
-from fqtool.core.operators.roles import data_inputs, is_conversion, normalizes, spec_of
+from fqtool.core.operators.roles import data_inputs, is_conversion, spec_of
 from fqtool.core.operators.spec import Flow, Scale
 from fqtool.core.planning.range_propagation import MONOTONE_ACTIVATIONS, propagate_backward, propagate_forward
 from fqtool.core.planning.recipe import Recipe
 
 _DRASTIC = 32  # Plain min/max is overruled only where that makes the steps this many times finer.
-_RANKINGS = ("ARG_MAX", "ARG_MIN", "TOPK_V2")
 _GAP = 8  # Ordinary values stay this far under the least sentinel, unless the large ones are ordinary too.
 
 
@@ -175,15 +174,15 @@ class _RangePropagation:
             return -resolution / spec.saturates - 1, resolution / spec.saturates + 1
         if spec.flow is Flow.PICKS and results and op.option("fusedActivationFunction") in MONOTONE_ACTIVATIONS:
             return union([results[0], (0.0, 0.0)])
-        if normalizes(op) and seen and math.isfinite(seen.least_peak) and op.option("beta", 1.0) > 0:
+        if spec.shift_invariant and seen and math.isfinite(seen.least_peak) and op.option("beta", 1.0) > 0:
             if spec.flow is Flow.NORMALIZES:
                 depth = (resolution + math.log(max([2, *tensor.shape[-1:]]))) / op.option("beta", 1.0)
                 return seen.least_peak - depth, math.inf
             if compute in spec.fixed:
                 return seen.least_peak + QuantParams(compute, *spec.fixed[compute]).interval[0], math.inf
-        if op.kind == "EXP" and results and 0 < results[0][1] < math.inf:
+        if spec.exponential and results and 0 < results[0][1] < math.inf:
             return math.log(results[0][1]) - resolution - 1, math.inf
-        drops = spec.flow is Flow.MOVES or op.kind in _RANKINGS
+        drops = spec.flow is Flow.MOVES or spec.ranks
         if (
             drops
             and seen
@@ -202,7 +201,7 @@ class _RangePropagation:
     def forward(self, op: Operator) -> None:
         """Narrow the outputs to what the inputs, as they will be stored, can give."""
         spec, found = spec_of(op), self.ranges.activations
-        if op.kind == "DEQUANTIZE" and is_conversion(op):
+        if is_conversion(op) and op.outputs[0].dtype is FLOAT32:
             found[op.outputs[0]] = QuantParams.of(op.present[0]).interval
         known = [interval for position, _ in data_inputs(op) if (interval := self.ranges.of_input(op, position))]
         if not known or len(known) < len(data_inputs(op)):

@@ -25,6 +25,10 @@ class LayerType(Choice):
     DYNAMIC = "dynamic"
     WEIGHT_ONLY = "weight-only"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "LayerType | None":
+        return cls.FLOAT32 if value == "float" else None
+
 
 _COMPUTE = {LayerType.INT8: INT8, LayerType.INT16: INT16}
 _FLOAT_WEIGHTS = {LayerType.FLOAT32: FLOAT32, LayerType.FLOAT16: FLOAT16}
@@ -47,6 +51,10 @@ class Rule:
             re.compile(self.name or "")
         except (re.error, RecursionError, OverflowError) as error:
             raise InputError(f'"{self.name}" is not a regular expression: {error}. Escape it with \\.') from None
+        if self.weight_bits not in (None, 4, 8):
+            raise InputError(f"weight-bits is {self.weight_bits}. Give 8 or 4.")
+        if self.range and not -1e37 < self.range[0] < self.range[1] < 1e37:
+            raise InputError("range must be two finite numbers, the lower first, such as [-8, 8].")
 
     def matches(self, label: str | None, outputs: list[Tensor]) -> bool:
         return (

@@ -8,7 +8,6 @@ from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.kernels.reductions import min_max
 
-KINDS, SVDF = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM"), "SVDF"
 _WEIGHTS, _FIRST_BIAS, _HIDDEN_STATE, CELL_STATE = range(1, 9), 12, 18, 19
 _GATE = QuantParams(INT16, 2.0**-12)
 _CELL_EXPONENTS = (3, 6)  # The kernel's tanh takes at most six integer bits.

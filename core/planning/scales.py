@@ -19,7 +19,6 @@ from fqtool.core.planning.ranges import Ranges
 from fqtool.core.planning.shared_precision import SharedPrecisionGroup
 
 MOST_RATIO = 250  # XNNPACK refuses a kernel that must scale its sums up by 256 or more.
-_MOST_SQUARED_RATIO = 4000  # At 4096, the int8 SQUARED_DIFFERENCE aborts the process.
 _ROUNDS = 8  # Raising a scale can raise an earlier one through a loop or a variable.
 
 
@@ -162,7 +161,7 @@ class Scales:
         readers = [reader for tensor in tensors for reader, _ in self._links.consumers(tensor)]
         others = any(spec_of(reader).scale is not Scale.SAME for reader in readers)
         others |= not self._links.outputs.isdisjoint(tensors)
-        is_tied = any(reader.kind in ("WHILE", "IF", "ASSIGN_VARIABLE") for reader in readers)
+        is_tied = any(spec_of(reader).control or spec_of(reader).accesses_variable for reader in readers)
         if (
             not others
             or is_tied
@@ -191,8 +190,8 @@ class Scales:
         multiplies = spec.scale is Scale.PRODUCT or (spec.weights and spec.weights.required)
         floor = (math.prod(scales) if multiplies else max(scales) if spec.scale is Scale.SUM else 0.0) / MOST_RATIO
         floor = max(floor, max(scales) / spec.gain, largest_sum / 2**30)  # Sums are scaled before they are clamped.
-        if op.kind == "SQUARED_DIFFERENCE" and precision.compute is INT8:
-            floor = max(scales) ** 2 / _MOST_SQUARED_RATIO
+        if precision.compute in spec.squared_gain:
+            floor = max(scales) ** 2 / spec.squared_gain[precision.compute]
         group, name = self._group(op.outputs[0], precision.compute), op.outputs[0].name
         if group.interval and not width(group.interval) and not group.pins and not group.least_scale:
             self.notes[name] = Note(f'"{name}" is zero on every calibration sample; it takes the scale of its input.')

@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from fqtool.core.graph.dtypes import FLOAT32
-from fqtool.core.graph.links import Links, callees
+from fqtool.core.graph.links import Links, callees, variable_name
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.signatures import calls
-
-_CONTROL = ("WHILE", "IF")
+from fqtool.core.operators.roles import spec_of
+from fqtool.core.operators.spec import Control
 
 
 @dataclass(eq=False)
@@ -28,9 +28,9 @@ def find_shared_precision(graph: Graph, links: Links) -> list[SharedPrecisionGro
 def _controls(graph: Graph) -> list[SharedPrecisionGroup]:
     """Operators that share a subgraph share a bond."""
     foreign = {call.subgraph for call in calls(graph)}
-    foreign.update(n for op in graph.operators() if op.kind not in _CONTROL for n in callees(op))
+    foreign.update(n for op in graph.operators() if not spec_of(op).control for n in callees(op))
     shared_groups: dict[Subgraph, SharedPrecisionGroup] = {}
-    for op in (op for op in graph.operators() if op.kind in _CONTROL):
+    for op in (op for op in graph.operators() if spec_of(op).control):
         subgraphs = [graph.subgraphs[number] for number in callees(op)]
         obstacle = "" if foreign.isdisjoint(callees(op)) else "its subgraph has other callers too"
         shared = SharedPrecisionGroup([op], _columns(op, *subgraphs), subgraphs, obstacle)
@@ -44,7 +44,7 @@ def _controls(graph: Graph) -> list[SharedPrecisionGroup]:
 
 
 def _columns(op: Operator, first: Subgraph, second: Subgraph) -> list[list[Tensor]]:
-    if op.kind == "WHILE":
+    if spec_of(op).control is Control.LOOP:
         tables = [[op.present, op.outputs, first.inputs, second.inputs, second.outputs]]
     else:
         tables = [[op.present[1:], first.inputs, second.inputs], [op.outputs, first.outputs, second.outputs]]
@@ -55,10 +55,10 @@ def _variables(graph: Graph, links: Links) -> list[SharedPrecisionGroup]:
     shared_groups: dict[object, SharedPrecisionGroup] = defaultdict(lambda: SharedPrecisionGroup(ties=[[]]))
     hidden = False
     for op in graph.operators():
-        if op.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
-            handle = links.producer.get(op.present[0])
-            hidden |= handle is None or handle.kind != "VAR_HANDLE"
-            shared = shared_groups[handle and (handle.option("container") or b"", handle.option("sharedName"))]
+        if spec_of(op).accesses_variable:
+            variable = variable_name(links.producer.get(op.present[0]))
+            hidden |= variable is None
+            shared = shared_groups[variable]
             shared.operators.append(op)
             shared.ties[0] += [tensor for tensor in (*op.present[1:], *op.outputs) if tensor.dtype is FLOAT32]
     for shared in shared_groups.values():

@@ -1,6 +1,6 @@
 """Build the quantized graph that a plan describes, with a conversion wherever two encodings meet and nowhere else."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
 from fqtool.core.graph.edit import Names, new_options, with_options
 from fqtool.core.graph.links import upstream
-from fqtool.core.graph.model import Array, Graph, Operator, Quantization, Subgraph, Tensor
+from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.pages import release_pages
 from fqtool.core.graph.params import FLOAT, QuantParams
 from fqtool.core.kernels.affine import quantize
@@ -28,7 +28,7 @@ _FEWEST_HALVES = 16  # Smaller constants save less than their DEQUANTIZE costs.
 @dataclass
 class Applied:
     graph: Graph
-    twins: dict[Operator, Operator]  # The new operator for each of the plan's.
+    quantized_ops: dict[Operator, Operator]  # The new operator for each of the plan's.
     widened: dict[str, int]  # By layer, the channels that needed coarser steps for the sake of their bias.
 
     @property
@@ -37,12 +37,12 @@ class Applied:
         return [Note(f"widened {scales}, so that the bias does not overflow.")] if self.widened else []
 
 
-def apply_plan(graph: Graph, plan: Plan, learned: Mapping[str, Quantization], target: Target) -> Applied:
+def apply_plan(graph: Graph, plan: Plan, target: Target) -> Applied:
     """A new graph; the given one stays as it is."""
     names = Names(graph.tensors())
     applied = Applied(replace(graph, subgraphs=[], metadata=dict(graph.metadata), source=None), {}, {})
     for subgraph in graph.subgraphs:
-        applied.graph.subgraphs.append(_Rewriter(subgraph, plan, learned, target, names, applied).rewrite())
+        applied.graph.subgraphs.append(_Rewriter(subgraph, plan, target, names, applied).rewrite())
     update_versions(applied.graph)
     return applied
 
@@ -50,16 +50,8 @@ def apply_plan(graph: Graph, plan: Plan, learned: Mapping[str, Quantization], ta
 class _Rewriter:
     """Rewrites one subgraph. A source tensor has the form in which it is produced, and any that it is converted to."""
 
-    def __init__(
-        self,
-        subgraph: Subgraph,
-        plan: Plan,
-        learned: Mapping[str, Quantization],
-        target: Target,
-        names: Names,
-        applied: Applied,
-    ) -> None:
-        self._subgraph, self._plan, self._learned = subgraph, plan, learned
+    def __init__(self, subgraph: Subgraph, plan: Plan, target: Target, names: Names, applied: Applied) -> None:
+        self._subgraph, self._plan = subgraph, plan
         self._target, self._names, self._applied = target, names, applied
         self._operators: list[Operator] = []
         self._produced: dict[Tensor, Tensor] = {}
@@ -71,7 +63,7 @@ class _Rewriter:
         inputs = [self._produce(*pair) for pair in zip(old.inputs, plan.inputs[old], strict=True)]
         for op in old.operators:
             if is_conversion(op):  # A learned range: the values pass through its grid, and stay there if they can.
-                grid = QuantParams.of(op.outputs[0]).shifted_to(INT8) if op.kind == "QUANTIZE" else None
+                grid = QuantParams.of(op.outputs[0]).shifted_to(INT8) if op.outputs[0].dtype is not FLOAT32 else None
                 self._produced[op.outputs[0]] = self._form(op.present[0], grid)
             else:
                 self._operator(op, plan.operators.get(op))
@@ -93,7 +85,7 @@ class _Rewriter:
             for position, (tensor, params) in enumerate(zip(op.inputs, wanted, strict=True))
         ]
         new = replace(op, inputs=inputs)
-        if op.kind == "NEG" and op_plan and op_plan.precision.is_integer:
+        if spec_of(op).negates and op_plan and op_plan.precision.is_integer:
             new.inputs = [self._negatable(new.present[0])]
         if layer:
             self._layer(layer, new)
@@ -115,7 +107,7 @@ class _Rewriter:
             ]
             if spec_of(op).options and new.options is not None:
                 with_options(new, **spec_of(op).options)
-        self._applied.twins[op] = new
+        self._applied.quantized_ops[op] = new
         self._operators.append(new)
 
     def _input(self, tensor: Tensor, params: QuantParams | None, op_plan: OpPlan | None) -> Tensor:
@@ -145,7 +137,7 @@ class _Rewriter:
     def _layer(self, layer: Layer, new: Operator) -> None:
         rounded, precision = self._plan.weights.get(layer.op), layer.precision
         if rounded is None:
-            rounded, widened = nearest(layer, self._learned.get(layer.tensor.key))
+            rounded, widened = nearest(layer, self._applied.graph.learned.get(layer.tensor.key))
             release_pages(layer.weights)
             if widened:
                 self._applied.widened[layer.op.key] = widened

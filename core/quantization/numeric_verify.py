@@ -15,15 +15,16 @@ from fqtool.core.operators.versions import update_versions
 from fqtool.core.quantization.apply import Applied
 
 CUSTOM_CODE = "NumericVerify"
+LEAST_TOLERANCE = 0.1  # The kernel checks nothing below it.
 
 
 def add_numeric_verify(applied: Applied, clipped: Collection[str], tolerance: float, log_if_failed: bool) -> int:
     """Edit the graph, and return how many tensors are checked. Those with a key in `clipped` may saturate freely."""
     options = bytes(flexbuffers.Dumps({"log_if_failed": log_if_failed, "tolerance": float(tolerance)}))
-    originals = {twin: op for op, twin in applied.twins.items()}
+    originals = {twin: op for op, twin in applied.quantized_ops.items()}
     names, count = Names(applied.graph.tensors()), 0
     for subgraph in applied.graph.subgraphs:
-        builder, checks = _Twins(names), []
+        builder, checks = _FloatReferences(names), []
         for op in subgraph.operators:
             builder.operators.append(op)
             original = originals.get(op)
@@ -47,7 +48,7 @@ def add_numeric_verify(applied: Applied, clipped: Collection[str], tolerance: fl
     return count
 
 
-class _Twins:
+class _FloatReferences:
     def __init__(self, names: Names) -> None:
         self.operators: list[Operator] = []
         self._names = names

@@ -16,6 +16,7 @@ from typing import Any
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, reading
+from fqtool.core.base.options import as_list
 from fqtool.core.graph.schema import OPERATOR_CODES
 from fqtool.core.runtime.interpreter import export_symbols
 
@@ -39,10 +40,9 @@ class _Registration(ctypes.Structure):
     )
 
 
-def load_libraries(paths: Iterable[PathLike] | PathLike) -> tuple[Registerer, ...]:
+def load_libraries(paths: Iterable[PathLike] | PathLike | None) -> tuple[Registerer, ...]:
     """`Runtime.registerers` for libraries given as FILE, or as FILE:FUNCTION to call a registerer of theirs."""
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    named = [_split(os.fspath(path)) for path in given]
+    named = [_split(os.fspath(path)) for path in as_list(paths)]
     if not named:
         return ()
     libraries = {path: _open(path) for path, _ in named}

@@ -94,11 +94,11 @@ def _module(name: str, extra: str) -> Any:
 class _Timed:
     """Only a loop can run for ever. A native call cannot be stopped from inside, so a supervisor is told of each."""
 
-    def __init__(self, interpreter: Interpreter, patience: InvokeTimeout) -> None:
-        self._interpreter, self._patience = interpreter, patience
+    def __init__(self, interpreter: Interpreter, timeout: InvokeTimeout) -> None:
+        self._interpreter, self._timeout = interpreter, timeout
 
     def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
-        with DEADLINES.entry(self._patience.seconds(inputs)):
+        with DEADLINES.entry(self._timeout.seconds(inputs)):
             return self._interpreter.call(subgraph, inputs)
 
 

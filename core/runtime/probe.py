@@ -11,6 +11,8 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import callees, keeps_state
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.signatures import calls
+from fqtool.core.operators.roles import spec_of
+from fqtool.core.operators.spec import Control
 from fqtool.core.runtime.program import Program, Runner, Runtime
 
 TensorValues = dict[Tensor, Array]
@@ -39,7 +41,7 @@ class Probe:
 
     def _expose(self, number: int, place: int) -> None:
         subgraph = self._graph.subgraphs[number]
-        control = [op for op in subgraph.operators if op.kind in ("WHILE", "IF") and self._can_replay(op)]
+        control = [op for op in subgraph.operators if spec_of(op).control and self._can_replay(op)]
         self._replayed[number] = control
         wanted = [t for t in subgraph.tensors() if t in self._watched] + [t for op in control for t in op.present]
         present = set(subgraph.outputs)
@@ -74,7 +76,7 @@ class Probe:
 
     def _replay(self, runner: Runner, op: Operator, values: list[Array]) -> Iterator[TensorValues]:
         first, second = callees(op)
-        if op.kind == "IF":
+        if spec_of(op).control is Control.BRANCH:
             branch = first if values[0].all() else second
             yield from self._run(runner, branch, self._copies[branch], values[1:], [])
             return

@@ -1,6 +1,5 @@
 """Ask the interpreter whether a sparse model computes what the dense one does, and what pruning cost."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,11 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph, Tensor
 from fqtool.core.graph.signatures import InputSpec, calls, entries, output_names
+from fqtool.core.graph.value_graph import ValueGraph
+from fqtool.core.metrics.classification import is_vector
+from fqtool.core.metrics.error import Error, comparable
+from fqtool.core.metrics.outputs import OutputComparison
+from fqtool.core.metrics.task import OutputSpec
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
 from fqtool.core.runtime.workers import ordered_map, worker_count
 
@@ -24,9 +28,9 @@ class OutputCost:
     """How far one output of the result is from the source's."""
 
     name: str
-    sqnr_db: float  # Infinite where they are equal.
+    sqnr_db: float  # 200 where they are equal.
     max_abs_error: float
-    agreement: float | None  # How often the largest value is in the same place, for an output that is one vector.
+    agreement: float | None  # Top-1 agreement, for an output that is one vector.
 
 
 class Expectation:
@@ -71,45 +75,26 @@ def made_up_samples(graph: Graph) -> list[Sample]:
 
 
 def measure(source: Graph, result: Graph, samples: Iterable[Sample], runtime: Runtime) -> tuple[OutputCost, ...]:
-    programs, ports = (Program(source, runtime), Program(result, runtime)), calls(source)
+    programs, names = (Program(source, runtime), Program(result, runtime)), output_names(source)
 
-    def compare(runners: list[Runner], sample: Sample) -> list[tuple[Tensor, list[float]]]:
-        tensors = source.subgraphs[ports[sample.entry].subgraph].outputs
-        rows = zip(tensors, *(runner.run(sample) for runner in runners), strict=True)
-        return [(tensor, _sums(expected, actual)) for tensor, expected, actual in rows if expected.dtype.kind in "biuf"]
+    def run(runners: list[Runner], sample: Sample) -> list[tuple[Tensor, Array, Array]]:
+        tensors = source.subgraphs[calls(source)[sample.entry].subgraph].outputs
+        return list(zip(tensors, runners[0].run(sample), runners[1].run(sample), strict=True))
 
-    totals: dict[Tensor, Array] = {}
+    values = ValueGraph(source)
+    comparisons = {tensor: OutputComparison(OutputSpec.of(values, tensor)) for tensor in names}
     workers = 1 if is_stateful(source) else worker_count()
-    for compared in ordered_map(lambda: [program.start() for program in programs], compare, samples, workers):
-        for tensor, sums in compared:
-            total = totals.setdefault(tensor, np.zeros(len(sums)))
-            total[:-1] += sums[:-1]
-            total[-1] = max(total[-1], sums[-1])
-    names = output_names(source)
-    return tuple(
-        OutputCost(names[tensor][:2][-1], _decibels(signal, noise), worst, agreed / vectors if vectors else None)
-        for tensor, (signal, noise, agreed, vectors, worst) in ((t, total.tolist()) for t, total in totals.items())
-    )
+    for outputs in ordered_map(lambda: [program.start() for program in programs], run, samples, workers):
+        for tensor, expected, actual in outputs:
+            if expected.dtype.kind in "biuf":
+                comparisons[tensor].add(expected, actual)
+    return tuple(_cost(names[tensor][:2][-1], each) for tensor, each in comparisons.items() if each.samples)
 
 
-def _sums(expected: Array, actual: Array) -> list[float]:
-    """Signal, noise, vectors that agree, vectors, and the largest error."""
-    signal = _finite(expected)
-    if expected.shape != actual.shape:
-        return [float(np.square(signal).sum())] * 2 + [0, 0, float(np.abs(signal).max(initial=0))]
-    error = np.abs(signal - _finite(actual))
-    is_vector = expected.ndim > 0 and expected.shape[-1] > 1 and math.prod(expected.shape[1:-1]) == 1
-    same = expected.argmax(-1) == actual.argmax(-1) if is_vector else np.empty(0)
-    return [np.square(signal).sum(), np.square(error).sum(), same.sum(), same.size, error.max(initial=0)]
-
-
-def _finite(values: Array) -> Array:
-    return np.nan_to_num(values.astype(np.float64), nan=1e30, posinf=1e30, neginf=-1e30)
+def _cost(name: str, comparison: OutputComparison) -> OutputCost:
+    agreement = comparison.metrics["agreement"] if is_vector(comparison.spec) else None
+    return OutputCost(name, comparison.error.sqnr_db, comparison.error.largest, agreement)
 
 
 def _sqnr(expected: Array, actual: Array) -> float:
-    return _decibels(*_sums(expected, actual)[:2])
-
-
-def _decibels(signal: float, noise: float) -> float:
-    return math.inf if not noise else 10 * math.log10(signal / noise) if signal else -math.inf
+    return Error.between(*comparable(expected, actual)).sqnr_db

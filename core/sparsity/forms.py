@@ -9,7 +9,7 @@ import numpy as np
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT8, INT16
 from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.sparsity.encoding import Layout, occupied
-from fqtool.core.sparsity.weights import Weights
+from fqtool.core.sparsity.weights import WeightTensor
 
 _XNNPACK_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 _LAST_CLAMP = 3  # Of the fused activations: none, ReLU, ReLU from -1 to 1, and ReLU6.
@@ -28,7 +28,7 @@ class Route(IntEnum):
 
 
 @dataclass(frozen=True)
-class Form:
+class SparseForm:
     layout: Layout
     route: Route
     size: int  # An estimate of all that it takes in the file.
@@ -43,7 +43,7 @@ class Allowed:
     widening: bool = True  # DENSIFY before a DEQUANTIZE.
 
 
-def choose(weights: Weights, allowed: Allowed) -> Form | str:
+def choose(weights: WeightTensor, allowed: Allowed) -> SparseForm | str:
     """The form in which to store these weights, or the reason to leave them dense."""
     tensor = weights.tensor
     assert tensor.data is not None
@@ -64,10 +64,10 @@ def choose(weights: Weights, allowed: Allowed) -> Form | str:
     return best if best.size < tensor.data.nbytes else "sparse would be larger"
 
 
-def _smallest(tensor: Tensor, grid: Array, route: Route) -> Form:
+def _smallest(tensor: Tensor, grid: Array, route: Route) -> SparseForm:
     """DENSIFY takes any blocks, so grow them, one axis at a time, for as long as that saves space."""
 
-    def form(grid: Array) -> Form:
+    def form(grid: Array) -> SparseForm:
         block = tuple(size // count for size, count in zip(tensor.shape, grid.shape, strict=True))
         kept = int(np.count_nonzero(grid))
         return min((_form(tensor, Layout(block, axis), kept, route) for axis in reversed(range(grid.ndim))), key=_size)
@@ -78,12 +78,12 @@ def _smallest(tensor: Tensor, grid: Array, route: Route) -> Form:
     return best
 
 
-def _form(tensor: Tensor, layout: Layout, kept_blocks: int, route: Route) -> Form:
+def _form(tensor: Tensor, layout: Layout, kept_blocks: int, route: Route) -> SparseForm:
     stored = layout.stored_bytes(tensor.shape, kept_blocks, tensor.dtype.numpy.itemsize)
-    return Form(layout, route, stored + route * _OPERATOR_BYTES)
+    return SparseForm(layout, route, stored + route * _OPERATOR_BYTES)
 
 
-def _size(form: Form) -> int:
+def _size(form: SparseForm) -> int:
     return form.size
 
 
@@ -98,7 +98,7 @@ def _coarser(grid: Array) -> Iterator[Array]:
             yield occupied(grid, tuple(factor if each == axis else 1 for each in range(grid.ndim)))
 
 
-def _kernel_blocks(weights: Weights, allowed: Allowed) -> list[tuple[int, int]]:
+def _kernel_blocks(weights: WeightTensor, allowed: Allowed) -> list[tuple[int, int]]:
     """The block shapes that all the layers can read as they are."""
     tensor, quantization = weights.tensor, weights.tensor.quantization
     plain = all(op.kind == "FULLY_CONNECTED" and not op.option("weightsFormat") for op in weights.layers)
@@ -114,7 +114,7 @@ def _kernel_blocks(weights: Weights, allowed: Allowed) -> list[tuple[int, int]]:
     return [(1, 16)] if types <= usable and (allowed.per_channel_kernel or quantization.scale.size == 1) else []
 
 
-def _needs_hiding(weights: Weights) -> bool:
+def _needs_hiding(weights: WeightTensor) -> bool:
     def mishandled(op: Operator) -> bool:
         computes = op.outputs[0].dtype
         if op.kind == "FULLY_CONNECTED":

@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain, islice
 from numbers import Real
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fqtool.core.base.choices import TargetName
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.files import PathLike, check_output, write_file
-from fqtool.core.base.notes import Note, Progress, no_progress
-from fqtool.core.data.options import DataKeywords, DataOptions
+from fqtool.core.base.notes import Note, Progress, no_progress, with_progress
+from fqtool.core.base.options import takes_options
+from fqtool.core.data.options import DataOptions
 from fqtool.core.data.sources import Data, open_samples
-from fqtool.core.data.spec import Sample, SampleStream
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.graph.signatures import entries
@@ -27,12 +26,9 @@ from fqtool.core.passes.densify import expand
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Runtime, RuntimeRefusalError
 from fqtool.core.sparsity.checks import Expectation, OutputCost, made_up_samples, measure
-from fqtool.core.sparsity.forms import Allowed, Form, Route, choose
+from fqtool.core.sparsity.forms import Allowed, Route, SparseForm, choose
 from fqtool.core.sparsity.rewrite import stored_sparse
-from fqtool.core.sparsity.weights import Weights, find_weights, prune_weights
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from fqtool.core.sparsity.weights import WeightTensor, find_weights, prune_weights
 
 _CAUTIOUS = Allowed(integer_kernel=False, widening=False)
 _TRIAL_SAMPLES = 2
@@ -63,31 +59,31 @@ class Sparsified:
     notes: tuple[Note, ...]
 
 
-def sparsify(
-    model: Model,
-    output: PathLike | None = None,
-    *,
-    prune: float | None = None,
-    data: Data | None = None,
-    target: str = "litert",
-    custom_op_library: Iterable[PathLike] | PathLike = (),
-    on_progress: Progress = no_progress,
-    **data_options: "Unpack[DataKeywords]",
-) -> Sparsified:
+@dataclass(frozen=True)
+class SparsifyOptions(DataOptions):
+    model: Model
+    output: PathLike | None = None
+    _: KW_ONLY
+    prune: float | None = None
+    data: Data | None = None
+    target: str = "litert"
+    custom_op_library: Iterable[PathLike] | PathLike = ()
+    on_progress: Progress = no_progress
+
+
+@takes_options(SparsifyOptions)
+def sparsify(options: SparsifyOptions) -> Sparsified:
     """Store the weights that are mostly zero in sparse form, which changes none of their values.
 
     `prune` first makes that fraction of each layer's weights zero. With `data`, the result says what that cost.
     """
-    allowed, options = _allowed_on(TargetName.parse(target, "--target")), DataOptions(**data_options)
+    allowed, prune, data = _allowed_on(TargetName.parse(options.target, "--target")), options.prune, options.data
     if prune is not None and not (isinstance(prune, Real) and 0 <= prune < 1):
         raise InputError(f"--prune is {prune!r}. Give a fraction from 0 to below 1, such as 0.8 for 80%.")
-    if output is not None:
-        check_output(output, model, data, custom_op_library)
-    source, notes = read_model(model), list[Note]()
-    runtime = Runtime(registerers=load_libraries(custom_op_library))
-    stream = None
-    if data is not None:
-        stream = open_samples(data, entries(source), options=options, metadata=source.metadata, notes=notes)
+    if options.output is not None:
+        check_output(options.output, options.model, data, options.custom_op_library)
+    source, runtime = read_model(options.model), Runtime(registerers=load_libraries(options.custom_op_library))
+    stream = None if data is None else open_samples(data, entries(source), options=options, metadata=source.metadata)
     trial = [*islice(stream.samples, _TRIAL_SAMPLES)] if stream else made_up_samples(source)
 
     dense = source.copy()
@@ -98,17 +94,16 @@ def sparsify(
             prune_weights(each, prune)
     elif not any(tensor.sparsity for tensor in source.tensors()):
         dense.source = source.source  # Nothing has changed, so the trial needs no copy of it in memory.
-    result, choices = _stored(dense, weights, allowed, trial, runtime, notes, on_progress)
-    costs = measure(source, result, _counted(trial, stream, on_progress), runtime) if stream else ()
-
-    assert isinstance(result.source, bytes)
-    assert source.source is not None
-    size = source.source.stat().st_size if isinstance(source.source, Path) else len(source.source)
-    rows = tuple(map(_row, weights, choices))
+    result, choices, notes = _stored(dense, weights, allowed, trial, runtime, options.on_progress)
+    costs: tuple[OutputCost, ...] = ()
+    if stream:
+        samples = with_progress(chain(trial, stream.samples), "Comparing", stream.count, options.on_progress)
+        costs, notes = measure(source, result, samples, runtime), [*stream.notes, *notes]
     notes += _remarks(weights, choices, pruned=bool(prune), measured=bool(stream))
-    if output is not None:
-        write_file(output, result.source)
-    return Sparsified(result.source, size, rows, costs, tuple(notes))
+    assert isinstance(result.source, bytes)
+    if options.output is not None:
+        write_file(options.output, result.source)
+    return Sparsified(result.source, source.source_bytes, tuple(map(_row, weights, choices)), costs, tuple(notes))
 
 
 def _allowed_on(name: TargetName) -> Allowed:
@@ -120,13 +115,12 @@ def _allowed_on(name: TargetName) -> Allowed:
 
 def _stored(
     dense: Graph,
-    weights: Sequence[Weights],
+    weights: Sequence[WeightTensor],
     allowed: Allowed,
     trial: Sequence[Sample],
     runtime: Runtime,
-    notes: list[Note],
     on_progress: Progress,
-) -> tuple[Graph, list[Form | str]]:
+) -> tuple[Graph, list[SparseForm | str], list[Note]]:
     """The sparse graph with its content, in plainer forms if the interpreter gets the best ones wrong."""
     expectation = None
     for attempt in (allowed, _CAUTIOUS):
@@ -134,32 +128,26 @@ def _stored(
         for each in weights:
             choices.append(choose(each, attempt))
             on_progress("Choosing blocks", len(choices), len(weights))
-        forms = {each.tensor.key: form for each, form in zip(weights, choices, strict=True) if isinstance(form, Form)}
+        forms = {
+            each.tensor.key: form for each, form in zip(weights, choices, strict=True) if isinstance(form, SparseForm)
+        }
         result = stored_sparse(dense, forms)
         result.source = serialize(result)
-        expectation = expectation or (_expectation(dense, trial, runtime, notes) if forms else None)
-        if expectation is None or expectation.is_met_by(result):
-            return result, choices
+        if not forms:
+            return result, choices, []
+        if not trial:
+            text = "the result was not tried on the interpreter, since the model has a loop. Give --data."
+            return result, choices, [Note(text)]
+        try:
+            expectation = expectation or Expectation(dense, trial, runtime)
+        except RuntimeRefusalError as error:
+            return result, choices, [Note(f"the result was not tried, since {error}")]
+        if expectation.is_met_by(result):
+            return result, choices, []
     raise InputError(f"the interpreter computes something else once {dense.name} is sparse. Ship the dense model.")
 
 
-def _expectation(dense: Graph, trial: Sequence[Sample], runtime: Runtime, notes: list[Note]) -> Expectation | None:
-    try:
-        if trial:
-            return Expectation(dense, trial, runtime)
-        notes.append(Note("the result was not tried on the interpreter, since the model has a loop. Give --data."))
-    except RuntimeRefusalError as error:
-        notes.append(Note(f"the result was not tried, since {error}"))
-    return None
-
-
-def _counted(first: Sequence[Sample], stream: SampleStream, on_progress: Progress) -> Iterator[Sample]:
-    for done, sample in enumerate(chain(first, stream.samples), 1):
-        yield sample
-        on_progress("Comparing", done, stream.count)
-
-
-def _row(weights: Weights, choice: Form | str) -> StoredWeights:
+def _row(weights: WeightTensor, choice: SparseForm | str) -> StoredWeights:
     tensor = weights.tensor
     values = densify(tensor)
     assert tensor.data is not None
@@ -170,9 +158,11 @@ def _row(weights: Weights, choice: Form | str) -> StoredWeights:
 
 
 def _remarks(
-    weights: Sequence[Weights], choices: Sequence[Form | str], *, pruned: bool, measured: bool
+    weights: Sequence[WeightTensor], choices: Sequence[SparseForm | str], *, pruned: bool, measured: bool
 ) -> Iterator[Note]:
-    stored = [(each.tensor, form.route) for each, form in zip(weights, choices, strict=True) if isinstance(form, Form)]
+    stored = [
+        (each.tensor, form.route) for each, form in zip(weights, choices, strict=True) if isinstance(form, SparseForm)
+    ]
     if not stored:
         reason = Counter(map(str, choices)).most_common(1)[0][0] if choices else "the model has no layer with weights"
         advice = " Prune it while training, or with --prune." if "larger" in reason and not pruned else ""

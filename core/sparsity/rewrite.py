@@ -8,7 +8,7 @@ from fqtool.core.graph.edit import Names, drop_positional_metadata
 from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.operators.versions import update_versions
 from fqtool.core.sparsity.encoding import encode
-from fqtool.core.sparsity.forms import Form, Route
+from fqtool.core.sparsity.forms import Route, SparseForm
 
 # tflite-runtime's XNNPACK knows a sparse layer by this version alone. At any other it reads the weights as dense.
 _SPARSE_VERSION = 8
@@ -16,7 +16,7 @@ _SPARSE_VERSION = 8
 _PER_CHANNEL_VERSION = 11
 
 
-def stored_sparse(dense: Graph, forms: Mapping[str, Form]) -> Graph:
+def stored_sparse(dense: Graph, forms: Mapping[str, SparseForm]) -> Graph:
     """A copy of the graph in which the constants with these keys are sparse."""
     graph = dense.copy()
     names = Names(graph.tensors())
@@ -40,7 +40,7 @@ def stored_sparse(dense: Graph, forms: Mapping[str, Form]) -> Graph:
     return graph
 
 
-def _store(tensor: Tensor, form: Form, names: Names, number: int) -> list[Operator]:
+def _store(tensor: Tensor, form: SparseForm, names: Names, number: int) -> list[Operator]:
     """Make the constant sparse, and return the operators that expand it."""
     assert tensor.data is not None
     tensor.data, tensor.sparsity = encode(tensor.data, form.layout)

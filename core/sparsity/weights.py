@@ -20,7 +20,7 @@ _POSITIONS = {
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightTensor:
     """A constant that nothing reads but layers, as their weights."""
 
     tensor: Tensor
@@ -28,7 +28,7 @@ class Weights:
     widened: bool  # Whether it reaches any of them through a DEQUANTIZE.
 
 
-def find_weights(graph: Graph) -> list[Weights]:
+def find_weights(graph: Graph) -> list[WeightTensor]:
     links, found = Links(graph), []
     for tensor in graph.tensors():
         if tensor.data is None or len(tensor.shape) < 2 or tensor.is_variable:
@@ -37,11 +37,11 @@ def find_weights(graph: Graph) -> list[Weights]:
         uses = [use for each in (tensor, *copies) for use in links.consumers(each) if use[0].kind != "DEQUANTIZE"]
         exposed = any(each in links.outputs or each in links.inputs for each in (tensor, *copies))
         if uses and not exposed and all(position in _POSITIONS.get(op.kind, ()) for op, position in uses):
-            found.append(Weights(tensor, tuple(op for op, _ in uses), bool(copies)))
+            found.append(WeightTensor(tensor, tuple(op for op, _ in uses), bool(copies)))
     return found
 
 
-def prune_weights(weights: Weights, fraction: float) -> None:
+def prune_weights(weights: WeightTensor, fraction: float) -> None:
     """Make that share of a layer's weights zero, the smallest in real units. Lookup tables hold data, and stay."""
     tensor = weights.tensor
     assert tensor.data is not None

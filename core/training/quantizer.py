@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from fqtool.core.training.graph_def import NodeDef
-from fqtool.core.training.ranges import Interval
+from fqtool.core.training.ranges import KnownRange
 
 QUANTIZE_AND_DEQUANTIZE: Final = "QuantizeAndDequantizeV2"
 FAKE_QUANT: Final = "FakeQuantWithMinMaxVars"
@@ -11,7 +11,7 @@ INPUT: Final = "input"
 DECAY: Final = 0.999
 
 
-def quantizer_nodes(span: Interval, dtype: int, op_type: str, num_bits: int) -> list[NodeDef]:
+def quantizer_nodes(span: KnownRange, dtype: int, op_type: str, num_bits: int) -> list[NodeDef]:
     """A small graph that starts at the placeholder INPUT, and whose last node is the rounded tensor."""
     import tensorflow as tf
 

@@ -8,21 +8,21 @@ from fqtool.core.training.graph_def import NodeDef, Nodes, Port, data_inputs
 
 
 @dataclass(frozen=True)
-class Interval:
+class KnownRange:
     signed: bool = True
     bounds: tuple[float, float] | None = None  # Without them, moving averages track the range.
 
-    def holds(self, other: "Interval") -> bool:
+    def holds(self, other: "KnownRange") -> bool:
         if self.bounds is None:
             return self.signed or not other.signed
         return other.bounds is not None and self.bounds[0] <= other.bounds[0] and other.bounds[1] <= self.bounds[1]
 
 
-_KNOWN: Final[Mapping[str, Interval]] = {
-    "Relu": Interval(signed=False),
-    "Relu6": Interval(signed=False, bounds=(0.0, 6.0)),
-    "Sigmoid": Interval(signed=False, bounds=(0.0, 1.0)),
-    "Tanh": Interval(bounds=(-1.0, 1.0)),
+_KNOWN: Final[Mapping[str, KnownRange]] = {
+    "Relu": KnownRange(signed=False),
+    "Relu6": KnownRange(signed=False, bounds=(0.0, 6.0)),
+    "Sigmoid": KnownRange(signed=False, bounds=(0.0, 1.0)),
+    "Tanh": KnownRange(bounds=(-1.0, 1.0)),
 }
 _AS_FIRST_INPUT: Final = {"Identity", "Reshape", "ConcatV2", "MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D"}
 
@@ -36,8 +36,8 @@ def _lineage(nodes: Nodes, port: Port) -> list[NodeDef]:
     return chain
 
 
-def range_of(nodes: Nodes, port: Port) -> Interval:
-    return _KNOWN.get(_lineage(nodes, port)[-1].op, Interval())
+def range_of(nodes: Nodes, port: Port) -> KnownRange:
+    return _KNOWN.get(_lineage(nodes, port)[-1].op, KnownRange())
 
 
 def clipping_concatenation(nodes: Nodes, port: Port) -> str | None:

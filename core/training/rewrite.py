@@ -10,7 +10,7 @@ from fqtool.core.base.errors import listing
 from fqtool.core.base.notes import Note
 from fqtool.core.training.graph_def import GraphDef, NodeDef, Nodes, Port, add_under, by_name, data_inputs, free_scope
 from fqtool.core.training.quantizer import INPUT, QUANTIZE_AND_DEQUANTIZE, quantizer_nodes
-from fqtool.core.training.ranges import Interval, clipping_concatenation, range_of
+from fqtool.core.training.ranges import KnownRange, clipping_concatenation, range_of
 from fqtool.core.training.saver import extend_saver
 
 LAYERS: Final = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "DepthwiseConv2dNative")
@@ -40,7 +40,7 @@ def rewrite(original: GraphDef, num_bits: int, op_type: str, name: str) -> Rewri
         num_bits = _MOST_BITS_THAT_RUN
 
     @cache
-    def template(span: Interval, dtype: int) -> list[NodeDef]:
+    def template(span: KnownRange, dtype: int) -> list[NodeDef]:
         return quantizer_nodes(span, dtype, op_type, num_bits)
 
     variables: list[str] = []

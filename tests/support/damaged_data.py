@@ -6,7 +6,8 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from fqtool.core.base.documents import Table, read_json, read_toml
+from fqtool.core.base.choices import Effort
+from fqtool.core.base.documents import read_json, read_toml, typed_table
 from fqtool.core.base.errors import InputError
 from fqtool.core.data.fitting.metadata import stated_normalisation
 from fqtool.core.data.labels import read_labels
@@ -42,18 +43,16 @@ def _as_labels(path):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).touch()
     with suppress(InputError):
-        assert len(read_labels(path, ramp(3, 3), options=DataOptions(), entries=MODELS[0])) == 3
-    labels = read_labels(path, folder, options=DataOptions(max_samples=2), class_names=["dog", "cat"], classes=2)
+        assert len(read_labels(path, ramp(3, 3), options=DataOptions(), entries=MODELS[0])[0]) == 3
+    labels, _ = read_labels(path, folder, options=DataOptions(max_samples=2), class_names=["dog", "cat"], classes=2)
     assert len(labels) == 2
     assert set(labels) <= {0, 1}
 
 
 def _as_table(document):
-    table = Table(document, "document", version=1)
-    for key in table.values:
-        for use in (table.text, table.texts, table.flag, table.integer, table.number, table.numbers, table.tables):
-            with suppress(InputError):
-                use(key)
+    for kind in (str, str | list[str], bool, int, float, tuple[float, float], Effort):
+        with suppress(InputError):
+            typed_table(document, {"a": kind, "rule": list[dict]}, "document", version=1)
 
 
 def _saved(save, *arguments, **keywords):

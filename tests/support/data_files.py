@@ -49,8 +49,7 @@ class Read:
 
 def read(data, entries, metadata=None, **options):
     """All the samples, checked against the promises of Sample and SampleStream."""
-    notes = []
-    stream = open_samples(data, entries, options=DataOptions(**options), metadata=metadata or {}, notes=notes)
+    stream = open_samples(data, entries, options=DataOptions(**options), metadata=metadata or {})
     samples = list(stream.samples)
     assert stream.count in (None, len(samples))
     for sample in samples:
@@ -60,7 +59,7 @@ def read(data, entries, metadata=None, **options):
             assert value.dtype.kind != "f" or np.isfinite(value).all()
             axes = zip(value.shape, wanted.shape, wanted.dynamic, strict=True)
             assert all(length == stored or free for length, stored, free in axes)
-    return Read(samples, notes)
+    return Read(samples, list(stream.notes))
 
 
 def ramp(*shape, dtype=np.float32):

@@ -24,8 +24,6 @@ def parameters(function):
             found[each.name] = {"position": position} if each.kind is each.POSITIONAL_OR_KEYWORD else {}
             if each.default is not each.empty:
                 found[each.name]["default"] = getattr(each.default, "__name__", repr(each.default))
-        elif each.name == "data_options":
-            found |= parameters(lambda *, resize=None, scale=None, mean=None, std=None, bgr=False, max_samples=None: 0)
     return found
 
 

@@ -12,13 +12,12 @@ from fqtool.core.graph.metadata import METADATA_NAME, QuantizationMetadata
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.value_graph import CONVERSIONS, ValueGraph, is_real
+from fqtool.core.quantization.numeric_verify import CUSTOM_CODE, LEAST_TOLERANCE
 from fqtool.verify.compare.matching import names_of
-
-_LEAST_TOLERANCE = 0.1  # The kernel checks nothing below it.
 
 
 def _checks(operators: list[Operator]) -> list[Operator]:
-    return [op for op in operators if op.custom_code == "NumericVerify" and len(op.present) == 2]
+    return [op for op in operators if op.custom_code == CUSTOM_CODE and len(op.present) == 2]
 
 
 def is_debug_model(graph: Graph) -> bool:
@@ -30,7 +29,7 @@ def built_in_tolerance(graph: Graph) -> float | None:
     for op in _checks(list(graph.operators())):
         try:
             options = flexbuffers.Loads(op.custom_options)
-            if options["log_if_failed"] and options["tolerance"] >= _LEAST_TOLERANCE:
+            if options["log_if_failed"] and options["tolerance"] >= LEAST_TOLERANCE:
                 return float(options["tolerance"])
         except (ValueError, TypeError, KeyError, IndexError):  # The kernel takes missing options for zeros too.
             continue

@@ -7,11 +7,11 @@ from itertools import islice
 
 import numpy as np
 
-from fqtool.core.algorithms.layer_norm import is_inside_fused_norm
 from fqtool.core.graph.links import callees
 from fqtool.core.graph.model import Operator, Subgraph, Tensor
 from fqtool.core.graph.value_graph import CONVERSIONS, ValueGraph
 from fqtool.core.graph.values import real_constant
+from fqtool.core.passes.layer_norm import is_inside_fused_norm
 from fqtool.verify.compare.signatures import SignaturePair
 
 _SUFFIX = re.compile(r"/(u?int8|int16|float16|float32)(_\d+)?$")

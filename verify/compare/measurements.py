@@ -3,7 +3,6 @@
 import hashlib
 import heapq
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -15,11 +14,11 @@ from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import Error
-from fqtool.core.metrics.outputs import OutputComparison
+from fqtool.core.metrics.task import OutputSpec
 from fqtool.core.runtime.workers import ordered_map, worker_count
-from fqtool.verify.compare.accuracy import Accuracy
 from fqtool.verify.compare.device import DeviceOutputs
-from fqtool.verify.compare.paired_run import PairedRunner, Runners, real_outputs, tally
+from fqtool.verify.compare.outputs import Accuracy, MeasuredOutput
+from fqtool.verify.compare.paired_run import PairedRunner, Runners, errors_of, real_outputs
 from fqtool.verify.compare.pairs import Pairing, TensorPair
 from fqtool.verify.compare.signatures import OutputPair
 from fqtool.verify.compare.statistics import TensorErrors
@@ -56,19 +55,18 @@ class Measurements:
     def __init__(self, pairing: Pairing, atol: float | None, rtol: float | None) -> None:
         self.pairing = pairing
         self.tensors: dict[TensorPair, TensorErrors] = {}
-        self.outputs: dict[OutputPair, OutputComparison] = {}
+        self.outputs: dict[OutputPair, MeasuredOutput] = {}
         for output in (output for call in pairing.calls for output in call.outputs):
-            ends = pairing.output_ranges.get(output.reference.key, UNBOUNDED)
-            self.outputs[output] = OutputComparison(
-                output, pairing.reference.writer(output.reference), ends, atol, rtol
-            )
+            bounds = pairing.output_ranges.get(output.reference.key, UNBOUNDED)
+            spec = OutputSpec.of(pairing.reference, output.reference, bounds)
+            self.outputs[output] = MeasuredOutput(output, spec, atol, rtol)
         self.accuracy: Accuracy | None = None
         self.device: DeviceOutputs | None = None
         self.counts = [0] * len(pairing.calls)
         self.first: list[Sample] = []
         self.calibrated_on: set[int] = set()
         self._calibration = set(QuantizationMetadata.of(pairing.quantized.graph).calibration)
-        self._worst: dict[OutputPair, list[BadSample]] = defaultdict(list)
+        self._worst: dict[OutputPair, list[BadSample]] = {}
         self._hash = hashlib.sha256()
 
     @property
@@ -92,7 +90,7 @@ class Measurements:
             actual = paired.outputs(runners, sample)
             for run in paired.passes(runners, sample):
                 expected = expected or real_outputs(self.pairing, sample, run)
-                tensors += [(pair, tally(pair, run, index < _FIRST_KEPT)) for pair in run.actual if pair.listed]
+                tensors += [(p, errors_of(p, run, index < _FIRST_KEPT)) for p in run.actual if p.listed]
             return _Observation(index, sample, digest(sample), expected, actual, tensors)
 
         in_order = is_stateful(self.pairing.reference.graph) or is_stateful(self.pairing.quantized.graph)
@@ -130,11 +128,16 @@ class Measurements:
             self.tensors[pair] = self.tensors[pair] + each if pair in self.tensors else each
         outputs = self.pairing.calls[sample.entry].outputs
         for output, expected, actual in zip(outputs, seen.expected, seen.actual, strict=True):
-            on_device = self.device.next(output, actual) if self.device else None
-            error, wanted, picked = self.outputs[output].add(expected, actual, on_device)
+            measured, worst = self.outputs[output], self._worst.get(output, [])
+            if self.device and (on_device := self.device.next(output, actual)) is not None:
+                measured.add_device(expected, actual, on_device)
+                actual = on_device
+            error = measured.add(expected, actual)
             if self.accuracy and self.accuracy.output is output:
-                self.accuracy.add(wanted, picked)
-            if error.noise:
+                self.accuracy.add(*measured.predictions(expected, actual))
+            if error.noise > (worst[0].noise if len(worst) == _WORST_KEPT else 0):
+                wanted, picked = measured.predictions(expected, actual)
                 classes = (int(wanted[0]), int(picked[0])) if wanted.size == 1 else None
-                bad, kept = BadSample(error.noise, -seen.index, number, sample, output, error, classes), self._worst
-                (heapq.heappush if len(kept[output]) < _WORST_KEPT else heapq.heappushpop)(kept[output], bad)
+                bad = BadSample(error.noise, -seen.index, number, sample, output, error, classes)
+                (heapq.heappush if len(worst) < _WORST_KEPT else heapq.heapreplace)(worst, bad)
+                self._worst[output] = worst

@@ -1,7 +1,6 @@
 """Open the two models of a verification, or the one debug model that holds both, and choose what runs them."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError
@@ -9,12 +8,13 @@ from fqtool.core.base.intervals import Interval
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph
-from fqtool.core.graph.output_ranges import OutputRanges, resolve_output_ranges
-from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.graph.output_ranges import resolve_output_ranges
+from fqtool.core.graph.reader import read_model
+from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Program, Runtime, RuntimeRefusalError
 from fqtool.verify.compare import debug_model
 from fqtool.verify.compare.signatures import align_calls
-from fqtool.verify.reports.report import Gate
+from fqtool.verify.options import VerifyOptions
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,14 @@ class Models:
     output_ranges: dict[str, Interval]  # By the keys of the reference's outputs.
     tolerance: float | None  # The one that a debug model enforces itself.
     unrounded_inputs: bool  # A debug model counts the rounding of an input as the first layer's own error.
-    gates: list[Gate]
+    xnnpack_refusal: str | None  # Why the default kernels do not load the quantized model.
+    notes: list[Note]
 
 
-def open_models(
-    original: Model,
-    quantized: Model | None,
-    output_range: OutputRanges,
-    kernels: Kernels | None,
-    registerers: tuple[Any, ...],
-    notes: list[Note],
-) -> Models:
+def open_models(options: VerifyOptions) -> Models:
+    original, quantized, notes = options.original, options.quantized, []
+    kernels = None if options.kernels is None else Kernels.parse(options.kernels, "--kernels")
+    runtime = Runtime(kernels or Kernels.XNNPACK, load_libraries(options.custom_op_library))
     reference = _named(read_model(original), "the original model" if quantized is not None else "the debug model")
     candidate = reference if quantized is None else _named(read_model(quantized), "the quantized model")
     tolerance, unrounded_inputs = debug_model.built_in_tolerance(candidate), debug_model.reads_float_inputs(candidate)
@@ -52,12 +49,11 @@ def open_models(
             debug_model.quantized_half(each) if debug_model.is_debug_model(each) else each
             for each in (reference, candidate)
         )
-        notes.extend(_order_warnings(reference, candidate))
-    ranges = _recorded_ranges(reference, candidate) | resolve_output_ranges(output_range, reference)
-    runtime = Runtime(kernels or Kernels.XNNPACK, registerers)
-    gates = _xnnpack_refusal(candidate, runtime) if kernels is None else []
-    runtime = replace(runtime, kernels=Kernels.BUILTIN) if gates else runtime
-    return Models(reference, candidate, runtime, ranges, tolerance, unrounded_inputs, gates)
+        notes = _order_warnings(reference, candidate)
+    ranges = _recorded_ranges(reference, candidate) | resolve_output_ranges(options.output_range, reference)
+    refusal = _xnnpack_refusal(candidate, runtime) if kernels is None else None
+    runtime = replace(runtime, kernels=Kernels.BUILTIN) if refusal is not None else runtime
+    return Models(reference, candidate, runtime, ranges, tolerance, unrounded_inputs, refusal, notes)
 
 
 def _named(graph: Graph, name: str) -> Graph:
@@ -83,12 +79,11 @@ def _recorded_ranges(reference: Graph, quantized: Graph) -> dict[str, Interval]:
     return {ours: recorded[key] for ours, key in keys if key in recorded}
 
 
-def _xnnpack_refusal(graph: Graph, runtime: Runtime) -> list[Gate]:
+def _xnnpack_refusal(graph: Graph, runtime: Runtime) -> str | None:
     """A model that only the builtin kernels load would fail in most applications, but it can still be measured."""
     try:
         Program(graph, runtime).start()
     except RuntimeRefusalError as error:
         Program(graph, replace(runtime, kernels=Kernels.BUILTIN)).start()
-        detail = f"{error.reason.rstrip('.')}; would pass with --kernels builtin, which the other figures come from"
-        return [Gate("kernels", "Loads with XNNPACK, the default", None, None, None, "", False, detail)]
-    return []
+        return error.reason.rstrip(".")
+    return None

@@ -44,9 +44,7 @@ class SubgraphRun:
 
 
 class PairedRunner:
-    def __init__(
-        self, pairing: Pairing, runtime: Runtime, first: Sample, unrounded_inputs: bool, notes: list[Note]
-    ) -> None:
+    def __init__(self, pairing: Pairing, runtime: Runtime, first: Sample, unrounded_inputs: bool) -> None:
         self.pairing = pairing
         reference, quantized = pairing.reference.graph, pairing.quantized.graph
         # The truth comes from the default kernels, but two quantized models meet on equal terms.
@@ -62,7 +60,7 @@ class PairedRunner:
         self._quantized_subgraph_of = {pair.tensor: pair.subgraph for pair in pairing.pairs}
         self.shapes = self._shapes(first)
         self._isolated = IsolatedLayers(pairing, self.host, self.shapes, unrounded_inputs)
-        self._notes = notes
+        self.notes: list[Note] = []
 
     def _shapes(self, sample: Sample) -> dict[Tensor, tuple[int, ...]]:
         if not any(-1 in (tensor.shape_signature or ()) for tensor in self.pairing.reference.links.inputs):
@@ -118,29 +116,29 @@ class PairedRunner:
         return SubgraphRun(seen, expected, actual, local)
 
     def _without_isolated(self, error: RuntimeRefusalError) -> None:
-        note = Note(f"The operators' own errors are missing, as they do not run one by one: {error.reason}", True)
-        if note not in self._notes:
-            self._notes.append(note)
+        note = Note(f"The per-layer errors are missing, as the layers do not run one by one: {error.reason}", True)
+        if note not in self.notes:
+            self.notes.append(note)
 
 
-def tally(pair: TensorPair, run: SubgraphRun, with_histogram: bool) -> TensorErrors:
+def errors_of(pair: TensorPair, run: SubgraphRun, with_histogram: bool) -> TensorErrors:
     expected = run.expected[pair]
-    spread = MergeableHistogram.of(sampled_rows(pair, expected)) if with_histogram else None
+    histogram = MergeableHistogram.of(sampled_rows(pair, expected)) if with_histogram else None
     if pair not in run.local:
-        return TensorErrors(Error.between(pair.clip(expected), pair.clip(run.actual[pair])), histogram=spread)
+        return TensorErrors(Error.between(pair.clip(expected), pair.clip(run.actual[pair])), histogram=histogram)
     local = run.local[pair].reshape(expected.shape)
-    cumulative, own, steps = _errors(pair, run, local)
-    if math.isinf(own.noise):
+    cumulative, per_layer, max_lsb = _errors(pair, run, local)
+    if math.isinf(per_layer.noise):
         # The float operator has no answer for an input that was rounded to zero, so the reference's has to do.
-        cumulative, own, steps = _errors(pair, run, np.where(np.isfinite(pair.clip(local)), local, expected))
-    return TensorErrors(cumulative, own, steps, spread)
+        cumulative, per_layer, max_lsb = _errors(pair, run, np.where(np.isfinite(pair.clip(local)), local, expected))
+    return TensorErrors(cumulative, per_layer, max_lsb, histogram)
 
 
 def _errors(pair: TensorPair, run: SubgraphRun, local: Array) -> tuple[Error, Error, float | None]:
     """The last is the NumericVerify rule, but for the values that the quantizer chose to let saturate."""
     if pair.storage:
-        cumulative, own, steps = stored_errors(run.actual.stored[pair], pair.storage, run.expected[pair], local)
-        return Error(*cumulative), Error(*own), steps
+        cumulative, per_layer, max_lsb = stored_errors(run.actual.stored[pair], pair.storage, run.expected[pair], local)
+        return Error(*cumulative), Error(*per_layer), max_lsb
     actual = pair.clip(run.actual[pair])
     return Error.between(pair.clip(run.expected[pair]), actual), Error.between(pair.clip(local), actual), None
 

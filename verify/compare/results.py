@@ -1,131 +1,106 @@
-"""Turn the running sums into the rows of the report."""
+"""What a comparison measured, as plain data. docs/report.schema.json describes the same fields."""
 
-import math
-from collections.abc import Iterator
-
-from fqtool.core.base.errors import listing
-from fqtool.core.base.intervals import UNBOUNDED
-from fqtool.core.base.notes import Note, counted
-from fqtool.core.graph.value_graph import range_of, scale_of
-from fqtool.core.metrics.error import Error
-from fqtool.core.metrics.outputs import OutputComparison
-from fqtool.verify.compare.accuracy import class_outputs
-from fqtool.verify.compare.measurements import Measurements
-from fqtool.verify.compare.pairs import Pairing, TensorPair
-from fqtool.verify.compare.signatures import OutputPair
-from fqtool.verify.compare.statistics import TensorErrors
-from fqtool.verify.reports.report import (
-    AccuracyResult,
-    Histogram,
-    Matched,
-    OutputResult,
-    SampleResult,
-    SliceResult,
-    TensorResult,
-)
-
-_HISTOGRAM_BINS = 64
+from dataclasses import dataclass
 
 
-def output_results(measured: Measurements) -> tuple[OutputResult, ...]:
-    deciding = _deciding(measured)
-    return tuple(_output(each, each.output in deciding) for each in measured.outputs.values() if each.samples)
+@dataclass(frozen=True)
+class SliceResult:
+    name: str
+    axis: int
+    start: int
+    stop: int
+    sqnr_db: float
 
 
-def tensor_results(measured: Measurements) -> tuple[TensorResult, ...]:
-    return tuple(_tensor(pair, measured.tensors[pair]) for pair in measured.pairing.pairs if pair in measured.tensors)
+@dataclass(frozen=True)
+class OutputResult:
+    name: str
+    dtype: str
+    sqnr_db: float
+    max_abs_error: float
+    mean_error: float
+    agreement: float | None  # Of the top class, or of every value of an integer output.
+    output_range: tuple[float | None, float | None] | None
+    slices: tuple[SliceResult, ...]
+    host_sqnr_db: float | None  # With outputs from a device: what this machine's interpreter reaches,
+    device_to_host_sqnr_db: float | None  # and how near the device is to that.
 
 
-def matched(pairing: Pairing) -> Matched:
-    named = [pair.by_name for pair in pairing.pairs if pair.listed]
-    return Matched(sum(named), len(named) - sum(named), tuple(pairing.unmatched))
+@dataclass(frozen=True)
+class Histogram:
+    """Of the reference's values, in the quantized tensor's units: equal bins from `start` to `stop`."""
+
+    start: float
+    stop: float
+    counts: tuple[int, ...]
 
 
-def accuracy_result(measured: Measurements) -> AccuracyResult | None:
-    if (counts := measured.accuracy) is None:
-        return None
-    return AccuracyResult(counts.output.name, counts.reference_hits / counts.rows, counts.hits / counts.rows)
+@dataclass(frozen=True)
+class TensorResult:
+    name: str
+    op: str
+    dtype: str
+    shape: tuple[int, ...]
+    subgraph: int
+    source_name: str  # Differs from the name only for a second copy of a value, in another type or scale.
+    quantized_name: str
+    matched_by: str
+    scale: float | None
+    zero_point: int | None
+    range: tuple[float, float] | None
+    sqnr_db: float
+    max_abs_error: float
+    mean_error: float
+    local_sqnr_db: float | None
+    local_max_abs_error: float | None
+    local_max_steps: float | None
+    histogram: Histogram | None
 
 
-def sample_results(measured: Measurements) -> tuple[SampleResult, ...]:
-    rows, counts, deciding = [], measured.accuracy, _deciding(measured)
-    for bad in measured.worst_samples():
-        before, after = bad.classes if bad.classes and bad.output in deciding else (None, None)
-        label = counts.label_of(bad.number) if counts and counts.output is bad.output else None
-        rows.append(SampleResult(bad.number, bad.output.name, _db(bad.error), bad.error.largest, before, after, label))
-    return tuple(rows)
+@dataclass(frozen=True)
+class Matched:
+    """How many of the values that the quantized model computes were found in the reference."""
+
+    by_name: int
+    by_structure: int
+    unmatched: tuple[str, ...]
 
 
-def notes(measured: Measurements) -> Iterator[Note]:
-    """What limits the worth of the figures."""
-    if measured.calibration_share >= 0.25:
-        text = "The model was calibrated on these samples, which flatters it. Verify on samples that it has not seen."
-        yield Note(text, warning=True)
-    calls = zip(measured.pairing.calls, measured.counts, strict=True)
-    if idle := [call.key for call, count in calls if not count]:
-        yield Note(f"These signatures got no samples, and were not verified: {listing(idle)}.", warning=True)
-    for tally in measured.outputs.values():
-        if tally.misshapen:
-            samples = counted(tally.misshapen, "sample")
-            text = f'Output "{tally.output.name}" had another size in {samples}, counted as lost.'
-            yield Note(text, warning=True)
+@dataclass(frozen=True)
+class AccuracyResult:
+    output: str
+    reference: float
+    quantized: float
 
 
-def _deciding(measured: Measurements) -> set[OutputPair]:
-    return {each.output for each in class_outputs(measured.outputs.values()) if each.decides or measured.accuracy}
+@dataclass(frozen=True)
+class SampleResult:
+    index: int  # Counted from 0, within its signature.
+    output: str
+    sqnr_db: float
+    max_abs_error: float
+    reference_class: int | None
+    quantized_class: int | None
+    label: int | None
 
 
-def _output(tally: OutputComparison, decides: bool) -> OutputResult:
-    name, from_device = tally.output.name, tally.on_host.count > 0
-    low, high = (end if math.isfinite(end) else None for end in tally.ends)
-    return OutputResult(
-        name=name,
-        dtype=str(tally.output.tensor.dtype),
-        sqnr_db=_db(tally.error),
-        max_abs_error=tally.error.largest,
-        mean_error=_mean(tally.error),
-        agreement=tally.agreement if decides or not tally.is_real else None,
-        output_range=None if tally.ends == UNBOUNDED else (low, high),
-        slices=tuple(
-            SliceResult(name + part.suffix, part.axis, part.indices.start, part.indices.stop, round(part.sqnr_db, 3))
-            for part in tally.parts()
-        ),
-        host_sqnr_db=_db(tally.on_host) if from_device else None,
-        device_to_host_sqnr_db=_db(tally.device_to_host) if from_device else None,
-    )
+@dataclass(frozen=True)
+class Conditions:
+    """What the figures were measured on."""
+
+    data: str
+    data_digest: str
+    runtime: str
+    kernels: str
+    device_outputs: str | None
 
 
-def _tensor(pair: TensorPair, tally: TensorErrors) -> TensorResult:
-    tensor, step, has_own = pair.tensor, scale_of(pair.tensor), tally.per_layer.count > 0
-    histogram = None
-    if tally.histogram:
-        start, stop, counts = tally.histogram.cropped(_HISTOGRAM_BINS)
-        histogram = Histogram(start, stop, tuple(counts))
-    return TensorResult(
-        name=pair.name,
-        op=pair.label,
-        dtype=str(tensor.dtype),
-        shape=tensor.shape_signature or tensor.shape,
-        subgraph=pair.subgraph,
-        source_name=pair.source_name,
-        quantized_name=tensor.name,
-        matched_by="name" if pair.by_name else "structure",
-        scale=step,
-        zero_point=int(tensor.quantization.zero_point[0]) if step and tensor.quantization else None,
-        range=range_of(tensor),
-        sqnr_db=_db(tally.cumulative),
-        max_abs_error=tally.cumulative.largest,
-        mean_error=_mean(tally.cumulative),
-        local_sqnr_db=_db(tally.per_layer) if has_own else None,
-        local_max_abs_error=tally.per_layer.largest if has_own else None,
-        local_max_steps=tally.max_lsb,
-        histogram=histogram,
-    )
-
-
-def _db(error: Error) -> float:
-    return round(error.sqnr_db, 3)
-
-
-def _mean(error: Error) -> float:
-    return error.total / max(error.count, 1)
+@dataclass(frozen=True)
+class Results:
+    samples: int
+    conditions: Conditions
+    outputs: tuple[OutputResult, ...]
+    accuracy: AccuracyResult | None
+    worst_samples: tuple[SampleResult, ...]
+    matched: Matched
+    tensors: tuple[TensorResult, ...]

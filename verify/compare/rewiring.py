@@ -9,6 +9,7 @@ from fqtool.core.graph.edit import new_options
 from fqtool.core.graph.links import callees, upstream
 from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.value_graph import CONVERSIONS
+from fqtool.core.operators.roles import spec_of
 from fqtool.core.runtime.program import Program, Runner, Runtime
 from fqtool.verify.compare.pairs import Pairing, TensorPair
 
@@ -142,4 +143,4 @@ def _decoder(stored: Tensor, factors: Array | None, result: Tensor) -> list[Oper
 
 def _runs_alone(op: Operator) -> bool:
     plain = all(tensor.dtype.is_plain or tensor.data is not None for tensor in [*op.present, *op.outputs])
-    return plain and bool(op.outputs) and op.kind not in ("WHILE", "IF")
+    return plain and bool(op.outputs) and not spec_of(op).control

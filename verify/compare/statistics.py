@@ -67,10 +67,7 @@ class TensorErrors:
     histogram: MergeableHistogram | None = None
 
     def __add__(self, other: "TensorErrors") -> "TensorErrors":
-        steps = max((each for each in (self.max_lsb, other.max_lsb) if each is not None), default=None)
-        spread = (
-            self.histogram + other.histogram
-            if self.histogram and other.histogram
-            else self.histogram or other.histogram
-        )
-        return TensorErrors(self.cumulative + other.cumulative, self.per_layer + other.per_layer, steps, spread)
+        max_lsb = max((each for each in (self.max_lsb, other.max_lsb) if each is not None), default=None)
+        ours, theirs = self.histogram, other.histogram
+        histogram = ours + theirs if ours and theirs else ours or theirs
+        return TensorErrors(self.cumulative + other.cumulative, self.per_layer + other.per_layer, max_lsb, histogram)

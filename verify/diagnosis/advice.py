@@ -8,7 +8,7 @@ from fqtool.core.graph.model import Operator
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.verify.compare.pairs import Pairing, TensorPair
-from fqtool.verify.reports.report import Finding
+from fqtool.verify.diagnosis.finding import Cause, Finding
 
 BEST_EFFORT = ("--effort", "best")
 SIXTEEN_BITS = ("--inference-type", "int16")
@@ -24,7 +24,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class Explanation:
-    cause: str
+    cause: Cause
     evidence: str
     advice: Advice
     pair: TensorPair | None = None  # Where the cause lies in another tensor than the one that shows it.

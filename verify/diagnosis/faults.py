@@ -25,9 +25,9 @@ def origin_of(measured: Measurements, victim: TensorPair) -> TensorPair | None:
 
 
 def _starts_error(measured: Measurements, pair: TensorPair, below_db: float) -> bool:
-    tally = measured.tensors[pair]
-    own, cumulative = tally.per_layer, tally.cumulative
-    if not own.noise or own.sqnr_db >= below_db or (tally.max_lsb is not None and tally.max_lsb < _FEW_STEPS):
+    errors = measured.tensors[pair]
+    own, cumulative = errors.per_layer, errors.cumulative
+    if not own.noise or own.sqnr_db >= below_db or (errors.max_lsb is not None and errors.max_lsb < _FEW_STEPS):
         return False
     # More own error than is left cancels earlier error, as a refitted layer does. Much less is mostly inherited.
     is_its_own = cumulative.noise / 2 < own.noise < cumulative.noise * 2

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -10,13 +11,15 @@ from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.value_graph import CONVERSIONS, scale_of
-from fqtool.core.metrics.outputs import OutputComparison
 from fqtool.verify.compare.measurements import Measurements
+from fqtool.verify.compare.outputs import MeasuredOutput
 from fqtool.verify.compare.pairs import Pairing
+from fqtool.verify.compare.results import Results
 from fqtool.verify.diagnosis.advice import Advice, Explanation, try_flags
 from fqtool.verify.diagnosis.evidence import on_calibration
+from fqtool.verify.diagnosis.finding import Cause, Finding
 from fqtool.verify.diagnosis.ranges import MOST_TRIMMED, RARE, interval_text
-from fqtool.verify.reports.report import Finding
+from fqtool.verify.gates.baseline import Drift
 
 _SOUND_INPUT_DB = 22.0  # An 8-bit input that fits its range has about 40.
 _GROSS = 12.0  # No tail of ordinary data explains a range that is off by this factor.
@@ -34,11 +37,11 @@ def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Fi
     """Inputs whose range is far off, or off at all where their clipping was `traced` to do harm."""
     if on_calibration(measured):
         return
-    harmful = {each.tensor for rank, each in enumerate(traced) if not rank or each.cause == "clipped-range"}
-    uneven = {each.tensor for each in traced if each.cause == "uneven-channels"}
-    for pair, tally in measured.tensors.items():
-        ends, seen = pair.range, tally.histogram
-        if not pair.is_input or not ends or not seen or tally.per_layer.sqnr_db >= _SOUND_INPUT_DB:
+    harmful = {each.tensor for rank, each in enumerate(traced) if not rank or each.cause == Cause.CLIPPED_RANGE}
+    uneven = {each.tensor for each in traced if each.cause == Cause.UNEVEN_CHANNELS}
+    for pair, errors in measured.tensors.items():
+        ends, seen = pair.range, errors.histogram
+        if not pair.is_input or not ends or not seen or errors.per_layer.sqnr_db >= _SOUND_INPUT_DB:
             continue
         low, high = ends
         reach = max(seen.high, 0) - min(seen.low, 0)
@@ -63,40 +66,40 @@ def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Fi
                     flags = ("--scale", f"{familiar:g}" if factor > 1 else f"1/{familiar:g}")
                     why = "to bring the calibration samples in line with these, if these are right"
                     advice = try_flags(flags, why, before=f"{_SAME_PREPROCESSING} ")
-        yield Explanation("data-mismatch", evidence, advice).finding(pair.source_name, pair.label, severity)
+        yield Explanation(Cause.DATA_MISMATCH, evidence, advice).finding(pair.source_name, pair.label, severity)
 
 
-def stretched_output(tally: OutputComparison, values: Array) -> Iterator[Finding]:
+def stretched_output(compared: MeasuredOutput, values: Array) -> Iterator[Finding]:
     """An output whose range, and whose SQNR too, is set by a few huge values."""
-    values = values[np.isfinite(values)] if tally.is_real else values[:0]
-    if tally.ends != UNBOUNDED or tally.parts() or values.size < 1000 or np.abs(values).max() <= 1:
+    values = values[np.isfinite(values)] if compared.spec.is_real else values[:0]
+    if compared.spec.bounds != UNBOUNDED or compared.slices() or values.size < 1000 or np.abs(values).max() <= 1:
         return
     low, high = np.quantile(values, [0.025, 0.975]).tolist()
     if 0 < _GROSS * (bulk := high - low) < np.ptp(values):
-        name, least, most = tally.output.name, float(values.min()), float(values.max())
+        name, least, most = compared.output.name, float(values.min()), float(values.max())
         evidence = f"Its values reach {interval_text(least, most)}, but 95% lie in {interval_text(low, high)}."
         # A short tail costs little, and may be just what the application looks for.
         low, high = (float(f"{end:.2g}") for end in (max(least, low - bulk / 2), min(most, high + bulk / 2)))
-        flags = ("--output-range", f"{tally.output.reference.name}={low:g}:{high:g}")
+        flags = ("--output-range", f"{compared.output.reference.name}={low:g}:{high:g}")
         advice = (
             "If the application has no use for the extremes, quantize with the ends that matter to it, "
             f"as in {shlex.join(flags)}"
         )
-        yield Finding(name, tally.writer, "output-outliers", "warning", evidence, advice, flags)
+        yield Finding(name, compared.spec.writer, Cause.OUTPUT_OUTLIERS, "warning", evidence, advice, flags)
 
 
 def device_mismatches(measured: Measurements, severity: str) -> Iterator[Finding]:
-    for output, tally in measured.outputs.items():
-        if tally.on_host.count and tally.error.sqnr_db < min(tally.on_host.sqnr_db, 80) - _DEVICE_SLACK_DB:
+    for output, compared in measured.outputs.items():
+        if compared.on_host.count and compared.error.sqnr_db < min(compared.on_host.sqnr_db, 80) - _DEVICE_SLACK_DB:
             evidence = (
-                f"The same file reaches {tally.on_host.sqnr_db:.1f} dB on this machine and "
-                f"{tally.error.sqnr_db:.1f} dB on the device."
+                f"The same file reaches {compared.on_host.sqnr_db:.1f} dB on this machine and "
+                f"{compared.error.sqnr_db:.1f} dB on the device."
             )
             advice = (
                 "Check that the device got the same samples in the same order and type. Then verify with "
                 "--kernels reference or --kernels micro, to see whether its kernels explain the difference."
             )
-            yield Finding(output.name, tally.writer, "device-mismatch", severity, evidence, advice)
+            yield Finding(output.name, compared.spec.writer, Cause.DEVICE_MISMATCH, severity, evidence, advice)
 
 
 def float_operators(pairing: Pairing) -> Iterator[Finding]:
@@ -113,4 +116,13 @@ def float_operators(pairing: Pairing) -> Iterator[Finding]:
         advice = try_flags(("--fully-quantize",), "to convert them, or to learn what prevents it")
         first = floats[0].outputs[0]
         name = pairing.pair_of[first].source_name if first in pairing.pair_of else first.name
-        yield Explanation("float-operators", evidence, advice).finding(name, floats[0].label, "info")
+        yield Explanation(Cause.FLOAT_OPERATORS, evidence, advice).finding(name, floats[0].label, "info")
+
+
+def drifted_layers(drift: Drift, results: Results) -> Iterator[Finding]:
+    """The layers that became worse themselves, as opposed to those that only inherit the loss."""
+    operators = {each.name: each.op for each in results.tensors}
+    advice = "Look at what changed in this layer. If the loss is intended, verify with --update-baseline."
+    for name, moved in islice(drift.worsened_layers(), 3):
+        evidence = f"Its per-layer SQNR fell {moved} since the baseline."
+        yield Finding(name, operators[name], Cause.DRIFT, "error", evidence, advice)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fqtool.core.base.intervals import UNBOUNDED
+from fqtool.core.base.notes import short_name
 from fqtool.core.graph.dtypes import FLOAT32, INT4, INT32
 from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.graph.sparse import densify
@@ -18,7 +19,7 @@ from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis import ranges
 from fqtool.verify.diagnosis.advice import BEST_EFFORT, Advice, Explanation, keep_float, try_flags
 from fqtool.verify.diagnosis.evidence import LayerEvidence, inputs_of
-from fqtool.verify.reports.wording import short
+from fqtool.verify.diagnosis.finding import Cause
 
 _EXACT_DB = 90.0  # As weights are that were trained on the grid.
 _SAME_DB = 35.0  # Constants that are this close differ only by their rounding.
@@ -68,11 +69,11 @@ def _changed_weights(layer: LayerEvidence) -> Explanation | None:
     if (sqnr_db := Error.between(wanted, got).sqnr_db) > _SAME_DB:
         return None
     evidence = (
-        f"Its weights {short(source.name)} have an SQNR of {sqnr_db:.1f} dB, and {np.mean(got == 0):.0%} of them are "
-        f"zero, against {np.mean(wanted == 0):.0%} in the original."
+        f"Its weights {short_name(source.name)} have an SQNR of {sqnr_db:.1f} dB, and {np.mean(got == 0):.0%} of them "
+        f"are zero, against {np.mean(wanted == 0):.0%} in the original."
     )
     advice = Advice("If they were pruned, prune less or fine-tune. Otherwise check that the models belong together.")
-    return Explanation("changed-weights", evidence, advice, model_wide=True)
+    return Explanation(Cause.CHANGED_WEIGHTS, evidence, advice, model_wide=True)
 
 
 def _other_params(layer: LayerEvidence) -> Explanation | None:
@@ -90,7 +91,9 @@ def _other_params(layer: LayerEvidence) -> Explanation | None:
         for tensor in (pair.reference, pair.tensor)
     )
     advice = Advice("Verify each against the float model to see which of them errs.")
-    return Explanation("other-encoding", f"The first model holds it as {first}, the second as {second}.", advice, pair)
+    return Explanation(
+        Cause.OTHER_ENCODING, f"The first model holds it as {first}, the second as {second}.", advice, pair
+    )
 
 
 def _scale_gap(pair: TensorPair) -> float:
@@ -117,7 +120,7 @@ def _wrong_scale(layer: LayerEvidence) -> Explanation | None:
         return None
     evidence = f"On the same inputs, its results are {gain:.2g} times the original's, so its weights' scales are off."
     spared = keep_float(layer.pairing, layer.source_op)
-    return Explanation("wrong-scale", evidence, try_flags(BEST_EFFORT, "to compute them afresh", spared))
+    return Explanation(Cause.WRONG_SCALE, evidence, try_flags(BEST_EFFORT, "to compute them afresh", spared))
 
 
 def _cancels(layer: LayerEvidence, part: Callable[[Array], Array]) -> bool:
@@ -143,16 +146,16 @@ def _bias(layer: LayerEvidence) -> Explanation | None:
     most = INT32.limits[1] * tensor.quantization.scale if tensor.dtype is INT32 and tensor.quantization else np.inf
     if over := int(np.count_nonzero(np.abs(wanted) > 0.999 * most)):
         evidence = (
-            f"In {over} of {wanted.size} channels, the bias {short(source.name)} does not fit 32 bits: {example}."
+            f"In {over} of {wanted.size} channels, the bias {short_name(source.name)} does not fit 32 bits: {example}."
         )
         why = "or any other effort, since fqtool widens the weights' scale until the bias fits"
-        return Explanation("saturated-bias", evidence, try_flags(BEST_EFFORT, why, spared))
+        return Explanation(Cause.SATURATED_BIAS, evidence, try_flags(BEST_EFFORT, why, spared))
     # A refitted bias differs too, but it leaves the channels' means where the original has them.
     shifts = np.square(layer.residual.mean(0)).mean() > _SHIFT * np.square(layer.residual).mean()
     if layer.pairing.is_ours and (not shifts or _cancels(layer, lambda error: error.mean(0))):
         return None
-    evidence = f"The bias {short(source.name)} is not the original's: {example}."
-    return Explanation("wrong-bias", evidence, try_flags(BEST_EFFORT, "to compute it afresh", spared))
+    evidence = f"The bias {short_name(source.name)} is not the original's: {example}."
+    return Explanation(Cause.WRONG_BIAS, evidence, try_flags(BEST_EFFORT, "to compute it afresh", spared))
 
 
 def _scale_mismatch(layer: LayerEvidence) -> Explanation | None:
@@ -162,10 +165,12 @@ def _scale_mismatch(layer: LayerEvidence) -> Explanation | None:
     if not spec or spec.scale is not Scale.SAME or not ends or not others:
         return None
     evidence = (
-        f"{pair.label} copies integers without rescaling them, yet its range is {ranges.interval_text(*ends)} and that of "
-        f"its input {others[0].source_name} is {ranges.interval_text(*(others[0].range or ends))}."
+        f"{pair.label} copies integers without rescaling them, yet its range is {ranges.interval_text(*ends)} and "
+        f"that of its input {others[0].source_name} is {ranges.interval_text(*(others[0].range or ends))}."
     )
-    return Explanation("scale-mismatch", evidence, try_flags(BEST_EFFORT, "or any other effort, which ties the two"))
+    return Explanation(
+        Cause.SCALE_MISMATCH, evidence, try_flags(BEST_EFFORT, "or any other effort, which ties the two")
+    )
 
 
 def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explanation | None:
@@ -187,7 +192,7 @@ def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explan
         facts.append(f"take only {levels} different values")
     if sqnr_db is not None and not layer.pairing.was_tuned:
         facts.append(f"have an SQNR of {sqnr_db:.1f} dB")
-    name = short((found[0] if found else tensor).name)
+    name = short_name((found[0] if found else tensor).name)
     told = " and ".join(filter(None, [", ".join(facts[:-1]), facts[-1]]))
     evidence = f"Its weights {name} {told}."
     if uneven_input and not few_levels and tensor.dtype is not INT4:
@@ -201,7 +206,7 @@ def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explan
         advice = try_flags(spared, "to spare this operator", before=before)
     else:
         advice = try_flags(BEST_EFFORT, "to round the weights against their inputs", spared, before)
-    return Explanation("coarse-weights", evidence, advice, model_wide=bool(per_tensor) or tensor.dtype is INT4)
+    return Explanation(Cause.COARSE_WEIGHTS, evidence, advice, model_wide=bool(per_tensor) or tensor.dtype is INT4)
 
 
 def _kernel(layer: LayerEvidence) -> Explanation:
@@ -210,4 +215,4 @@ def _kernel(layer: LayerEvidence) -> Explanation:
     evidence = f"On the same inputs, it differs from the original's {layer.pair.label} by up to {size}."
     before = "Verify with other --kernels to see whether the runtime is at fault. "
     advice = try_flags(keep_float(layer.pairing, layer.source_op), "to spare it", before=before)
-    return Explanation("kernel-error", evidence, advice)
+    return Explanation(Cause.KERNEL_ERROR, evidence, advice)

@@ -14,8 +14,9 @@ from fqtool.verify.diagnosis.advice import BEST_EFFORT, Explanation, try_flags
 from fqtool.verify.diagnosis.bisection import Segment, worst_layers
 from fqtool.verify.diagnosis.evidence import ErrorKind, LayerEvidence, examine
 from fqtool.verify.diagnosis.faults import broken_operators, origin_of
+from fqtool.verify.diagnosis.finding import Cause, Finding
 from fqtool.verify.diagnosis.replay import Replay
-from fqtool.verify.reports.report import Finding, Gate
+from fqtool.verify.gates.gate import Gate
 
 SOUND_DB = 20.0
 _OUTPUT_GATES = frozenset({"min-sqnr", "tensor-min-sqnr", "atol", "rtol", "min-agreement", "max-accuracy-drop"})
@@ -24,7 +25,7 @@ _EXPLAIN = {
     ErrorKind.ROUNDING: ranges.too_coarse,
     ErrorKind.OPERATOR: operators.miscomputed,
 }
-_FROM_WRONG_DATA = frozenset({"clipped-range", "fixed-range", "outlier-range", "accumulated-error"})
+_FROM_WRONG_DATA = frozenset({Cause.CLIPPED_RANGE, Cause.FIXED_RANGE, Cause.OUTLIER_RANGE, Cause.ACCUMULATED_ERROR})
 _MOST_SIGNATURES = 3
 _SPREAD_OUT_DB = 6.0  # An operator that is this much better than the whole causes under a quarter of the noise.
 
@@ -41,12 +42,12 @@ class _WeakSignature:
 
 
 def diagnose(
-    measured: Measurements, paired: PairedRunner, gates: list[Gate], notes: list[Note], on_progress: Progress
-) -> list[Finding]:
+    measured: Measurements, paired: PairedRunner, gates: list[Gate], on_progress: Progress
+) -> tuple[list[Finding], list[Note]]:
     failed = {gate.tensor for gate in gates if not gate.passed and gate.kind in _OUTPUT_GATES}
     severity = "error" if failed else "warning"
     device = list(model_checks.device_mismatches(measured, severity))
-    traced: list[Finding] = []
+    traced, notes = list[Finding](), list[Note]()
     for call in _weak_signatures(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]:
         try:
             traced += _trace(measured, paired, call, severity, on_progress)
@@ -59,20 +60,22 @@ def diagnose(
         traced = [each for each in traced if each.cause not in _FROM_WRONG_DATA]
     distinct: dict[tuple[str, bool], Finding] = {}
     for finding in (*inputs, *traced):
-        distinct.setdefault((finding.tensor, finding.cause == "output-outliers"), finding)
-    return [*device, *distinct.values(), *model_checks.float_operators(measured.pairing)]
+        distinct.setdefault((finding.tensor, finding.cause == Cause.OUTPUT_OUTLIERS), finding)
+    return [*device, *distinct.values(), *model_checks.float_operators(measured.pairing)], notes
 
 
 def _weak_signatures(measured: Measurements, failed: set[str | None], excused: set[str]) -> list[_WeakSignature]:
     """The weak ones first, and of those the worst."""
     weaknesses, broken, calls = [], broken_operators(measured), measured.pairing.calls
     for entry, call in enumerate(calls):
-        tallies = [t for each in call.outputs if each.name not in excused and (t := measured.outputs[each]).error.noise]
+        comparisons = [
+            t for each in call.outputs if each.name not in excused and (t := measured.outputs[each]).error.noise
+        ]
         elsewhere = {other.reference_subgraph for other in calls} - {call.reference_subgraph}
-        if weak := [t.worst_db for t in tallies if t.worst_db < SOUND_DB or t.output.name in failed]:
+        if weak := [t.worst_db for t in comparisons if t.worst_db < SOUND_DB or t.output.name in failed]:
             weaknesses.append(_WeakSignature(entry, min(weak)))
-        elif tallies and (own := {pair for pair in broken if pair.subgraph not in elsewhere}):
-            weaknesses.append(_WeakSignature(entry, min(t.worst_db for t in tallies), own))
+        elif comparisons and (own := {pair for pair in broken if pair.subgraph not in elsewhere}):
+            weaknesses.append(_WeakSignature(entry, min(t.worst_db for t in comparisons), own))
     return sorted(weaknesses, key=lambda weakness: (weakness.only is not None, weakness.worst_db))
 
 
@@ -125,4 +128,4 @@ def _accumulated(worst: Explanation, worst_db: float, was_tuned: bool) -> Explan
     budget = ("--min-sqnr", f"{max(SOUND_DB, worst_db + 6):.0f}")
     advice = try_flags(budget if was_tuned else BEST_EFFORT, "to lessen the error of many layers", budget)
     evidence = f"No operator causes much of the error: it adds up over many. This one adds most. {worst.evidence}"
-    return Explanation("accumulated-error", evidence, advice, worst.pair)
+    return Explanation(Cause.ACCUMULATED_ERROR, evidence, advice, worst.pair)

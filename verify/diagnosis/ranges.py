@@ -11,6 +11,7 @@ from fqtool.core.graph.dtypes import INT8, INT16
 from fqtool.core.graph.model import Array, Operator
 from fqtool.core.graph.values import real_constant
 from fqtool.core.metrics.slices import distinct_slices
+from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.verify.compare.pairs import TensorPair
@@ -24,6 +25,7 @@ from fqtool.verify.diagnosis.advice import (
     try_flags,
 )
 from fqtool.verify.diagnosis.evidence import ErrorKind, LayerEvidence, same_scale
+from fqtool.verify.diagnosis.finding import Cause
 
 _STRETCHED = 6.0  # A range this many times what matters has lost over two bits.
 _SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its end.
@@ -44,16 +46,16 @@ def clipped(layer: LayerEvidence) -> Explanation:
         evidence = (
             f"Its range of {interval_text(low, high)} fits the original, but earlier errors push values out of it."
         )
-        return Explanation("clipped-range", evidence, try_flags(_BUDGET, "to find what must stay in float"))
+        return Explanation(Cause.CLIPPED_RANGE, evidence, try_flags(_BUDGET, "to find what must stay in float"))
     if _is_fixed(pair):
         return _fixed_range(layer, evidence)
     if uneven := _trimmed_channels(layer):
         return uneven
     if is_incidental(layer) or (pair.adjustment.trimmed and layer.on_calibration):
         why = "to spare it; the quantizer cut this tail for finer steps"
-        return Explanation("outlier-range", evidence, try_flags(keep_tensor_float(layer.pairing, pair), why))
+        return Explanation(Cause.OUTLIER_RANGE, evidence, try_flags(keep_tensor_float(layer.pairing, pair), why))
     advice = "Quantize again, with --calib on more samples that are like these and preprocessed in the same way."
-    return Explanation("clipped-range", evidence, Advice(advice))
+    return Explanation(Cause.CLIPPED_RANGE, evidence, Advice(advice))
 
 
 def is_incidental(layer: LayerEvidence) -> bool:
@@ -90,8 +92,8 @@ def sentinel(layer: LayerEvidence) -> Explanation | None:
                 f"A step of {layer.pair.source_name} is therefore {layer.pair.scale or 0:.3g}."
             )
             if origin is None:
-                return Explanation("outlier-range", evidence, try_flags(_BUDGET, "to find what must stay in float"))
-            return Explanation("sentinel-range", evidence, _tuning(layer, "to leave that value out of the range"))
+                return Explanation(Cause.OUTLIER_RANGE, evidence, try_flags(_BUDGET, "to find what must stay in float"))
+            return Explanation(Cause.SENTINEL_RANGE, evidence, _tuning(layer, "to leave that value out of the range"))
     return None
 
 
@@ -108,7 +110,7 @@ def uneven_channels(layer: LayerEvidence, pair: TensorPair) -> Explanation | Non
         return None
     steps = f", which is {usual / step:.2g} steps" if step else ""
     evidence = f"Channel {widest} reaches {peaks[widest]:.3g}, but a typical one only {usual:.3g}{steps}."
-    return Explanation("uneven-channels", evidence, _tuning(layer, "to even out the channels", pair), pair=pair)
+    return Explanation(Cause.UNEVEN_CHANNELS, evidence, _tuning(layer, "to even out the channels", pair), pair=pair)
 
 
 def interval_text(low: float, high: float) -> str:
@@ -135,7 +137,7 @@ def _fixed_range(layer: LayerEvidence, evidence: str) -> Explanation:
     # With its readers in integers, the result is rounded again, but to a range that suits it.
     alone, with_readers = keep_float(layer.pairing, layer.source_op), keep_tensor_float(layer.pairing, pair)
     first = alone if layer.error_kind is ErrorKind.CLIPPING else with_readers
-    return Explanation("fixed-range", evidence, try_flags(first, "to lift that limit", with_readers))
+    return Explanation(Cause.FIXED_RANGE, evidence, try_flags(first, "to lift that limit", with_readers))
 
 
 def _trimmed_channels(layer: LayerEvidence) -> Explanation | None:
@@ -165,12 +167,12 @@ def _shared_scale(layer: LayerEvidence) -> Explanation | None:
                 f"{reach:.3g} under one scale, whose step is {step:.3g}."
             )
             flags = keep_tensor_float(pairing, pair, with_writer=pair.parent is None)
-            return Explanation("shared-scale", evidence, try_flags(flags, why, SIXTEEN_BITS))
+            return Explanation(Cause.SHARED_SCALE, evidence, try_flags(flags, why, SIXTEEN_BITS))
     last = [pair, *same_scale(pairing, pair)][-1]
     if len(parts := distinct_slices(own)) > 1 and (pair.label == "CONCATENATION" or _is_output(layer, last)):
         sizes = ", ".join(f"[{part.start}:{part.stop}] up to {np.abs(own[:, part]).max():.3g}" for part in parts)
         evidence = f"Its last axis holds unlike quantities under one scale, whose step is {step:.3g}: {sizes}."
-        return Explanation("shared-scale", evidence, try_flags(keep_tensor_float(pairing, pair), why, SIXTEEN_BITS))
+        return Explanation(Cause.SHARED_SCALE, evidence, try_flags(keep_tensor_float(pairing, pair), why, SIXTEEN_BITS))
     return None
 
 
@@ -180,24 +182,24 @@ def _inherited_scale(layer: LayerEvidence) -> Explanation | None:
     if not spec or spec.scale is not Scale.SAME or np.ptp(own) * _STRETCHED / 2 > high - low:
         return None
     evidence = (
-        f"{pair.label} has to keep the range of its input, {interval_text(low, high)}, but its own values only run from "
+        f"{pair.label} has to keep the range of its input, {interval_text(low, high)}, but its values only run from "
         f"{interval_text(own.min(), own.max())}."
     )
-    return Explanation("shared-scale", evidence, _tuning(layer, "to narrow that range"))
+    return Explanation(Cause.SHARED_SCALE, evidence, _tuning(layer, "to narrow that range"))
 
 
 def _near_singularity(layer: LayerEvidence) -> Explanation | None:
     pair, values = layer.pair, np.abs(layer.values[layer.pair])
     step, root = pair.scale or 0, layer.pairing.reference.root(pair.reference)
     for op in layer.pairing.reference.readers(root):
-        spec = OPERATORS.get(op.kind)
-        steep = op.kind == "LOG" or (spec and (spec.pole or op.input(spec.divisor) is pair.reference))
+        spec = spec_of(op)
+        steep = spec.logarithmic or spec.pole or op.input(spec.divisor) is pair.reference
         if steep and (share := float(np.mean(values < 2 * step))):
             evidence = (
                 f"{share:.0%} of its values, down to {values.min():.3g}, are within two steps of zero (a step is "
                 f"{step:.3g}), where the {op.kind} that reads it is steepest."
             )
-            return Explanation("small-values-lost", evidence, try_flags(_BUDGET, "to find what must stay in float"))
+            return Explanation(Cause.SMALL_VALUES_LOST, evidence, try_flags(_BUDGET, "to find what must stay in float"))
     return None
 
 
@@ -216,7 +218,7 @@ def _ineffective_tail(layer: LayerEvidence) -> Explanation | None:
         f"Its range is {interval_text(low, high)}, though the {readers[0].kind} that reads it tells apart only "
         f"{interval_text(seen_low, seen_high)}. That part gets {steps:.0f} steps."
     )
-    return Explanation("outlier-range", evidence, _tuning(layer, "to cut off what nothing can see"))
+    return Explanation(Cause.OUTLIER_RANGE, evidence, _tuning(layer, "to cut off what nothing can see"))
 
 
 def _uneven(layer: LayerEvidence) -> Explanation | None:
@@ -237,7 +239,7 @@ def _outliers(layer: LayerEvidence) -> Explanation | None:
     )
     if np.ptp(values) * _STRETCHED < high - low:
         evidence += " None comes near the ends, so the calibration data held outliers or was scaled otherwise."
-    return Explanation("outlier-range", evidence, _tuning(layer, "to choose the range by error, not by extremes"))
+    return Explanation(Cause.OUTLIER_RANGE, evidence, _tuning(layer, "to choose the range by error, not by extremes"))
 
 
 def _too_few_bits(layer: LayerEvidence) -> Explanation:
@@ -248,7 +250,7 @@ def _too_few_bits(layer: LayerEvidence) -> Explanation:
     )
     spared = keep_tensor_float(layer.pairing, pair)
     first = spared if pair.tensor.dtype is INT16 else SIXTEEN_BITS
-    return Explanation("coarse-activations", evidence, try_flags(first, "for finer steps", spared))
+    return Explanation(Cause.COARSE_ACTIVATIONS, evidence, try_flags(first, "for finer steps", spared))
 
 
 def _tuning(layer: LayerEvidence, why: str, pair: TensorPair | None = None) -> Advice:

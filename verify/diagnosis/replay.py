@@ -15,6 +15,7 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.values import to_real
+from fqtool.core.metrics.error import comparable
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.paired_run import PairedRunner, real_outputs
 from fqtool.verify.compare.pairs import TensorPair
@@ -45,7 +46,7 @@ class Replay:
     def __init__(self, measured: Measurements, paired: PairedRunner, entry: int) -> None:
         self._paired, self._pairing = paired, measured.pairing
         self._call = self._pairing.calls[entry]
-        self._tallies = [measured.outputs[output] for output in self._call.outputs]
+        self._comparisons = [measured.outputs[output] for output in self._call.outputs]
         self._traces = list(self._trace(_representative_samples(measured, entry)))
         self.samples = [trace.sample for trace in self._traces]
         pairs = self._pairing.by_subgraph[self._call.reference_subgraph]
@@ -54,7 +55,7 @@ class Replay:
         self._expected = self._parts([trace.expected for trace in self._traces])
         self._actual = self._parts([trace.actual for trace in self._traces])
         # The samples are not typical, so each part is scaled to end at the SQNR that all of the data gave.
-        figures = [db for t in self._tallies for db in [part.sqnr_db for part in t.parts()] or [t.worst_db]]
+        figures = [db for t in self._comparisons for db in [part.sqnr_db for part in t.slices()] or [t.worst_db]]
         self._weights = [1.0] * len(figures)
         sums = (float(np.square(each, dtype=np.float64).sum()) for each in self._deviation(self._actual))
         self._weights = [10 ** (-db / 20) / math.sqrt(n) if n else 0.0 for db, n in zip(figures, sums, strict=True)]
@@ -112,11 +113,13 @@ class Replay:
 
     def _parts(self, results: list[list[Array]]) -> list[Array]:
         parts = []
-        for position, tally in enumerate(self._tallies):
+        for position, comparison in enumerate(self._comparisons):
             pairs = zip(self._traces, results, strict=True)
-            values = [tally.comparable(trace.expected[position], result[position]) for trace, result in pairs]
-            if tally.is_real:
-                cuts = [[part.of(actual) for _, actual in values] for part in tally.parts()] or [[a for _, a in values]]
+            values = [comparable(each.expected[position], got[position], comparison.spec.bounds) for each, got in pairs]
+            if comparison.spec.is_real:
+                cuts = [[part.of(actual) for _, actual in values] for part in comparison.slices()] or [
+                    [a for _, a in values]
+                ]
             else:
                 cuts = [[(expected != actual).astype(np.float32) for expected, actual in values]]
             for cut in cuts:

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from fqtool.core.base.documents import Table, read_json
+from fqtool.core.base.documents import check_version, read_json, typed
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.files import PathLike, reading, write_file
 from fqtool.core.base.notes import Note
-from fqtool.verify.gates.limits import at_most
-from fqtool.verify.reports.report import Finding, Gate, Report
+from fqtool.verify.compare.results import Results
+from fqtool.verify.gates.gate import Gate, at_most
 
 VERSION = 1
 MAX_DRIFT_DB = 1.0
@@ -26,6 +26,22 @@ Figures = dict[str, float]
 
 
 @dataclass(frozen=True)
+class _BaselineRow:
+    sqnr_db: float
+    local_sqnr_db: float | None = None
+
+
+@dataclass(frozen=True)
+class _BaselineDocument:
+    data: str
+    runtime: str
+    kernels: str
+    output_ranges: str
+    outputs: dict[str, _BaselineRow] = field(default_factory=dict)
+    tensors: dict[str, _BaselineRow] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Baseline:
     conditions: dict[str, str]
     outputs: Figures
@@ -33,21 +49,21 @@ class Baseline:
     local: Figures
 
     @classmethod
-    def of(cls, report: Report) -> "Baseline":
-        given = report.conditions
-        ranges = (f"{each.name}={each.output_range}" for each in report.outputs if each.output_range)
+    def of(cls, results: Results) -> "Baseline":
+        given = results.conditions
+        ranges = (f"{each.name}={each.output_range}" for each in results.outputs if each.output_range)
         conditions = {
-            "data": f"{report.samples} samples, digest {given.data_digest}",
+            "data": f"{results.samples} samples, digest {given.data_digest}",
             "runtime": given.runtime,
             "kernels": given.kernels + (", outputs from a device" if given.device_outputs else ""),
             "output_ranges": ", ".join(ranges) or "none",
         }
         return cls(
             conditions,
-            {each.name: _kept(each.sqnr_db) for each in report.outputs}
-            | {each.name: _kept(each.sqnr_db) for output in report.outputs for each in output.slices},
-            {each.name: _kept(each.sqnr_db) for each in report.tensors},
-            {each.name: _kept(each.local_sqnr_db) for each in report.tensors if each.local_sqnr_db is not None},
+            {each.name: _kept(each.sqnr_db) for each in results.outputs}
+            | {each.name: _kept(each.sqnr_db) for output in results.outputs for each in output.slices},
+            {each.name: _kept(each.sqnr_db) for each in results.tensors},
+            {each.name: _kept(each.local_sqnr_db) for each in results.tensors if each.local_sqnr_db is not None},
         )
 
     @classmethod
@@ -57,17 +73,13 @@ class Baseline:
         document = read_json(path)
         if not isinstance(document, Mapping) or "fqtool_baseline" not in document:
             raise InputError(f"{path} is not a baseline of fqtool. Make one, under a new name, with --update-baseline.")
-        table = Table(document, str(path))
-        table.check_version(VERSION, "fqtool_baseline")
-        rows = {
-            section: {name: Table(row, f'{path}: "{name}"') for name, row in table.table(section).values.items()}
-            for section in ("outputs", "tensors")
-        }
+        check_version(document["fqtool_baseline"], VERSION, str(path))
+        stored = typed(document, _BaselineDocument, str(path))
         return cls(
-            {key: table.text(key) for key in _CONDITIONS},
-            {name: row.number("sqnr_db") for name, row in rows["outputs"].items()},
-            {name: row.number("sqnr_db") for name, row in rows["tensors"].items()},
-            {name: row.number("local_sqnr_db") for name, row in rows["tensors"].items() if "local_sqnr_db" in row},
+            {key: getattr(stored, key) for key in _CONDITIONS},
+            {name: row.sqnr_db for name, row in stored.outputs.items()},
+            {name: row.sqnr_db for name, row in stored.tensors.items()},
+            {name: row.local_sqnr_db for name, row in stored.tensors.items() if row.local_sqnr_db is not None},
         )
 
     def write(self, path: PathLike) -> None:
@@ -98,13 +110,13 @@ def _kept(sqnr_db: float) -> float:
 class Drift:
     """How a run differs from its baseline."""
 
-    def __init__(self, before: Baseline, report: Report, limit: float) -> None:
-        self._before, self._now, self._limit = before, Baseline.of(report), limit
-        self._report = report
+    def __init__(self, before: Baseline, results: Results, limit: float) -> None:
+        self._before, self._now, self._limit = before, Baseline.of(results), limit
+        self._results = results
 
     def gates(self) -> Iterator[Gate]:
         before, now = self._before, self._now
-        for name in (output.name for output in self._report.outputs if output.name not in before.outputs):
+        for name in (output.name for output in self._results.outputs if output.name not in before.outputs):
             detail = "the baseline has no such output; if the model changed on purpose, add --update-baseline"
             yield Gate("max-drift", f"Drift of {name}", name, None, self._limit, "dB", False, detail)
         for name in (name for name in before.outputs if name not in now.outputs and "[..., " not in name):
@@ -113,16 +125,12 @@ class Drift:
         for name in (name for name in before.outputs if name in now.outputs):
             yield from self._gate("Drift of", {name: before.outputs[name]}, now.outputs)
         yield from self._gate("Drift of tensors, worst at", before.tensors, now.tensors)
-        yield from self._gate("Drift of own errors, worst at", before.local, now.local)
+        yield from self._gate("Drift of per-layer errors, worst at", before.local, now.local)
 
-    def findings(self) -> Iterator[Finding]:
-        """The operators that became worse themselves, as opposed to those that only inherit the loss."""
-        operators = {each.name: each.op for each in self._report.tensors}
-        for name, lost in list(_losses(self._before.local, self._now.local).items())[:3]:
-            if lost > self._limit:
-                evidence = f"Its own SQNR fell {_moved(name, self._before.local, self._now.local)} since the baseline."
-                advice = "Look at what changed in this layer. If the loss is intended, verify with --update-baseline."
-                yield Finding(name, operators[name], "drift", "error", evidence, advice)
+    def worsened_layers(self) -> Iterator[tuple[str, str]]:
+        """The layers whose per-layer SQNR fell past the limit, worst first, each with how it moved."""
+        before, now = self._before.local, self._now.local
+        return ((name, _moved(name, before, now)) for name, lost in _losses(before, now).items() if lost > self._limit)
 
     def notes(self) -> Iterator[Note]:
         before, now = self._before, self._now

@@ -3,7 +3,7 @@
 import csv
 import io
 
-from fqtool.verify.reports.report import Report
+from fqtool.verify.reports.content import ReportContent
 from fqtool.verify.reports.wording import printable
 
 _COLUMNS = (
@@ -12,7 +12,7 @@ _COLUMNS = (
 )
 
 
-def as_csv(report: Report) -> str:
+def as_csv(report: ReportContent) -> str:
     fields, text = report.to_dict(), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_COLUMNS)

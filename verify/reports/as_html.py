@@ -2,11 +2,12 @@
 
 from importlib import resources
 
+from fqtool.core.base.notes import short_name
 from fqtool.verify.reports import wording
-from fqtool.verify.reports.report import Report
+from fqtool.verify.reports.content import ReportContent
 
 
-def as_html(report: Report) -> str:
+def as_html(report: ReportContent) -> str:
     import jinja2  # Slow to import, and only this form needs it.
 
     def template(name: str) -> str:
@@ -20,6 +21,7 @@ def as_html(report: Report) -> str:
     return environment.from_string(template("report.html")).render(
         report=report,
         wording=wording,
+        short_name=short_name,
         data={key: fields[key] for key in ("tensors", "findings")},
         style=template("report.css"),
         script=template("report.js"),

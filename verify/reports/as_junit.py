@@ -3,11 +3,11 @@
 from xml.etree import ElementTree
 
 from fqtool.verify.reports import wording
-from fqtool.verify.reports.report import Report
+from fqtool.verify.reports.content import ReportContent
 from fqtool.verify.reports.wording import printable
 
 
-def as_junit(report: Report) -> str:
+def as_junit(report: ReportContent) -> str:
     failures = sum(not gate.passed for gate in report.gates)
     counts = {"tests": str(len(report.gates)), "failures": str(failures), "errors": "0"}
     root = ElementTree.Element("testsuites", counts, name="fqtool verify")

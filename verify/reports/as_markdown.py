@@ -3,20 +3,22 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from fqtool.core.base.notes import short_name
+from fqtool.verify.diagnosis.finding import Finding
 from fqtool.verify.reports import wording
-from fqtool.verify.reports.report import Finding, Report
-from fqtool.verify.reports.wording import figure, printable, short
+from fqtool.verify.reports.content import ReportContent
+from fqtool.verify.reports.wording import figure, printable
 
 _MOST_GATES = 40
 _MOST_TENSORS = 15
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|~&#@$!]|(?<=www)\.|:(?=//|\w+:)")
 
 
-def as_markdown(report: Report) -> str:
+def as_markdown(report: ReportContent) -> str:
     return "\n\n".join(_blocks(report)) + "\n"
 
 
-def _blocks(report: Report) -> Iterator[str]:
+def _blocks(report: ReportContent) -> Iterator[str]:
     yield f"## fqtool verify: {wording.verdict(report)}"
     yield _text(f"Model {wording.headline(report)}.")
     gates = sorted(report.gates, key=lambda gate: gate.passed)
@@ -30,7 +32,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield "### Notes\n\n" + "\n".join(f"- {_text(remark)}" for remark in remarks)
     tensors = [
         (
-            short(each.name),
+            short_name(each.name),
             each.op,
             figure(each.local_sqnr_db, "dB"),
             figure(each.sqnr_db, "dB"),

@@ -5,10 +5,12 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from fqtool.core.base.notes import counted
-from fqtool.verify.reports.report import Finding, Gate, Report, SampleResult, TensorResult
+from fqtool.core.base.notes import counted, short_name
+from fqtool.verify.compare.results import SampleResult, TensorResult
+from fqtool.verify.diagnosis.finding import Finding
+from fqtool.verify.gates.gate import Gate
+from fqtool.verify.reports.content import ReportContent
 
-_LONG_TAIL = 30
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -17,17 +19,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def short(name: str) -> str:
-    """TensorFlow joins the names of all that it fused. For people, the first will do."""
-    head, _, tail = name.partition(";")
-    return f"{head};..." if len(tail) > _LONG_TAIL else name  # A short tail may be all that makes it unique.
-
-
-def verdict(report: Report) -> str:
+def verdict(report: ReportContent) -> str:
     return "PASSED" if report.passed else "FAILED"
 
 
-def headline(report: Report) -> str:
+def headline(report: ReportContent) -> str:
     failed, gates = sum(not gate.passed for gate in report.gates), counted(len(report.gates), "gate")
     subject = (
         report.quantized if report.quantized == report.reference else f"{report.quantized} against {report.reference}"
@@ -57,7 +53,7 @@ def effect(finding: Finding) -> str:
 
 
 def finding_title(finding: Finding) -> str:
-    return f"{short(finding.tensor)} ({finding.op}): {finding.cause}{effect(finding)}"
+    return f"{short_name(finding.tensor)} ({finding.op}): {finding.cause}{effect(finding)}"
 
 
 def advice_parts(finding: Finding) -> Iterator[tuple[str, bool]]:
@@ -68,7 +64,7 @@ def advice_parts(finding: Finding) -> Iterator[tuple[str, bool]]:
     return ((piece, bool(position % 2)) for position, piece in enumerate(pieces) if piece)
 
 
-def facts(report: Report) -> Iterator[str]:
+def facts(report: ReportContent) -> Iterator[str]:
     """What was compared, and the task's figures whether or not they are gated."""
     for output in report.outputs:
         if output.output_range:
@@ -98,7 +94,7 @@ def sample_classes(sample: SampleResult) -> str:
     return ", ".join([*parts, *([] if sample.label is None else [f"label {sample.label}"])])
 
 
-def worst_tensors(report: Report, count: int) -> list[TensorResult]:
+def worst_tensors(report: ReportContent, count: int) -> list[TensorResult]:
     """By their operators' own error."""
     measured = (each for each in report.tensors if each.local_sqnr_db is not None)
     return sorted(measured, key=lambda each: each.local_sqnr_db or 0)[:count]

@@ -10,9 +10,11 @@ import numpy as np
 
 from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.calibration.channels import ChannelStats
+from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.operators.roles import float_inputs, spec_of
 from fqtool.core.operators.spec import Channels, Flow
+from fqtool.core.planning.plan import ActivationGroup
 
 _FLOOR = 1e-3  # Of the tensor's mean: no channel is taken to be quite without effect.
 
@@ -64,8 +66,24 @@ def _back(
         return after * min(growth, 1)
     if spec.flow in (Flow.ADDS, Flow.SUBTRACTS):
         return after * growth
-    if spec.channels is Channels.KEEPS:  # An average of n values passes on 1 / n of each one's error.
+    if spec.channels in (
+        Channels.KEEPS,
+        Channels.REDUCES,
+    ):  # An average of n values passes on 1 / n of each one's error.
         return after * min(growth, 1) ** 2
     if spec.flow is Flow.MULTIPLIES and source.channels == result.channels:
         return np.asarray(after * growth * result.power / (source.power + 1e-30))
     return np.asarray(after * growth * result.variance.mean() / (source.variance.mean() + 1e-30))
+
+
+def rounding_noise(
+    group: ActivationGroup, links: Links, channel_stats: Mapping[str, ChannelStats], sensitivity: Mapping[str, Array]
+) -> list[Array]:
+    """For each tensor of a group, the noise that a step of 1 makes through each of its channels in one sample."""
+    found = []
+    for tensor in group.tensors:
+        stats, producer = channel_stats[tensor.key], links.producer.get(tensor)
+        rounds = not producer or spec_of(producer).flow not in (Flow.MOVES, Flow.PICKS) or len(group.tensors) == 1
+        values = stats.elements / stats.samples / stats.channels
+        found.append(sensitivity[tensor.key] * stats.activity * values * rounds / 12)
+    return found

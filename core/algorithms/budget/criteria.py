@@ -13,16 +13,16 @@ from fqtool.core.calibration.statistics import Statistics
 from fqtool.core.data.classes import listed_classes
 from fqtool.core.data.labels import Labels, read_labels
 from fqtool.core.data.options import DataOptions
-from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.signatures import calls, entries
 from fqtool.core.graph.value_graph import ValueGraph
-from fqtool.core.metrics.classification import class_positions, predicted
+from fqtool.core.metrics.classification import class_positions, top1
 from fqtool.core.metrics.error import decibels
 from fqtool.core.metrics.reference import Outputs, Reference
+from fqtool.core.metrics.task import OutputSpec
 
 HELD_OUT = 0.35
-_DOUBT = 3.0  # Standard errors. A few samples carry most of the noise, so a small draw tends to look too good.
+_STANDARD_ERRORS = 3.0  # A few samples carry most of the noise, so a small draw tends to look too good.
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Verdict:
     met: bool
     safely: bool  # Met with room for the luck of the draw of samples.
 
-    def lessened_by(self, tuned_on: "Verdict") -> "Verdict":
+    def worse_of(self, tuned_on: "Verdict") -> "Verdict":
         """The samples that a model was tuned on flatter it, so they count only where they show it to be worse."""
         if tuned_on.met:
             return self
@@ -83,13 +83,13 @@ class Verdict:
         )
 
 
-class Judge:
+class BudgetJudge:
     """Holds candidates to a budget on the samples of one reference."""
 
     def __init__(self, budget: Budget, reference: Reference, graph: Graph, labels: Sequence[Array] | None) -> None:
         self._budget, self._reference = budget, reference
         self._labels = None if labels is None else np.concatenate(labels)
-        self._position, self._writer = _class_output(graph)
+        self._position, self._output = _class_output(graph)
         if self._labels is not None and (made := self._classes(reference.expected).size) != self._labels.size:
             raise InputError(
                 f"{graph.name} makes {made} predictions for the {self._labels.size} labels of some samples. "
@@ -104,7 +104,8 @@ class Judge:
     def __call__(self, graph: Graph) -> Verdict:
         budget, outputs = self._budget, self._reference.run(graph)
         sqnr_db, cautious = (
-            decibels(1, max(self._reference.noise(outputs, doubt).values(), default=math.inf)) for doubt in (0, _DOUBT)
+            decibels(1, max(self._reference.noise(outputs, count).values(), default=math.inf))
+            for count in (0, _STANDARD_ERRORS)
         )
         agreement = drop = None
         if budget.needs_classes:
@@ -122,61 +123,37 @@ class Judge:
     def _classes(self, outputs: Outputs) -> Array:
         pairs = zip(self._reference.samples, outputs, strict=True)
         scores = [row[self._position] for sample, row in pairs if sample.entry == 0]
-        chosen = [predicted(each, self._writer) if each.dtype.kind == "f" else each.ravel() for each in scores]
-        return np.concatenate([np.empty(0, np.int64), *chosen])
+        return np.concatenate([np.empty(0, np.int64), *(top1(self._output, each) for each in scores)])
 
 
 def _share_equal(first: Array, second: Array) -> float:
     return float(np.mean(first == second)) if first.size == second.size > 0 else 0.0
 
 
-def _class_output(graph: Graph) -> tuple[int, str]:
-    """The position of the first output that holds classes or their scores, and the operator that computes it."""
-    outputs, values = graph.subgraphs[calls(graph)[0].subgraph].outputs, ValueGraph(graph)
-    writers = [values.writer(tensor) for tensor in outputs]
-    position = class_positions([tensor.shape for tensor in outputs], writers)[0]
-    return position, writers[position]
+def _class_output(graph: Graph) -> tuple[int, OutputSpec]:
+    """The first output that holds classes or their scores, with its position."""
+    values = ValueGraph(graph)
+    outputs = [OutputSpec.of(values, tensor) for tensor in graph.subgraphs[calls(graph)[0].subgraph].outputs]
+    position = class_positions(outputs)[0]
+    return position, outputs[position]
 
 
 def labels_of_kept(
-    budget: Budget,
-    labels: Labels | None,
-    calib: Any,
-    options: DataOptions,
-    source: Graph,
-    statistics: Statistics,
-    notes: list[Note],
-) -> list[Array] | None:
-    """The classes of each kept sample, where the budget needs them."""
-    if budget.max_accuracy_drop is None:
-        if labels is not None:
-            raise InputError("--labels has no use without a budget for accuracy. Add --max-accuracy-drop.")
-        return None
+    labels: Labels | None, calib: Any, options: DataOptions, source: Graph, statistics: Statistics
+) -> tuple[list[Array], list[Note]]:
+    """The true classes of each sample that calibration kept."""
     if not statistics.positions or len(calls(source)) > 1:
         raise InputError("--max-accuracy-drop needs labelled samples as --calib, for a model with one signature.")
-    shape = source.subgraphs[calls(source)[0].subgraph].outputs[_class_output(source)[0]].shape
-    classes = max([2, *shape[-1:]])
-    found = read_labels(
-        labels,
-        calib,
-        options=options,
-        class_names=listed_classes(source.files, classes),
-        entries=entries(source),
-        classes=classes,
-        notes=notes,
+    shape = _class_output(source)[1].shape
+    classes, rows = max([2, *shape[-1:]]), max(math.prod(shape[:-1]), 1)
+    names = listed_classes(source.files, classes)
+    found, notes = read_labels(
+        labels, calib, options=options, class_names=names, entries=entries(source), classes=classes
     )
-    rows = max(math.prod(shape[:-1]), 1)
     if found is None:
         raise InputError("--max-accuracy-drop needs the classes of the calibration samples. Give --labels FILE.")
     if len(found) // rows != statistics.count:
         raise InputError(
             f"there are {len(found)} labels for {statistics.count * rows} calibration samples. Give one for each."
         )
-    return [found[statistics.positions[rank] * rows :][:rows] for rank in sorted(statistics.kept)]
-
-
-def check_samples(unseen: Sequence[Sample]) -> None:
-    if not unseen:
-        raise InputError(
-            "a budget needs samples to tune on and others to judge on. Give --calib DATA with a few dozen or more."
-        )
+    return [found[statistics.positions[rank] * rows :][:rows] for rank in sorted(statistics.kept)], notes

@@ -120,7 +120,7 @@ def _measure(candidate: Candidate, reference: Reference) -> Iterator[Promotion]:
         nonlocal done
         candidate.model.on_progress("Ranking layers", done := done + 1, total)
         graph = isolated(candidate, {tensor: params[tensor] for tensor in tensors}, operators)
-        return np.minimum(list(unrounded.noise(unrounded.run(graph)).values()), 1e6)
+        return np.minimum(list(unrounded.noise(graph).values()), 1e6)
 
     for groups in chunks[0]:
         tensors = [tensor for group in groups for tensor in group]

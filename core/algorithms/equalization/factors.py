@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fqtool.core.algorithms.analysis.linear import Linear
+from fqtool.core.algorithms.analysis.sensitivity import rounding_noise
 from fqtool.core.algorithms.equalization.groups import EqualizationGroups
 from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.calibration.channels import ChannelStats
@@ -19,7 +20,6 @@ from fqtool.core.graph.links import Links
 from fqtool.core.graph.metadata import FACTOR_STEPS, exponents_of, factors_of
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.operators.roles import spec_of
-from fqtool.core.operators.spec import Flow
 from fqtool.core.planning.plan import ActivationGroup, OpPrecision, Plan
 
 _POWER = 16
@@ -29,14 +29,14 @@ _TINY = 1e-280
 
 
 @dataclass(frozen=True)
-class _Term:
+class _ActivationNoise:
     """Noise = (the largest of reach * f) ** 2 * sum(weight / f ** 2), for an activation."""
 
     numbers: Array
     reach: Array  # To the power; one row for each side of zero.
     weight: Array
 
-    def pull(self, factors: Array, up: Array, down: Array) -> None:
+    def add_gradient(self, factors: Array, up: Array, down: Array) -> None:
         """Add how fast the noise grows, and how fast it falls, with each factor."""
         f = factors[self.numbers]
         powers = self.reach * f**_POWER
@@ -47,7 +47,7 @@ class _Term:
 
 
 @dataclass(frozen=True)
-class _WeightTerm:
+class _WeightNoise:
     """The noise of rounding a layer's weights, which become weights * f[output] / f[input]."""
 
     inputs: Array  # [group, input]
@@ -57,7 +57,7 @@ class _WeightTerm:
     weight: Array  # Of the outputs.
     per_channel: bool
 
-    def pull(self, factors: Array, up: Array, down: Array) -> None:
+    def add_gradient(self, factors: Array, up: Array, down: Array) -> None:
         before, after = factors[self.inputs], factors[self.outputs]
         shrink, grow = before**-_POWER, after**_POWER
         rows = (self.sizes @ shrink[..., None])[..., 0] * grow + _TINY
@@ -65,11 +65,11 @@ class _WeightTerm:
         spread = self.variance * before**2
         gain = sums ** (2 / _POWER) * self.weight / after**2
         noise = gain * spread.sum(axis=1, keepdims=True)
-        blame = (noise if self.per_channel else noise.sum()) / sums
+        share = (noise if self.per_channel else noise.sum()) / sums
         np.add.at(up, self.inputs, spread * gain.sum(axis=1, keepdims=True))
-        np.add.at(down, self.inputs, ((blame * grow)[:, None] @ self.sizes)[:, 0] * shrink)
+        np.add.at(down, self.inputs, ((share * grow)[:, None] @ self.sizes)[:, 0] * shrink)
         if not self.per_channel:
-            np.add.at(up, self.outputs, blame * rows)
+            np.add.at(up, self.outputs, share * rows)
             np.add.at(down, self.outputs, noise)
 
 
@@ -85,7 +85,7 @@ def choose_factors(
     least, most = np.maximum(groups.least, 1 / _WIDEST), np.minimum(groups.most, _WIDEST)
     moving = {key for key, numbers in groups.numbers.items() if (least[numbers] < most[numbers]).any()}
     links = Links(graph)
-    terms: list[_Term | _WeightTerm] = [
+    terms: list[_ActivationNoise | _WeightNoise] = [
         _activation_term(group, plan, links, groups, channel_stats, sensitivity)
         for group in plan.groups
         if any(t.key in moving for t in group.tensors) and all(t.key in channel_stats for t in group.tensors)
@@ -100,24 +100,11 @@ def choose_factors(
     for _ in range(_ROUNDS if terms else 0):
         up, down = np.full(len(least), _TINY), np.full(len(least), _TINY)
         for term in terms:
-            term.pull(factors, up, down)
+            term.add_gradient(factors, up, down)
         change = np.exp(np.clip(1.5 * (np.log(down) - np.log(up)) / _POWER, -1, 1))
         factors = np.clip(factors * np.nan_to_num(change, nan=1.0), least, most)
     stored = factors_of(np.minimum(exponents_of(factors), np.floor(np.log2(most) * FACTOR_STEPS)))
     return {key: stored[numbers] for key, numbers in groups.numbers.items() if (stored[numbers] != 1).any()}
-
-
-def rounding_noise(
-    group: ActivationGroup, links: Links, channel_stats: Mapping[str, ChannelStats], sensitivity: Mapping[str, Array]
-) -> list[Array]:
-    """For each tensor of a group, the noise that a step of 1 makes through each of its channels in one sample."""
-    found = []
-    for tensor in group.tensors:
-        stats, producer = channel_stats[tensor.key], links.producer.get(tensor)
-        rounds = not producer or spec_of(producer).flow not in (Flow.MOVES, Flow.PICKS) or len(group.tensors) == 1
-        values = stats.elements / stats.samples / stats.channels
-        found.append(sensitivity[tensor.key] * stats.activity * values * rounds / 12)
-    return found
 
 
 def _activation_term(
@@ -127,7 +114,7 @@ def _activation_term(
     groups: EqualizationGroups,
     channel_stats: Mapping[str, ChannelStats],
     sensitivity: Mapping[str, Array],
-) -> _Term:
+) -> _ActivationNoise:
     reaches = []
     for tensor in group.tensors:
         stats, (low, high) = channel_stats[tensor.key], plan.effective_ranges.get(tensor, UNBOUNDED)
@@ -137,7 +124,9 @@ def _activation_term(
     reach = 2 * reach.max(axis=0, keepdims=True) if group.symmetric else reach
     unit = reach.max() + 1e-30
     weight = np.concatenate(rounding_noise(group, links, channel_stats, sensitivity)) * (unit / (last - first)) ** 2
-    return _Term(np.concatenate([groups.numbers[t.key] for t in group.tensors]), (reach / unit) ** _POWER, weight)
+    return _ActivationNoise(
+        np.concatenate([groups.numbers[t.key] for t in group.tensors]), (reach / unit) ** _POWER, weight
+    )
 
 
 def _weight_terms(
@@ -146,7 +135,7 @@ def _weight_terms(
     groups: EqualizationGroups,
     channel_stats: Mapping[str, ChannelStats],
     weight: Array,
-) -> list[_WeightTerm]:
+) -> list[_WeightNoise]:
     sizes, per_channel = (
         np.abs(linear.matrix(np.asarray(linear.tensor.data))).max(axis=2).astype(np.float64),
         precision.granularity != "tensor",
@@ -159,4 +148,4 @@ def _weight_terms(
     variance = source.variance + 1e-2 * source.power + 1e-6 * np.median(source.power)
     inputs, outputs = groups.numbers[linear.input.key], groups.numbers[linear.op.key]
     grouped = [each.reshape(linear.groups, -1) for each in (inputs, outputs, variance, weight)]
-    return [_WeightTerm(grouped[0], grouped[1], (sizes / unit) ** _POWER, grouped[2], grouped[3], per_channel)]
+    return [_WeightNoise(grouped[0], grouped[1], (sizes / unit) ** _POWER, grouped[2], grouped[3], per_channel)]

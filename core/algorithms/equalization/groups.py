@@ -19,10 +19,11 @@ from fqtool.core.planning.plan import OpPrecision, Plan
 
 _HOMOGENEOUS = (0, 1)  # The fused activations that commute with a factor: none and ReLU.
 _RELU6 = 3
-_CLEARANCE = 1.25  # A channel that may meet a ReLU6's ceiling cannot move; others must stay this far under it.
+_KEPT = (Channels.KEEPS, Channels.PADS, Channels.MIRROR_PADS, Channels.RESHAPES, Channels.REDUCES)
+_RELU6_MARGIN = 1.25  # A channel that may meet a ReLU6's ceiling cannot move; others must stay this far under it.
 _MOST_UNDER_CEILING = 8
 
-Pair = tuple[Array, Array]
+_Tie = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def find_groups(
     sizes = [stats.channels for stats in channel_stats.values()]
     numbers = dict(zip(channel_stats, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=False))
     least, most = np.zeros(sum(sizes)), np.full(sum(sizes), np.inf)
-    pairs: list[Pair] = []
+    pairs: list[_Tie] = []
     layers: list[Linear] = []
 
     def freeze(tensors: list[Tensor]) -> None:
@@ -53,19 +54,19 @@ def find_groups(
         linear, activation = Linear.of(op) or Linear.of_gain(op), op.option("fusedActivationFunction")
         if linear and _absorbs(linear, numbers, frozen):
             layers.append(linear)
-        elif (carried := _carried(op, numbers)) is not None:
-            pairs += carried[0]
-            freeze(carried[1])
+        elif (tied := _tied_channels(op, numbers)) is not None:
+            pairs += tied[0]
+            freeze(tied[1])
         else:
             freeze([*op.present, *op.outputs])
         if activation == _RELU6 and _is_coarse(plan, op) and (stats := channel_stats.get(op.outputs[0].key)):
-            reach = np.maximum(stats.reach[1] * _CLEARANCE, 6 / _MOST_UNDER_CEILING)
+            reach = np.maximum(stats.reach[1] * _RELU6_MARGIN, 6 / _MOST_UNDER_CEILING)
             channels = numbers[op.outputs[0].key]
             least[channels] = np.maximum(least[channels], reach >= 6)
             most[channels] = np.minimum(most[channels], np.maximum(6 / reach, 1))
         elif activation not in _HOMOGENEOUS:
             freeze(op.outputs)
-    roots = _roots(len(least), pairs)
+    roots = _connected_components(len(least), pairs)
     np.maximum.at(least, roots, least.copy())
     np.minimum.at(most, roots, most.copy())
     return EqualizationGroups({key: roots[channels] for key, channels in numbers.items()}, least, most, layers)
@@ -115,7 +116,7 @@ def _absorbs(linear: Linear, numbers: Mapping[str, Array], frozen: Collection[st
     return plain and linear.tensor.key not in frozen and sizes == [linear.channels, linear.tensor.shape[linear.axis]]
 
 
-def _carried(op: Operator, numbers: Mapping[str, Array]) -> tuple[list[Pair], list[Tensor]] | None:
+def _tied_channels(op: Operator, numbers: Mapping[str, Array]) -> tuple[list[_Tie], list[Tensor]] | None:
     """The channels that the operator ties together and the inputs that it needs unscaled; None if it needs all so."""
     tensors = [tensor for _, tensor in float_inputs(op)]
     live = [tensor for tensor in tensors if tensor.data is None]
@@ -127,36 +128,37 @@ def _carried(op: Operator, numbers: Mapping[str, Array]) -> tuple[list[Pair], li
         if main is None or live.count(main) > 1 or len(numbers[main.key]) != len(output):
             return None
         return [(numbers[main.key], output)], [tensor for tensor in live if tensor is not main]
-    if op.kind == "PRELU" and live == tensors[:1]:  # Its slopes need no change.
+    if spec.channels is Channels.KEEPS_FIRST and live == tensors[:1]:
         pairs = [(numbers[live[0].key], output)]
-    elif op.kind == "CONCATENATION" and len(live) == len(tensors):
+    elif spec.channels is Channels.CONCATENATES and len(live) == len(tensors):
         parts = [numbers[tensor.key] for tensor in live]
         last = op.option("axis") in (-1, len(op.outputs[0].shape) - 1)
         pairs = [(np.concatenate(parts), output)] if last else [(part, output) for part in parts]
-    elif spec.channels is Channels.KEEPS and all(t.shape[-1:] == (len(output),) for t in tensors if t.data is not None):
+    elif spec.channels in _KEPT and all(t.shape[-1:] == (len(output),) for t in tensors if t.data is not None):
         pairs = list(_kept(op, [numbers[tensor.key] for tensor in live], output))
     else:
         return None
     return (pairs, []) if pairs and all(len(first) == len(second) for first, second in pairs) else None
 
 
-def _kept(op: Operator, inputs: list[Array], output: Array) -> Iterator[Pair]:
+def _kept(op: Operator, inputs: list[Array], output: Array) -> Iterator[_Tie]:
     argument = next((tensor for tensor in op.present[1:] if tensor.dtype.numpy.kind == "i"), None)
     values = None if argument is None else argument.data
-    if op.kind in ("PAD", "MIRROR_PAD"):
-        if values is not None and (op.kind == "PAD" or not values[-1].any()):
+    channels = spec_of(op).channels
+    if channels in (Channels.PADS, Channels.MIRROR_PADS):
+        if values is not None and (channels is Channels.PADS or not values[-1].any()):
             yield inputs[0], output[values[-1, 0] :][: len(inputs[0])]
-    elif op.kind == "RESHAPE":
-        if len(output) % len(inputs[0]) == 0:  # Flattening repeats the channels.
+    elif channels is Channels.RESHAPES:
+        if len(output) % len(inputs[0]) == 0:
             yield np.tile(inputs[0], len(output) // len(inputs[0])), output
-    elif hasattr(op.options, "keepDims"):
+    elif channels is Channels.REDUCES:
         if values is not None and not np.isin(values, (-1, len(op.present[0].shape) - 1)).any():
             yield inputs[0], output
     else:
         yield from ((each, output) for each in inputs)
 
 
-def _roots(count: int, pairs: list[Pair]) -> Array:
+def _connected_components(count: int, pairs: list[_Tie]) -> Array:
     """For each number, the least that it is tied to, directly or not."""
     roots = np.arange(count)
     first, second = (np.concatenate([np.empty(0, np.intp), *(pair[side] for pair in pairs)]) for side in (0, 1))

@@ -12,10 +12,10 @@ from fqtool.core.base.intervals import Interval, width
 MOST_PROBES = 6  # For each end.
 _STRIDE = 2**0.125
 _MOST_STRIDES = 40
-_SURPRISE = 0.03  # The chance allowed for that other samples reach further than these, by `ahead` strides.
-_TAIL_WIDTHS = -math.log(_SURPRISE)  # How far that is in an exponential tail.
+_EXCEEDANCE = 0.03  # The chance allowed for that other samples reach further than these, by `ahead` strides.
+_TAIL_WIDTHS = -math.log(_EXCEEDANCE)  # How far that is in an exponential tail.
 _MOST_AHEAD = 4
-_NOTHING = 0.01
+_NEGLIGIBLE = 0.01
 
 
 def line_search(
@@ -27,11 +27,11 @@ def line_search(
     """
     if not width(interval):
         return interval
-    symmetric, widest, unit = costs.group.symmetric, costs.by_error(), rounding / width(interval) ** 2
+    symmetric, widest, unit = costs.group.symmetric, costs.by_mse(), rounding / width(interval) ** 2
     for side in (int(interval[1] >= -interval[0]),) if symmetric else (1, 0):
         if abs(interval[side]) >= width(interval) / 4:
             outer = int(math.log(max(widest[side] / interval[side], 1), _STRIDE) + 1e-6)
-            ahead = min(int(math.log(1 + _TAIL_WIDTHS * costs.spread[side], _STRIDE)) + 1, _MOST_AHEAD)
+            ahead = min(int(math.log(1 + _TAIL_WIDTHS * costs.tails[side], _STRIDE)) + 1, _MOST_AHEAD)
             row = [_moved(interval, side, strides, symmetric) for strides in range(-outer, _MOST_STRIDES)]
             interval = _cheapest(row, outer, ahead, unit, saturation, least_gain)
     return interval
@@ -55,7 +55,7 @@ def _cheapest(
     def best(last: int) -> int:
         places = sorted(known)
         curve = np.interp(np.arange(len(row)), places, [known[place] ** 0.25 for place in places]) ** 4
-        costs = (rounding + curve)[:-ahead] + _SURPRISE * curve[ahead:]
+        costs = (rounding + curve)[:-ahead] + _EXCEEDANCE * curve[ahead:]
         costs[start] *= 1 - least_gain
         return int(np.argmin(costs[: max(last, start) + 1]))
 
@@ -63,7 +63,7 @@ def _cheapest(
         guess = best(start + max(3 * (max(known) - start), 2))
         wanted = [guess + ahead, guess]
         for below, above in pairwise(sorted(known)[1:]):
-            if known[below] < _NOTHING * rounding[below] and _SURPRISE * known[above] > rounding[above]:
+            if known[below] < _NEGLIGIBLE * rounding[below] and _EXCEEDANCE * known[above] > rounding[above]:
                 wanted.insert(0, (below + above) // 2)  # No curve tells where between them the cliff is.
         if not (unknown := [place for place in wanted if place not in known]):
             break

@@ -9,7 +9,7 @@ from fqtool.core.graph.signatures import EntryPoint
 SCARCE_BELOW = 10
 
 
-class Watch:
+class QualityCheck:
     """Sees the samples of one entry go by. It costs nothing once each input has varied."""
 
     def __init__(self, entry: EntryPoint) -> None:

@@ -41,7 +41,7 @@ NESTING = Limit(32, "levels of subgraphs inside each other")
 CALLED_OPERATORS = Limit(10 * OPERATORS.most, "operators, counting a subgraph's for each call of it")
 
 
-class Budget:
+class ReadLimit:
     """Totals for a whole file. Tables may share a vector, so its length alone says little about the work."""
 
     def __init__(self) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fqtool.core.pipeline import quantize as pipeline
+from fqtool.core import pipeline
 from support.judging import quantized
 from support.models import Net, small_cnn
 from support.oracle import load, worst_sqnr
@@ -61,7 +61,7 @@ def test_it_writes_the_model_and_says_how_good_it_is(fqtool, folder):
         ("model.tflite --calib calib.npy --keep-float stme", 'Did you mean "stem"'),
         ("model.tflite --calib calib.npy --keep-float ADD --fully-quantize", "cannot be fully quantized"),
         ("model.tflite --calib calib.npy --output-range scores=1", "NAME=MIN:MAX"),
-        ("model.tflite --calib calib.npy --output-range scores=1:0", "lower end first"),
+        ("model.tflite --calib calib.npy --output-range scores=1:0", "minimum first"),
         ("model.tflite --calib calib.npy --output-range scores=nan:1", "scores"),
         ("model.tflite --calib calib.npy --output-range score=0:1", 'Did you mean "scores"'),
         ("model.tflite --calib calib.npy --save-recipe out.tflite", "both the model and the recipe"),

@@ -93,8 +93,8 @@ def test_settings_are_found_from_a_subfolder_and_flags_win(fqtool, project, monk
     ("text", "message"),
     [
         ("min-snr = 3", 'Did you mean "min-sqnr"'),
-        ('min-sqnr = "high"', "number"),
-        ("output-range = { scores = 1 }", "2 numbers"),
+        ('min-sqnr = "high"', "Expected `float`"),
+        ("output-range = { scores = 1 }", "Expected `array`"),
         ("version = 2", "Upgrade"),
         ("min-sqnr =", "fqtool.toml"),
     ],

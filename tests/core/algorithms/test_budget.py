@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fqtool import BudgetError, InputError
-from fqtool.core.algorithms.budget.criteria import Judge
+from fqtool.core.algorithms.budget.criteria import BudgetJudge
 from fqtool.core.graph.writer import serialize
 from support.judging import in_float, quantized, said
 from support.models import Net, small_cnn
@@ -48,14 +48,14 @@ def test_a_budget_that_is_met_already_moves_nothing():
 def test_lucky_held_out_samples_do_not_hide_a_miss_on_the_others():
     net = Net(5)
     model, calib = net.model(net.dense(net.input("x", 1, 8), 4)), net.samples(30)
-    real = Judge.__call__
+    real = BudgetJudge.__call__
 
     def lucky(judge, graph):
         verdict = real(judge, graph)
         held_out = len(judge._reference.samples) < 15
         return replace(verdict, sqnr_db=99.0, met=True, safely=True) if held_out else verdict
 
-    with mock.patch.object(Judge, "__call__", lucky):
+    with mock.patch.object(BudgetJudge, "__call__", lucky):
         done = quantized(model, calib, min_sqnr=55)
     assert not done.trials[0].met
     assert done.trials[0].sqnr_db < 55 < min(done.sqnr_db.values())

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
-from fqtool.core.algorithms.layer_norm import fuse_layer_norms, is_inside_fused_norm
+from fqtool.core.algorithms.layer_norm import fuse_layer_norms
 from fqtool.core.base.choices import InferenceType, Mode, TargetName
-from fqtool.core.calibration.min_max import collect
-from fqtool.core.data.spec import Sample, SampleStream
+from fqtool.core.calibration.min_max import tensor_stats
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.links import activations
 from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.compatibility import obstacles
+from fqtool.core.passes.layer_norm import is_inside_fused_norm
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 from fqtool.core.runtime.program import Runtime
 from support.models import Net
@@ -55,14 +57,13 @@ def _block(norm, *, spike=0.0, reads_source=False):
     return net.graph(net.add(net.dense(result, CHANNELS), total) if reads_source else result), samples
 
 
-def _job(graph, samples):
-    stream = SampleStream("samples", None, (Sample(0, (values,)) for values in samples["x"]))
-    statistics = collect(graph, stream, Runtime(), keep=32)
-    return CalibratedModel(graph, {}, statistics.tensors, statistics.samples, Runtime())
+def _calibrated(graph, samples):
+    kept = [Sample(0, (values,)) for values in samples["x"]]
+    return CalibratedModel(graph, tensor_stats(graph, activations(graph), kept, Runtime()), kept, Runtime())
 
 
 def _int8(job, recipe):
-    return Candidate.plain(job, recipe).build().graph
+    return Candidate.min_max(job, recipe).build().graph
 
 
 @pytest.mark.parametrize("norm", [_as_tensorflow, _as_written, _root_mean_square])
@@ -70,7 +71,7 @@ def _int8(job, recipe):
 def test_any_spelling_becomes_one_kernel_that_computes_the_same(norm, spike, reads_source):
     graph, samples = _block(norm, spike=spike, reads_source=reads_source)
     source = serialize(graph)
-    fused = fuse_layer_norms(_job(graph, samples), Recipe())
+    fused = fuse_layer_norms(_calibrated(graph, samples), Recipe())
     assert serialize(graph) == source
     known = {tensor.name for tensor in graph.tensors()}
     assert all(is_inside_fused_norm(tensor) != (tensor.name in known) for tensor in fused.graph.tensors())
@@ -84,7 +85,7 @@ def test_any_spelling_becomes_one_kernel_that_computes_the_same(norm, spike, rea
 
 def test_huge_values_in_one_channel_no_longer_ruin_the_rest():
     graph, samples = _block(_as_tensorflow, spike=150)
-    job, recipe = _job(graph, samples), Recipe(target=TargetName.MICRO)
+    job, recipe = _calibrated(graph, samples), Recipe(target=TargetName.MICRO)
     before, after = _int8(job, recipe), _int8(fuse_layer_norms(job, recipe), recipe)
     assert obstacles(after, recipe.runtime) == []
     sqnr = [worst_sqnr(serialize(graph), serialize(each), samples) for each in (before, after)]
@@ -101,7 +102,7 @@ def test_huge_values_in_one_channel_no_longer_ruin_the_rest():
     ids=["an epsilon that matters", "another axis", "only the norm"],
 )
 def test_what_the_kernel_does_not_compute_is_left_alone(norm):
-    assert fuse_layer_norms(_job(*_block(norm)), Recipe()) is None
+    assert fuse_layer_norms(_calibrated(*_block(norm)), Recipe()) is None
 
 
 @pytest.mark.parametrize(
@@ -114,4 +115,4 @@ def test_what_the_kernel_does_not_compute_is_left_alone(norm):
     ids=["int16", "dynamic", "kept in float"],
 )
 def test_only_plain_int8_is_rebuilt(recipe):
-    assert fuse_layer_norms(_job(*_block(_as_tensorflow)), recipe) is None
+    assert fuse_layer_norms(_calibrated(*_block(_as_tensorflow)), recipe) is None

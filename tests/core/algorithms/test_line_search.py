@@ -10,8 +10,8 @@ from support.models import Net
 from support.oracle import tensors, worst_sqnr
 
 
-def costs(widest, symmetric=False, spread=0.1):
-    return SimpleNamespace(group=SimpleNamespace(symmetric=symmetric), by_error=lambda: widest, spread=(spread, spread))
+def costs(widest, symmetric=False, tails=0.1):
+    return SimpleNamespace(group=SimpleNamespace(symmetric=symmetric), by_mse=lambda: widest, tails=(tails, tails))
 
 
 def past(cliff, steepness=1.0):
@@ -38,13 +38,13 @@ def test_few_measurements_come_close_to_the_cheapest_range(cliff, steepness, sta
 
 def test_a_heavier_tail_stays_further_from_a_cliff():
     light, heavy = (
-        line_search((0.0, 40.0), costs((0.0, 40.0), spread=spread), 1e-3, past(10, 1e6), 0.05)[1] for spread in (0, 1)
+        line_search((0.0, 40.0), costs((0.0, 40.0), tails=tails), 1e-3, past(10, 1e6), 0.05)[1] for tails in (0, 1)
     )
     assert 10 < light < heavy < 20
 
 
 def test_a_small_gain_moves_nothing():
-    arguments = (0.0, 12.0), costs((0.0, 12.0), spread=0), 1.0, past(10, 1e4)
+    arguments = (0.0, 12.0), costs((0.0, 12.0), tails=0), 1.0, past(10, 1e4)
     assert line_search(*arguments, 0.05)[1] < 12 == line_search(*arguments, 0.4)[1]
 
 

@@ -8,9 +8,12 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import fqtool
-from fqtool.core.algorithms.tuning import TECHNIQUES
+from fqtool.core.algorithms.efforts import EFFORTS, Schedule
+from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
+from fqtool.core.algorithms.layerwise.fitting import fit_layers
 from fqtool.core.base.choices import Effort
 from fqtool.core.graph.dtypes import INT64
+from fqtool.core.quantization.weights import nearest
 from support.judging import quantized, said
 from support.models import Net, small_cnn
 from support.oracle import load, operators, tensors, worst_sqnr
@@ -122,7 +125,7 @@ def test_best_pays_for_headroom_that_only_unseen_samples_need_and_balanced_says_
         calib, unseen = ({"x": net.rng.lognormal(size=(count, 8)).astype(np.float32)} for count in (32, 500))
         fast, balanced, best = (quantized(model, calib, effort=effort) for effort in Effort)
         assert worst_sqnr(model, balanced.model, calib) >= worst_sqnr(model, fast.model, calib)
-        notes.append(("--effort best" in said(balanced), "left room" in said(best)))
+        notes.append(("--effort best" in said(balanced), "wider than min/max" in said(best)))
         gains.append(worst_sqnr(model, best.model, unseen) - worst_sqnr(model, balanced.model, unseen))
     assert (True, True) in notes
     assert np.mean(gains) > 2
@@ -142,7 +145,7 @@ def test_ranked_values_are_never_trimmed_and_get_headroom_in_int16(kind, least, 
     scores = net.dense(net.input("x", 1, 8), 16, name="scores")
     best = net.op("ARG_MAX", [scores, np.int32(1)], (1,), dtype=INT64, options="ArgMaxOptions", outputType=4)
     model, calib = net.model(best, net.dense(scores, 4)), net.samples(32)
-    with mock.patch.dict(TECHNIQUES, {Effort.BALANCED: replace(TECHNIQUES[Effort.BALANCED], weight_shares=())}):
+    with mock.patch.dict(EFFORTS, {Effort.BALANCED: EFFORTS[Effort.BALANCED].without((CrossLayerEqualization,))}):
         made = [quantized(model, calib, effort=e, inference_type=kind).model for e in ("fast", "balanced")]
     fast, tuned = (tensors(each)["scores"].quantization.scale[0] for each in made)
     assert least <= tuned / fast <= most
@@ -163,20 +166,18 @@ def test_harmful_tuning_is_dropped_with_a_note():
     model, net = small_cnn()
     calib = net.samples(16)
 
-    def ruin(candidate, *_):
-        from fqtool.core.quantization.weights import Layer, nearest
+    class NegatedWeights:
+        def apply(self, candidate, context):
+            def fit(data):
+                rounded = nearest(data.layer, None)[0]
+                return replace(rounded, values=-rounded.values)
 
-        rounded = {
-            op: nearest(layer, None)[0]
-            for op, op_plan in candidate.plan.operators.items()
-            if (layer := Layer.of(op, op_plan))
-        }
-        return {op: replace(each, values=-each.values) for op, each in rounded.items()}
+            return fit_layers(candidate, context, 64, fit)
 
-    with mock.patch("fqtool.core.algorithms.tuning.fit_layers", ruin):
+    with mock.patch.dict(EFFORTS, {Effort.BALANCED: Schedule(algorithms=(NegatedWeights(),))}):
         done = quantized(model, calib, effort="balanced")
     assert "did not beat" in said(done)
-    assert done.model == quantized(model, calib).model
+    assert done.model == quantized(model, calib, effort="fast").model
 
 
 def test_the_bytes_depend_neither_on_workers_nor_on_the_order_of_samples(monkeypatch):
@@ -209,8 +210,7 @@ def test_logits_saturate_where_the_softmax_cannot_tell():
     net = Net(5)
     logits = net.dense(net.input("x", 1, 16), 2, weights=net.random(1, 16, spread=4) * [[1], [-1]], name="logits")
     model, calib = net.model(net.softmax(logits)), net.samples(128)
-    with mock.patch.dict(TECHNIQUES, {Effort.BALANCED: replace(TECHNIQUES[Effort.BALANCED], rounding=False)}):
-        fast, tuned = (tensors(quantized(model, calib, effort=e).model)["logits"] for e in ("fast", "balanced"))
+    fast, tuned = (tensors(quantized(model, calib, effort=e).model)["logits"] for e in ("fast", "balanced"))
     assert tuned.quantization.scale[0] < fast.quantization.scale[0] / 4
 
 

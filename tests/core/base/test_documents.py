@@ -1,14 +1,16 @@
 import pytest
+from hypothesis import given, strategies as st
 
 from fqtool.core.base import documents
-from fqtool.core.base.documents import Table, read_json, read_toml
+from fqtool.core.base.choices import Mode
+from fqtool.core.base.documents import read_json, read_toml, reading_text, typed_table
 from fqtool.core.base.errors import InputError
 
 
 @pytest.fixture
 def document(tmp_path):
-    def write(text, encoding="utf-8"):
-        (tmp_path / "d").write_bytes(text.encode(encoding))
+    def write(content, encoding="utf-8"):
+        (tmp_path / "d").write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
         return tmp_path / "d"
 
     return write
@@ -17,43 +19,53 @@ def document(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_endings(document, encoding, ending):
-    assert read_toml(document(f'a = "é"{ending}b = 2{ending}', encoding)) == {"a": "é", "b": 2}
-    assert read_json(document(f'{{"a":{ending}"é"}}', encoding)) == {"a": "é"}
+    assert read_toml(document(f'a = "é€"{ending}b = 2{ending}', encoding)) == {"a": "é€", "b": 2}
+    assert read_json(document(f'{{"a":{ending}"é€"}}', encoding)) == {"a": "é€"}
+
+
+@given(
+    text=st.text("é猫 ñ,1\n", max_size=20),
+    stray=st.sampled_from("\u2019°é\u00a0"),
+    padding=st.sampled_from([0, 8185, 8186, 300_000]),
+)
+def test_a_stray_byte_changes_nothing_around_it(tmp_path_factory, text, stray, padding):
+    path, before = tmp_path_factory.getbasetemp() / "stray.txt", f"café{'.' * padding}{text}"
+    path.write_bytes(before.encode() + stray.encode("cp1252") + text.encode())
+    with reading_text(path) as file:
+        assert file.read() == before + stray + text
+
+
+def test_bytes_that_are_no_text_are_refused(document):
+    with pytest.raises(InputError, match="is not text"):
+        read_toml(document(b"a = '\x81'"))
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"),
+    ("line", "shown"),
     [
-        ("a = \u201cx\u201d", "smart"),
-        ("a =\u00a01", "no-break"),
-        ("a = \u22121", "dash"),
-        ("a = 0,5", "decimals with a point"),
-        ("a = .5", "zero before"),
-        ("a = True", "lower case"),
-        ("a = int8", "quotes"),
-        (r'a = "conv\d"', "single quotes"),
-        ("a: 1", "key = value"),
-        ("<<<<<<< HEAD", "merge conflict"),
+        ("a = \u201cx\u201d", r"a = \u201cx\u201d"),
+        ("a =\u00a01", r"a =\xa01"),
+        ("a = 0,5", "a = 0,5"),
+        ("<<<<<<< HEAD", "<<<<<<< HEAD"),
         ("first = 2", "overwrite"),
     ],
 )
-def test_toml_errors_name_the_line_and_the_cause(document, line, cause):
+def test_toml_errors_show_the_line_with_lookalike_characters_spelled_out(document, line, shown):
     with pytest.raises(InputError, match="line 2") as error:
         read_toml(document(f"first = 1\n{line}\nlast = 1\n"))
-    assert cause in str(error.value)
+    assert shown in str(error.value)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("{\n\u201ca\u201d: 1}", "line 2.*smart"),
-        ('{"a": 1,}', "no comma after the last"),
-        ("// note\n{}", "no comments"),
+        ("{\n\u201ca\u201d: 1}", "line 2.*u201ca"),
+        ("// note\n{}", "line 1.*// note"),
         ('{"a": NaN}', "not a finite"),
         ('{"a": 1e999}', "not a finite"),
         ('{"a": 1, "a": 2}', "twice"),
-        ("", "empty"),
-        ("{}\0\0\0\0", "not a text file"),
+        ("", "not valid JSON"),
+        ("{}\0\0\0\0", "not valid JSON"),
     ],
 )
 def test_json_errors(document, text, message):
@@ -61,48 +73,55 @@ def test_json_errors(document, text, message):
         read_json(document(text))
 
 
-@pytest.mark.parametrize("depth", [40, 100_000])
-def test_nesting_is_limited(document, depth):
-    nested = "[" * depth + "]" * depth
-    for read, text in ((read_json, nested), (read_toml, f"a = {nested}"), (read_toml, "a." * depth + "a = 1")):
-        with pytest.raises(InputError, match="nested deeper"):
+def test_nesting_is_limited(document):
+    nested = "[" * 100_000 + "]" * 100_000
+    for read, text in ((read_json, nested), (read_toml, f"a = {nested}"), (read_toml, "a." * 100_000 + "a = 1")):
+        with pytest.raises(InputError, match="is not valid"):
             read(document(text))
+    with pytest.raises(InputError, match="Expected `float`"):
+        typed_table(read_toml(document("a." * 999 + "a = 1")), {"a": float}, "f")
 
 
 def test_size_is_limited(document, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_BYTES", 100)
-    with pytest.raises(InputError, match="larger than the limit"):
+    monkeypatch.setattr(documents, "MAX_CHARACTERS", 100)
+    with pytest.raises(InputError, match="over the limit"):
         read_toml(document("#" * 101))
 
 
-def test_a_table_ignores_case_and_underscores():
-    values = {"Weight_Bits": 4.0, "mode": "Weight_Only", "keep": "A", "rule": [{"range": [0, 1.5]}]}
-    table = Table(values, "f", ["weight-bits", "mode", "keep", "rule", "check"], version=1)
-    assert (table.integer("weight-bits"), table.choice("mode", ["weight-only"])) == (4, "weight-only")
-    assert (table.texts("keep"), table.flag("check", None)) == (("A",), None)
-    assert [rule.numbers("range", length=2) for rule in table.tables("rule", ["range"])] == [(0, 1.5)]
+TYPES = {"weight_bits": int, "mode": Mode | None, "check": bool, "range": tuple[float, float], "name": str | None}
+
+
+def test_a_table_ignores_case_underscores_and_needless_quotes():
+    values = {
+        "Version": 1,
+        "Weight-Bits": 4.0,
+        "mode": "Weight_Only",
+        "check": "false",
+        "range": [0, 1],
+        "name": "null",
+    }
+    found = typed_table(values, TYPES, "f", version=1)
+    assert found == {"weight_bits": 4, "mode": Mode.WEIGHT_ONLY, "check": False, "range": (0, 1), "name": "null"}
+    assert (type(found["weight_bits"]), type(found["range"][0]), "Version" in values) == (int, float, True)
 
 
 @pytest.mark.parametrize(
-    ("values", "use", "message"),
+    ("values", "message"),
     [
-        ({"efort": 1}, Table.get, 'unknown key "efort". Did you mean "effort"'),
-        ({"version": 2, "new": 1}, Table.get, "version 2.*Upgrade"),
-        ({"version": "1"}, Table.get, "without quotes"),
-        ({"effort": 1, "Effort": 2}, Table.get, "twice"),
-        ({}, Table.text, 'lacks the key "effort"'),
-        ({"effort": 1}, Table.text, "text in quotes"),
-        ({"effort": ["a", 1]}, Table.texts, "list of texts"),
-        ({"effort": "true"}, Table.flag, "true or false"),
-        ({"effort": True}, Table.integer, "whole number"),
-        ({"effort": 1.5}, Table.integer, "whole number"),
-        ({"effort": float("nan")}, Table.number, "finite number"),
-        ({"effort": 10**5000}, Table.number, "finite number"),
-        ({"effort": [1]}, lambda table, key: table.numbers(key, length=2), "list of 2 numbers"),
-        ({"effort": "fats"}, lambda table, key: table.choice(key, ["fast"]), 'Did you mean "fast"'),
-        ({"effort": [3]}, Table.tables, "effort 1 is 3. It must be a table"),
+        ({"weigt-bits": 1}, 'unknown key "weigt-bits". Did you mean "weight-bits"'),
+        ({"version": 2, "new": 1}, "version 2.*Upgrade"),
+        ({"version": "one"}, "version.*Expected `int`"),
+        ({"check": True, "Check": False}, "twice"),
+        ({"name": 1}, "name = 1.*Expected `str"),
+        ({"check": "maybe"}, "Expected `bool`"),
+        ({"weight-bits": True}, "Expected `int`"),
+        ({"weight-bits": 1.5}, "Expected `int`"),
+        ({"range": [1]}, "length 2"),
+        ({"range": [0, 10**400]}, "out of range"),
+        ({"mode": "dinamic"}, 'Did you mean "dynamic"'),
+        ([3], "Expected `object`"),
     ],
 )
-def test_a_table_names_what_is_wrong(values, use, message):
-    with pytest.raises(InputError, match=message):
-        use(Table(values, "f", ["effort"], version=1), "effort")
+def test_a_table_names_what_is_wrong(values, message):
+    with pytest.raises(InputError, match=f"^f.*{message}"):
+        typed_table(values, TYPES, "f", version=1)

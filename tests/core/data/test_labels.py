@@ -11,10 +11,12 @@ PIXEL = takes(1, 1, 1, 3)
 NAMES = ["dog", "cat", "tree frog"]
 
 
-def labels_of(labels, data=None, max_samples=None, **known):
+def labels_of(labels, data=None, max_samples=None, notes=None, **known):
     known.setdefault("entries", takes(1, 2) if data is None else PIXEL)
     data = ramp(4, 2) if data is None else data
-    found = read_labels(labels, data, options=DataOptions(max_samples=max_samples), **known)
+    found, said = read_labels(labels, data, options=DataOptions(max_samples=max_samples), **known)
+    if notes is not None:
+        notes += said
     assert found is None or found.dtype == np.int64
     return None if found is None else found.tolist()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.data.options import DataKeywords, DataOptions
+from fqtool.core.data.options import DataOptions
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,8 @@ def test_numbers_as_text_or_values(given):
 
 
 def test_spellings():
-    assert DataOptions(resize="Centre_Crop", scale=2, max_samples="7") == DataOptions("center-crop", "2", max_samples=7)
+    plain = DataOptions(resize="center-crop", scale="2", max_samples=7)
+    assert DataOptions(resize="Centre_Crop", scale=2, max_samples="7") == plain
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,3 @@ def test_spellings():
 def test_bad_values(options, message):
     with pytest.raises(InputError, match=message):
         DataOptions(**options)
-
-
-def test_the_keywords_are_the_fields():
-    assert list(DataKeywords.__annotations__) == list(DataOptions.__annotations__)

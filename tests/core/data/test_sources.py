@@ -60,7 +60,7 @@ def test_no_samples(data):
 
 def test_a_wrong_shape_is_refused_before_any_sample_is_asked_for():
     with pytest.raises(InputError, match=r"has shape \(5, 4\)"):
-        open_samples(ramp(5, 4), takes(1, 3), notes=[])
+        open_samples(ramp(5, 4), takes(1, 3))
 
 
 @pytest.mark.parametrize(

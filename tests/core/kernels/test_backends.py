@@ -9,7 +9,7 @@ import pytest
 from fqtool.core.base.errors import InputError
 from fqtool.core.kernels import backends
 from fqtool.core.kernels.fake_quant import fake_quant_with_min_max_args
-from fqtool.core.kernels.spec import Form, Rule
+from fqtool.core.kernels.spec import GridRule, RoundingForm
 from support.kernels import NATIVE_BACKENDS, assert_same_bits, using
 
 needs_native = pytest.mark.skipif(not NATIVE_BACKENDS, reason="needs the C extension")
@@ -96,4 +96,4 @@ X, BOUND = np.ones(6, np.float32), np.ones(1, np.float32)
 )
 def test_the_extension_checks_its_buffers_itself(x, layout, bound, out):
     with using(NATIVE_BACKENDS[0]), pytest.raises(ValueError, match=r"array|buffer"):
-        backends.cpu().simulate(x, layout, bound, bound, Rule(Form.NUDGED_DIVIDE, 0, 255), out)
+        backends.cpu().simulate(x, layout, bound, bound, GridRule(RoundingForm.NUDGED_DIVIDE, 0, 255), out)

@@ -114,7 +114,7 @@ def test_large_tensors_are_decoded_by_the_interpreter_with_the_same_result(monke
 
 @pytest.mark.parametrize(
     ("fields", "counts_in_sqnr", "counts_in_steps"),
-    [({}, True, True), ({"trimmed": True}, True, False), ({"visible": (0, 1)}, False, False)],
+    [({}, True, True), ({"trimmed": True}, True, False), ({"effective_range": (0, 1)}, False, False)],
 )
 def test_saturation_counts_unless_it_was_intended(fields, counts_in_sqnr, counts_in_steps):
     model, quantized, data = rescaled([0, 0, 0, 0], **fields)

@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 from fqtool.core.graph.dtypes import INT8
 from fqtool.core.graph.metadata import Adjustment
 from fqtool.core.graph.model import Quantization, Tensor
-from fqtool.verify.compare.paired_run import SubgraphRun, tally
+from fqtool.verify.compare.paired_run import SubgraphRun, errors_of
 from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.compare.rewiring import DequantizedValues
 from fqtool.verify.compare.statistics import MergeableHistogram
@@ -36,7 +36,7 @@ def test_the_shortcut_to_the_steps_finds_the_largest(seed, channels, rescaled, t
     stored = np.clip(np.round(steps + rng.normal(0, 2, steps.shape)), -128, 127).astype(np.int8)
     run = SubgraphRun({}, {pair: local}, DequantizedValues({pair: stored}), {pair: local})
     expected = np.abs(stored - (steps.clip(-128, 127) if trimmed else steps)).max()
-    assert tally(pair, run, False).steps == pytest.approx(expected, abs=0.01)
+    assert errors_of(pair, run, False).max_lsb == pytest.approx(expected, abs=0.01)
 
 
 def test_values_that_are_not_finite_are_left_out():

@@ -30,7 +30,7 @@ def worst_gate(report):
 def test_the_first_finding_names_the_culprit_and_the_cause(make, seed):
     trap = make(seed)
     tensor, cause = first_finding(trap.model, anonymous(trap.broken) if seed else trap.broken, trap.data)
-    assert tensor in trap.worst_layers
+    assert tensor in trap.culprits
     assert cause in trap.causes
 
 

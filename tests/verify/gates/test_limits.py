@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from fqtool.core.base.errors import InputError
-from fqtool.verify.gates.limits import at_least, at_most
+from fqtool.verify.gates.gate import at_least, at_most
 from fqtool.verify.pipeline import verify_models
 from fqtool.verify.testing import assert_verified
 from support.damage import boxes_and_scores, coarsened, plain_int8

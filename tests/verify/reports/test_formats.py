@@ -62,7 +62,7 @@ def test_junit_has_a_case_for_each_gate(failed, tmp_path):
     (suite,) = ElementTree.fromstring(written(failed, tmp_path / "report.xml").encode())
     cases = suite.findall("testcase")
     assert [case.find("failure") is None for case in cases] == [gate.passed for gate in failed.gates]
-    assert (suite.get("tests"), suite.get("failures"), cases[-1].get("name")) == ("4", "1", "Own errors")
+    assert (suite.get("tests"), suite.get("failures"), cases[-1].get("name")) == ("4", "1", "Per-layer errors")
     assert "shared-scale" in suite.find("testcase/failure").text
 
 

@@ -1,0 +1,42 @@
+"""Empirical bias correction, after Nagel et al., 2019 (arXiv:1906.04721).
+
+Quantization shifts each output channel's mean, and the bias takes that up: b += E[W x - Wq xq].
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fqtool.core.algorithms.candidate import Candidate
+from fqtool.core.algorithms.interface import Context
+from fqtool.core.algorithms.layerwise.fitting import fit_layers
+from fqtool.core.algorithms.layerwise.layer_data import LayerData
+from fqtool.core.planning.plan import QuantizedWeights
+from fqtool.core.quantization.weights import nearest
+
+
+@dataclass(frozen=True)
+class BiasCorrection:
+    """For weights that are rounded to nearest. GPTQ corrects each layer's bias itself, before it fits the next."""
+
+    rows: int = 4096
+
+    def apply(self, candidate: Candidate, context: Context) -> Candidate:
+        def fit(data: LayerData) -> QuantizedWeights:
+            return correct_bias(data, nearest(data.layer, candidate.graph.learned.get(data.layer.tensor.key))[0])
+
+        return fit_layers(candidate, context, self.rows, fit)
+
+
+def correct_bias(data: LayerData, quantized: QuantizedWeights) -> QuantizedWeights:
+    """The same weights, and the bias that leaves no mean error."""
+    if (bias := data.layer.bias) is None:
+        return quantized
+    groups, outputs, size = data.weights.shape
+    if quantized.scale.ndim == 2:
+        scales = np.repeat(quantized.scale, size // quantized.scale.shape[1], axis=1)
+    else:
+        scales = np.broadcast_to(quantized.scale, groups * outputs).reshape(groups, outputs, 1)
+    error = data.target - data.inputs.actual @ (data.as_matrix(quantized.values) * scales).swapaxes(1, 2)
+    mean = (error * data.emphasis).sum(axis=1) / (data.emphasis.sum(axis=1) + 1)  # Shrunk where there are few rows.
+    return replace(quantized, bias=bias + mean.reshape(bias.shape))

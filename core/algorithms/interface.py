@@ -1,0 +1,88 @@
+"""What an algorithm is, and what it may ask about the model."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from fqtool.core.algorithms.analysis.sensitivity import sensitivities
+from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
+from fqtool.core.calibration.channels import ChannelObserver, ChannelStats
+from fqtool.core.calibration.observer import observe
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.links import Links, activations
+from fqtool.core.graph.model import Array, Graph
+from fqtool.core.metrics.reference import Reference
+from fqtool.core.metrics.score import Score
+from fqtool.core.operators.roles import constant_weights
+from fqtool.core.planning.recipe import Recipe
+
+_FEWEST_SAMPLES = 24  # However large the model.
+_VALUES_PER_OPERATOR = 2000  # Calling a kernel takes as long as computing about so many values.
+_VALUES_PER_PRODUCT = 1 / 200
+
+
+class Context:
+    """Measurements of one calibrated model. Each is made when an algorithm first needs it, and then shared."""
+
+    def __init__(self, model: CalibratedModel, recipe: Recipe, reference: Reference) -> None:
+        self._model, self._recipe, self.reference = model, recipe, reference
+        self.work = work_of(model.graph) * len(model.samples)  # Of one run over the samples.
+
+    def channel_stats(self, candidate: Candidate) -> dict[str, ChannelStats]:
+        """Of each activation of the candidate's graph, by key."""
+        stats = self._channel_stats
+        return stats | {key: stats[key].scaled(factors) for key, factors in candidate.factors.items()}
+
+    def sensitivity(self, candidate: Candidate) -> dict[str, Array]:
+        """How much noise in each channel of each activation reaches the outputs, by key."""
+        found = self._sensitivity
+        return found | {key: found[key] / np.square(factors) for key, factors in candidate.factors.items()}
+
+    def score(self, candidate: Candidate) -> Score:
+        return Score.of(self.reference.noise(candidate.build().graph).values())
+
+    @cached_property
+    def frozen(self) -> set[str]:
+        """The keys of what training or the recipe fixed, and of shared weights, which must stay equal."""
+        graph, links = self._model.graph, Links(self._model.graph)
+        weights = [found[1] for op in graph.operators() if (found := constant_weights(op))]
+        contents = {t: (t.shape, zlib.crc32(np.ascontiguousarray(t.data).data)) for t in weights if t.data is not None}
+        uses = Counter(contents[tensor] for tensor in weights)
+        labels = {tensor: op.label for tensor, op in links.producer.items()}
+        fixed = [tensor for tensor in activations(graph) if self._recipe.fixed_range(labels.get(tensor), tensor)]
+        return {*graph.learned, *(tensor.key for tensor in fixed), *(t.key for t in weights if uses[contents[t]] > 1)}
+
+    @cached_property
+    def _channel_stats(self) -> dict[str, ChannelStats]:
+        observer = ChannelObserver(activations(self._model.graph))
+        observe(self._model.graph, self._model.samples, self._model.runtime, observer)
+        return observer.stats()
+
+    @cached_property
+    def _sensitivity(self) -> dict[str, Array]:
+        return sensitivities(self._model.graph, self._channel_stats)
+
+
+class Algorithm(Protocol):
+    """A frozen dataclass of settings, with one method."""
+
+    def apply(self, candidate: Candidate, context: Context) -> Candidate:
+        """A new candidate, or the given one if there is nothing to do. The caller judges the result."""
+
+
+def work_of(graph: Graph) -> float:
+    """The cost of one sample, counted in values so that results never depend on a clock."""
+    work = float(sum(math.prod(tensor.shape) + _VALUES_PER_OPERATOR for tensor in activations(graph)))
+    for op in graph.operators():
+        if (found := constant_weights(op)) and found[0].data is not None and op.outputs[0].shape:
+            work += math.prod(found[1].shape) * (math.prod(op.outputs[0].shape[:-1]) + 20) * _VALUES_PER_PRODUCT
+    return work
+
+
+def affordable(graph: Graph, samples: Sequence[Sample], work: float) -> list[Sample]:
+    return list(samples[: max(int(work / (work_of(graph) + 1)), _FEWEST_SAMPLES)])

@@ -1,0 +1,47 @@
+"""A public function's keywords are the fields of one options dataclass, so each is declared once."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+_Fields = ParamSpec("_Fields")
+_Options = TypeVar("_Options")
+_Result = TypeVar("_Result")
+
+
+def takes_options(
+    options: Callable[_Fields, _Options],
+) -> Callable[[Callable[[_Options], _Result]], Callable[_Fields, _Result]]:
+    """Turn a function of one dataclass into a function of its fields, for callers, type checkers and `help`."""
+
+    def decorate(function: Callable[[_Options], _Result]) -> Callable[_Fields, _Result]:
+        signature = inspect.signature(options).replace(return_annotation=function.__annotations__["return"])
+
+        @wraps(function)
+        def public(*arguments: _Fields.args, **keywords: _Fields.kwargs) -> _Result:
+            __tracebackhide__ = True
+            try:
+                signature.bind(*arguments, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}() {error}") from None
+            return function(options(*arguments, **keywords))
+
+        set_signature(public, signature)
+        return public
+
+    return decorate
+
+
+def set_signature(function: Any, signature: inspect.Signature) -> None:
+    hints = {name: each.annotation for name, each in signature.parameters.items()}
+    function.__signature__, function.__annotations__ = signature, hints | {"return": signature.return_annotation}
+
+
+def as_list(given: Any) -> list[Any]:
+    """A repeatable option as a list. It may be None, one value, several, or a mapping, which gives its pairs."""
+    if isinstance(given, Mapping):
+        return list(given.items())
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]

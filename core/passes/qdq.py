@@ -1,0 +1,72 @@
+"""Bring fake quantization into one form: QUANTIZE-DEQUANTIZE pairs on activations, and plain float constants."""
+
+import numpy as np
+
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.notes import Note
+from fqtool.core.graph.dtypes import FLOAT16, INT8
+from fqtool.core.graph.edit import Names
+from fqtool.core.graph.model import Graph, Operator, Quantization
+from fqtool.core.graph.params import QuantParams
+from fqtool.core.graph.values import real_constant
+from fqtool.core.kernels.affine import quantize
+from fqtool.core.kernels.fake_quant import fake_quant_with_min_max_args
+
+
+def replace_fake_quant(graph: Graph) -> list[Note]:
+    """Round a constant as FAKE_QUANT would, and give an activation an int8 QUANTIZE-DEQUANTIZE pair."""
+    names = Names(graph.tensors())
+    for subgraph in graph.subgraphs:
+        operators = []
+        for op in subgraph.operators:
+            if op.kind != "FAKE_QUANT":
+                operators.append(op)
+                continue
+            (source,), (result,), options = op.present, op.outputs, op.options
+            if not (options.min < options.max and 2 <= options.numBits <= 16):
+                raise InputError(f'FAKE_QUANT "{result.name}" in {graph.name} has no usable range. Export it again.')
+            grid = (options.min, options.max, options.numBits, options.narrowRange)
+            low, high = fake_quant_with_min_max_args(np.array([-np.inf, np.inf], np.float32), *grid).tolist()
+            if source.data is None:
+                params = QuantParams.covering((low, high), INT8)
+                stored = source.like(names.fresh(f"{result.name}/int8"), INT8, params.quantization)
+                operators += [
+                    Operator("QUANTIZE", [source], [stored]),
+                    Operator("DEQUANTIZE", [stored], [result], version=2),
+                ]
+            else:
+                result.data, result.shape = fake_quant_with_min_max_args(source.data, *grid), source.shape
+                graph.learned[result.key] = Quantization.of(
+                    (high - low) / (2**options.numBits - 1 - options.narrowRange)
+                )
+        subgraph.operators = operators
+    return []
+
+
+def fold_conversions(graph: Graph) -> list[Note]:
+    """Make constants behind QUANTIZE and DEQUANTIZE plain, so that they quantize like any others."""
+    widened = 0
+    for subgraph in graph.subgraphs:
+        operators = []
+        for op in subgraph.operators:
+            source = op.input(0)
+            if (
+                op.kind not in ("QUANTIZE", "DEQUANTIZE")
+                or source is None
+                or source.data is None
+                or op.outputs[0] in subgraph.outputs
+            ):
+                operators.append(op)
+                continue
+            result, grid = op.outputs[0], op.outputs[0].quantization
+            if op.kind == "QUANTIZE" and grid:
+                limits, dtype = result.dtype.limits, result.dtype.numpy
+                result.data = quantize(real_constant(source), grid.scale, grid.zero_point, *limits, dtype, grid.axis)
+            else:
+                result.data = real_constant(source)
+                widened += source.dtype is FLOAT16
+                if source.quantization and not source.quantization.detail_tensors:
+                    graph.learned[result.key] = source.quantization
+            result.shape = source.shape  # TensorFlow's converter leaves it empty behind a FakeQuant.
+        subgraph.operators = operators
+    return [Note(f"read {widened} float16 constants as float32.")] if widened else []

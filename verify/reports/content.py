@@ -1,0 +1,47 @@
+"""A report as plain data, which every format is made from. docs/report.schema.json describes the same fields."""
+
+import math
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fqtool.core.base.notes import Note
+from fqtool.verify.compare.results import AccuracyResult, Conditions, Matched, OutputResult, SampleResult, TensorResult
+from fqtool.verify.diagnosis.finding import Cause, Finding
+from fqtool.verify.gates.gate import Gate
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True, repr=False)
+class ReportContent:
+    passed: bool
+    reference: str
+    quantized: str
+    samples: int
+    conditions: Conditions
+    gates: tuple[Gate, ...]
+    findings: tuple[Finding, ...]
+    outputs: tuple[OutputResult, ...]
+    accuracy: AccuracyResult | None
+    worst_samples: tuple[SampleResult, ...]
+    matched: Matched
+    notes: tuple[Note, ...]
+    tensors: tuple[TensorResult, ...]
+
+    def __repr__(self) -> str:
+        return f"<Report: passed={self.passed}, {self.samples} samples, {len(self.findings)} findings>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report. It is strict: an infinite error becomes the largest finite number."""
+        return {"schema": SCHEMA, **_strict(asdict(self))}
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else -sys.float_info.max if value < 0 else sys.float_info.max
+    if isinstance(value, Cause):
+        return value.value
+    if isinstance(value, dict):
+        return {key: _strict(each) for key, each in value.items()}
+    return [_strict(each) for each in value] if isinstance(value, list | tuple) else value
