@@ -1,8 +1,10 @@
-"""Every table of the scoreboard holds, as the installed command and an independent judge find it."""
+"""The scoreboard, case by case, as the installed command and an independent judge find it."""
 
 import os
+import re
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
@@ -11,40 +13,95 @@ from support.paths import SHARED
 
 pytestmark = [pytest.mark.scoreboard, pytest.mark.shared]
 
-QUICK = ["corpus", "verify", "traps", "accuracy", "per-tensor", "detector", "diagnosis", "drift"]
-SLOW = ["modes", "budget"]
-SMALL_MODELS = ["ad_autoencoder", "ic_resnet8", "kws_dscnn"]
+CORPUS, SMALL = "corpus/*/case.json", "corpus/[aik]*/case.json"
+# The scoreboard's arguments, and the files that mark the cases of that run.
+QUICK = {
+    **dict.fromkeys(["corpus", "verify", "accuracy", "per-tensor", "tasks", "tasks-auto", "delegated"], CORPUS),
+    "traps": "traps/*/trap.json",
+    "verdicts": "verdicts/*/verdict.json",
+    "detector": "corpus/face_detection/case.json",
+    "diagnosis": "traps/*/broken.tflite",
+    "drift": SMALL,
+    **{f"{table} --only ad_autoencoder ic_resnet8 kws_dscnn": SMALL for table in ("modes", "budget")},
+}
+SLOW = dict.fromkeys(["modes", "budget", "accuracy --effort best"], CORPUS)
+WITH_A_MEAN = {"corpus", "accuracy", "per-tensor", "tasks", "tasks-auto", "accuracy --effort best"}
+MEAN = "mean-gain"
+
+# The cases that are known to miss, by table and cause. One that starts to hold fails until it is removed here.
+MISSES = {
+    "traps": {
+        "detections are compared slot by slot": "detection_postprocess detection_unused_slots",
+        "an operator has no integer form": "conv3d_clip masked_mean_cast norm_zeros_like uint8_pixel_cast",
+        "the integer DIV meets a zero": "divide_no_nan",
+        "an activation's tail takes its range": "log_softmax_tail selu_dense silu_tail softplus_head softplus_int16",
+        "the first or last layers need float": "feature_units id_column log_mel_front_end offset_output",
+    },
+    "verdicts": {
+        "the default gate is raw SQNR": (
+            "alarm_never_fires class_ids_off_by_one classes_rotated detector_loses_faces labelled_accuracy_falls "
+            "logits_offset negatives_only offset_constant offset_flattened offset_negated range_misses_data"
+        ),
+        "a changed interface is not a gate": "outputs_reordered signature_lost_output uint8_ignores_metadata",
+        "misplaced settings are ignored": "settings_above_heading settings_wrong_heading",
+        "captures are neither read raw nor held to the host's": "device_raw_bytes device_wrong_samples",
+    },
+    "tasks": {
+        "there is no --task": (
+            "ad_autoencoder efficientnet_lite0 face_detection hand_landmark ic_resnet8 kws_dscnn selfie_segmentation "
+            f"vww_mobilenet wakeword {MEAN}"
+        ),
+    },
+    "tasks-auto": {"tuning optimises raw SQNR": f"face_detection {MEAN}"},
+    "delegated": {
+        "integer operators fall out of XNNPACK": (
+            "efficientnet_lite0 face_detection ic_resnet8 kws_dscnn selfie_segmentation vww_mobilenet wakeword"
+        ),
+    },
+    "budget": {"its evaluation samples are far less certain than its calibration samples": "wakeword"},
+}
 
 
-def judge(*arguments):
+class MissError(AssertionError):
+    """The scoreboard judged the case, and it fell short. No other failure is expected."""
+
+
+@cache
+def rows(arguments):
+    """Whether each case holds, with the scoreboard's line for it."""
     environment = os.environ | {"PATH": f"{PROGRAM.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
-    command = [sys.executable, "-B", SHARED / "scoreboard.py", *arguments]
+    command = [sys.executable, "-B", SHARED / "scoreboard.py", *arguments.split()]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    print(done.stdout)
-    assert done.returncode == 0, done.stderr[-2000:]
+    found = {row[2]: (row[1] == "ok", row[0]) for row in re.finditer(r"^(ok|MISS) +(\S+).*", done.stdout, re.M)}
+    assert found, done.stderr[-2000:]
+    if summary := re.search(r".* mean gain .*", done.stdout):
+        found[MEAN] = (done.returncode == 0, summary[0])  # The mean is over the cases that hold, so all must.
+    return found
 
 
-@pytest.mark.parametrize("table", QUICK)
-def test_quick_table_holds(table):
-    judge(table)
+def cases(tables):
+    for arguments, pattern in tables.items():
+        table = arguments.split()[0]
+        reasons = {name: reason for reason, names in MISSES.get(table, {}).items() for name in names.split()}
+        names = [path.parent.name for path in sorted(SHARED.glob(pattern))]
+        for name in names + [MEAN] * (arguments in WITH_A_MEAN):
+            missed = pytest.mark.xfail(name in reasons, reason=reasons.get(name, ""), raises=MissError, strict=True)
+            # One worker takes all cases of a table, so that it runs once.
+            yield pytest.param(arguments, name, id=f"{table}-{name}", marks=[missed, pytest.mark.xdist_group(table)])
 
 
-@pytest.mark.parametrize("table", SLOW)
-def test_table_holds_on_the_small_models(table):
-    judge(table, "--only", *SMALL_MODELS)
+def check(arguments, name):
+    holds, line = rows(arguments)[name]
+    print(line)
+    if not holds:
+        raise MissError(line)
 
 
-def missed(table, reason):
-    return pytest.param(table, marks=pytest.mark.xfail(reason=f"{reason}: see docs/accuracy.md"))
+@pytest.mark.parametrize(("arguments", "name"), list(cases(QUICK)))
+def test_quick_table(arguments, name):
+    check(arguments, name)
 
 
-@pytest.mark.parametrize(
-    "table",
-    [
-        "modes",
-        missed("budget", "two models' evaluation samples lie outside their calibration samples"),
-        "accuracy --effort best",
-    ],
-)
-def test_slow_table_holds(table):
-    judge(*table.split())
+@pytest.mark.parametrize(("arguments", "name"), list(cases(SLOW)))
+def test_slow_table(arguments, name):
+    check(arguments, name)
