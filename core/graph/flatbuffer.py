@@ -99,7 +99,7 @@ class FlatTable:
 
     def generated(self) -> Any:
         """This table as the generated bindings take it, for the small ones that fqtool only passes on."""
-        return flatbuffers.table.FlatTable(self._file.content, self.position)
+        return flatbuffers.table.Table(self._file.content, self.position)
 
     def _target(self, slot: int) -> int:
         field = self.position + self._fields[slot]
