@@ -37,7 +37,7 @@ def separable(x, filters, name, *, relu=True):
 
 
 def network():
-    image = keras.InputSpec((28, 28, 1), name="image")
+    image = keras.Input((28, 28, 1), name="image")
     x = normalized(image, layers.Conv2D(16, 3, strides=2, padding="same", use_bias=False, name="stem"))
     x = normalized(x, layers.Conv2D(32, 3, padding="same", use_bias=False, name="conv"))
     x = layers.MaxPooling2D(name="max_pool")(x)

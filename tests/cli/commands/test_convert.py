@@ -107,7 +107,7 @@ def test_bad_input_is_refused_before_a_framework_is_needed(fqtool, tmp_path, mon
 def test_a_keras_model_with_nothing_on_standard_error(tmp_path):
     import keras
 
-    model = keras.Sequential([keras.InputSpec((3,), name="x"), keras.layers.Dense(2, name="y")])
+    model = keras.Sequential([keras.Input((3,), name="x"), keras.layers.Dense(2, name="y")])
     model.save(tmp_path / "model.keras")
     done = run_program("convert", tmp_path / "model.keras", "-o", tmp_path / "out.tflite")
     assert (done.returncode, done.stderr) == (0, "")

@@ -20,7 +20,7 @@ def keras():
 def test_a_sequential_model(keras, tmp_path, name):
     layers = keras.layers
     stack = [layers.Conv2D(3, 3), layers.BatchNormalization(), layers.Dropout(0.5), layers.Flatten()]
-    model = keras.Sequential([keras.InputSpec((5, 5, 1), name="image"), *stack, layers.Dense(2, name="scores")])
+    model = keras.Sequential([keras.Input((5, 5, 1), name="image"), *stack, layers.Dense(2, name="scores")])
     model.save(tmp_path / name)
     image = np.random.default_rng(0).random((2, 5, 5, 1), np.float32)
     np.testing.assert_allclose(call(convert(tmp_path / name).model, image=image)["scores"], model(image), atol=1e-5)
@@ -28,7 +28,7 @@ def test_a_sequential_model(keras, tmp_path, name):
 
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_several_inputs_and_outputs(keras, tmp_path, as_dict):
-    z, a = keras.InputSpec((2,), name="z"), keras.InputSpec((2,), name="a")
+    z, a = keras.Input((2,), name="z"), keras.Input((2,), name="a")
     gap, total = keras.layers.Subtract(name="gap")([z, a]), keras.layers.Add(name="both")([z, a])
     ports = ({"z": z, "a": a}, {"gap": gap, "both": total}) if as_dict else ([z, a], [gap, total])
     keras.Model(*ports).save(tmp_path / "model.keras")
@@ -38,7 +38,7 @@ def test_several_inputs_and_outputs(keras, tmp_path, as_dict):
 
 def test_a_recurrent_model_gets_a_batch_of_one(keras, tmp_path):
     layers = keras.layers
-    tokens = keras.InputSpec((4,), dtype="int32", name="tokens")
+    tokens = keras.Input((4,), dtype="int32", name="tokens")
     model = keras.Model(tokens, layers.LSTM(3, name="state")(layers.Embedding(10, 5)(tokens)))
     model.save(tmp_path / "model.keras")
     done, sample = convert(tmp_path / "model.keras"), np.int32([[9, 2, 0, 4]])
@@ -48,7 +48,7 @@ def test_a_recurrent_model_gets_a_batch_of_one(keras, tmp_path):
 
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])
 def test_code_inside_a_file_is_not_run(keras, tmp_path, name):
-    keras.Sequential([keras.InputSpec((2,)), keras.layers.Lambda(lambda x: x + 1)]).save(tmp_path / name)
+    keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: x + 1)]).save(tmp_path / name)
     with pytest.raises(InputError, match=r"cannot load .* as a Keras model[\s\S]*model\.export"):
         convert(tmp_path / name)
 
