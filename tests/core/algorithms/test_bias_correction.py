@@ -1,0 +1,115 @@
+"""Bias correction against its formula, b + E[W x - Wq xq], and on the real interpreter."""
+
+import numpy as np
+import pytest
+
+from fqtool.core.algorithms.analysis.linear import Linear
+from fqtool.core.algorithms.bias_correction import BiasCorrection, correct_bias
+from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
+from fqtool.core.algorithms.interface import Context
+from fqtool.core.algorithms.layerwise.layer_data import LayerData, LayerInputs
+from fqtool.core.base.choices import Mode
+from fqtool.core.base.intervals import UNBOUNDED
+from fqtool.core.calibration.min_max import tensor_stats
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.dtypes import INT4
+from fqtool.core.graph.links import activations
+from fqtool.core.graph.writer import serialize
+from fqtool.core.metrics.reference import Reference
+from fqtool.core.planning.plan import OpPlan, OpPrecision
+from fqtool.core.planning.recipe import Recipe
+from fqtool.core.quantization.weights import Layer, nearest
+from fqtool.core.runtime.program import Runtime
+from support.models import Net
+from support.oracle import interpret
+
+
+def min_max_candidate(graph, values, **settings):
+    samples, recipe, runtime = [Sample(0, (each,)) for each in values], Recipe(**settings), Runtime()
+    model = CalibratedModel(graph, tensor_stats(graph, activations(graph), samples, runtime), samples, runtime)
+    return Candidate.min_max(model, recipe), Context(model, recipe, Reference(graph, samples, runtime, {}))
+
+
+def layer_data(net, rows, granularity="channel", effective_range=UNBOUNDED):
+    """Of the net's only layer, in int4. Its quantized inputs are coarse and shifted."""
+    (op,) = net.operators
+    precision = OpPrecision(weights=INT4, granularity=granularity, block_size=32 * (granularity == "block"))
+    linear = Linear.of(op)
+    exact = net.random(linear.groups, rows, np.prod(linear.taps) * linear.channels // linear.groups) + 1
+    inputs = LayerInputs(exact, np.floor(exact * 4) / 4, np.ones(rows, int))
+    return LayerData(Layer.of(op, OpPlan(precision, [None] * 3, [None])), linear, inputs, effective_range)
+
+
+def dense():
+    net = Net()
+    net.dense(net.input("x", 1, 64), 5)
+    return net
+
+
+def dense_errors(data, rounded):
+    """W x - Wq xq, as [row, output]."""
+    scales = rounded.scale.reshape(len(rounded.scale), -1).astype(np.float64)
+    stored = rounded.values * scales.repeat(64 // scales.shape[1], axis=1)
+    return data.inputs.exact[0] @ data.layer.weights.T - data.inputs.actual[0] @ stored.T
+
+
+@pytest.mark.parametrize("granularity", ["tensor", "channel", "block"])
+def test_the_bias_takes_up_the_mean_error(granularity):
+    data = layer_data(dense(), 4000, granularity)
+    rounded = nearest(data.layer, None)[0]
+    corrected = correct_bias(data, rounded)
+    np.testing.assert_allclose(corrected.bias - data.layer.bias, dense_errors(data, rounded).mean(axis=0), rtol=1e-3)
+    np.testing.assert_array_equal(corrected.values, rounded.values)
+    np.testing.assert_array_equal(corrected.scale, rounded.scale)
+
+
+def test_each_depthwise_channel_takes_up_its_own_mean_error():
+    net = Net()
+    net.depthwise(net.input("x", 1, 4, 4, 6))
+    data = layer_data(net, 4000)
+    rounded = nearest(data.layer, None)[0]
+    exact, stored = (each.reshape(9, 6) for each in (data.layer.weights, rounded.values * rounded.scale))
+    errors = np.einsum("crt,tc->rc", data.inputs.exact, exact) - np.einsum("crt,tc->rc", data.inputs.actual, stored)
+    np.testing.assert_allclose(correct_bias(data, rounded).bias - data.layer.bias, errors.mean(axis=0), rtol=1e-3)
+
+
+def test_the_mean_of_n_rows_is_shrunk_by_n_over_n_plus_one():
+    data = layer_data(dense(), 3)
+    rounded = nearest(data.layer, None)[0]
+    expected = data.layer.bias + dense_errors(data, rounded).mean(axis=0) * 3 / 4
+    np.testing.assert_allclose(correct_bias(data, rounded).bias, expected, atol=1e-5)
+
+
+def test_rows_that_a_relu_flattens_count_a_tenth():
+    data = layer_data(dense(), 4000, effective_range=(0, np.inf))
+    rounded = nearest(data.layer, None)[0]
+    active = data.inputs.exact[0] @ data.layer.weights.T + data.layer.bias > 0
+    expected = np.average(dense_errors(data, rounded), axis=0, weights=np.where(active, 1, 0.1))
+    np.testing.assert_allclose(correct_bias(data, rounded).bias - data.layer.bias, expected, rtol=3e-3)
+
+
+def test_a_layer_without_a_bias_gets_none():
+    net = dense()
+    net.operators[0].inputs[2] = None
+    data = layer_data(net, 16)
+    assert correct_bias(data, nearest(data.layer, None)[0]).bias is None
+
+
+LAYERS = {
+    "dense": lambda net, x: net.dense(x, 8),
+    "convolution": lambda net, x: net.conv(x, 8),
+    "depthwise": lambda net, x: net.depthwise(x),
+    "two layers": lambda net, x: net.conv(net.conv(x, 16, activation="relu"), 8, 1),
+}
+
+
+@pytest.mark.parametrize("mode", [Mode.STATIC, Mode.WEIGHT_ONLY], ids=str)
+@pytest.mark.parametrize("layers", LAYERS)
+def test_the_mean_error_vanishes_on_the_interpreter(layers, mode):
+    net = Net(1)
+    graph, samples = net.graph(LAYERS[layers](net, net.input("x", 1, 6, 6, 16))), {"x": net.samples(64)["x"] + 2}
+    start, context = min_max_candidate(graph, samples["x"], mode=mode, weight_bits=4)
+    graphs = graph, start.build().graph, BiasCorrection().apply(start, context).build().graph
+    (expected,), (plain,), (corrected,) = (interpret(serialize(each), samples).values() for each in graphs)
+    before, after = (np.abs((each - expected).mean(axis=(0, 1, 2, 3))).max() for each in (plain, corrected))
+    assert after < before / 20
