@@ -1,9 +1,8 @@
-"""Describe a model without running it: its ends, operators, scales and bytes, and whether a target will load it."""
+"""Describe a model without running it: its inputs, outputs, operators, scales, size and target compatibility."""
 
 import math
 from collections import Counter
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ class TensorInfo:
     granularity: str | None  # "tensor", "channel" or "block", if it is quantized.
     scale: float | None  # With the zero point, only where the tensor has one of each.
     zero_point: int | None
-    scale_range: tuple[float, float] | None  # The least and the greatest of its scales.
+    scale_range: tuple[float, float] | None  # The minimum and maximum of its scales.
     bytes: int  # Of a constant's data, else 0.
     sparse: bool
 
@@ -85,11 +84,10 @@ class Inspection:
 
 
 def inspect_model(model: Model, *, target: TargetName | str | None = None) -> Inspection:
-    """Describe a .tflite file, given by its path or its content. With a `target`, say what is in the way there."""
+    """Describe a .tflite file, given by its path or its content. With a `target`, also check compatibility with it."""
     name = None if target is None else TargetName.parse(target, "target")
     graph = read_model(model)
-    assert graph.source is not None
-    size = graph.source.stat().st_size if isinstance(graph.source, Path) else len(graph.source)
+    size = graph.source_bytes
     tensors = {t: _tensor(t, number) for number, each in enumerate(graph.subgraphs) for t in each.tensors()}
     called = [graph.subgraphs[number] for number in dict.fromkeys(call.subgraph for call in calls(graph))]
     return Inspection(
@@ -113,9 +111,9 @@ def _tensor(tensor: Tensor, subgraph: int) -> TensorInfo:
     found = tensor.quantization
     blocks = found.detail_tensors[0] if found and found.detail_tensors else None
     scales = blocks.data if blocks else found.scale if found else None
-    ends = (float(scales.min()), float(scales.max())) if scales is not None and scales.size else None
-    ends = ends if ends and all(map(math.isfinite, ends)) else None
-    single = found if found and ends and found.scale.size == 1 else None
+    scale_range = (float(scales.min()), float(scales.max())) if scales is not None and scales.size else None
+    scale_range = scale_range if scale_range and all(map(math.isfinite, scale_range)) else None
+    single = found if found and scale_range and found.scale.size == 1 else None
     return TensorInfo(
         name=tensor.name,
         subgraph=subgraph,
@@ -124,7 +122,7 @@ def _tensor(tensor: Tensor, subgraph: int) -> TensorInfo:
         granularity=compatibility.granularity_of(tensor) if found else None,
         scale=float(single.scale[0]) if single else None,
         zero_point=int(single.zero_point[0]) if single else None,
-        scale_range=ends,
+        scale_range=scale_range,
         bytes=0 if tensor.data is None else tensor.data.nbytes,
         sparse=tensor.sparsity is not None,
     )
@@ -141,7 +139,7 @@ def _signatures(graph: Graph) -> list[SignatureInfo]:
     ]
 
 
-class _Once:
+class _UniqueBytes:
     """Counts the bytes of an array only the first time: tensors may share a buffer."""
 
     def __init__(self) -> None:
@@ -156,10 +154,10 @@ class _Once:
 
 def _operators(graph: Graph) -> list[OperatorInfo]:
     groups: dict[tuple[str, str, str | None], list[Operator]] = {}
-    sizes, once = Counter[Operator](), _Once()
+    sizes, unique_bytes = Counter[Operator](), _UniqueBytes()
     for op in graph.operators():
         constants = [tensor for tensor in op.present if tensor.data is not None]
-        sizes[op] = sum(once(tensor.data) for tensor in constants)
+        sizes[op] = sum(unique_bytes(tensor.data) for tensor in constants)
         matrices = [t for t in constants if len(t.shape) > 1 and (t.quantization or t.dtype.numpy.kind == "f")]
         dtype = op.outputs[0].dtype if op.kind == "QUANTIZE" else compatibility.data_type(op)
         groups.setdefault((op.label, str(dtype), str(matrices[0].dtype) if matrices else None), []).append(op)
@@ -171,13 +169,13 @@ def _operators(graph: Graph) -> list[OperatorInfo]:
 
 
 def _bytes(graph: Graph, size: int) -> dict[str, int]:
-    parts, once = Counter[str](), _Once()
+    parts, unique_bytes = Counter[str](), _UniqueBytes()
     for tensor in graph.tensors():
-        parts[f"{tensor.dtype} constants"] += once(tensor.data)
+        parts[f"{tensor.dtype} constants"] += unique_bytes(tensor.data)
     parts["metadata"] = sum(map(len, {*graph.metadata.values(), *graph.unnamed_metadata}))
-    # What the file may store once or compressed is counted only as far as there is room for it.
-    grids = [tensor.quantization for tensor in graph.tensors() if tensor.quantization]
-    vectors = {np.asarray(vector).tobytes() for grid in grids for vector in (grid.scale, grid.zero_point)}
+    # The file may deduplicate or compress these parts, so each is capped at the bytes not yet accounted for.
+    quantizations = [tensor.quantization for tensor in graph.tensors() if tensor.quantization]
+    vectors = {np.asarray(vector).tobytes() for each in quantizations for vector in (each.scale, each.zero_point)}
     for part, most in {
         "scales and zero points": sum(map(len, vectors)),
         "tensor names": sum(len(name.encode(errors="surrogateescape")) for name in {t.name for t in graph.tensors()}),

@@ -23,7 +23,7 @@ class Choice(str, Enum):
 
 
 def fold(word: str) -> str:
-    """The spelling under which keys and choices are compared."""
+    """Normalize a key or an option value for comparison: lower case, with - for _."""
     return word.strip().lower().replace("_", "-")
 
 

@@ -65,7 +65,7 @@ def read_json(path: PathLike) -> object:
 
 
 def typed(value: object, kind: type[_T], where: str, *, strict: bool = True) -> _T:
-    """The value as an instance of `kind`. Unless `strict`, a number or a truth value may be in quotes."""
+    """The value as an instance of `kind`. Unless `strict`, a number or a boolean may be in quotes."""
     import msgspec  # Most runs read no document.
 
     try:
@@ -75,9 +75,9 @@ def typed(value: object, kind: type[_T], where: str, *, strict: bool = True) -> 
 
 
 def typed_table(table: object, types: Mapping[str, Any], where: str, version: int | None = None) -> dict[str, Any]:
-    """The values of a table that people type, by their names in `types`. Letter case is ignored, and - is _.
+    """Check a user-written table against `types`. Keys match in any letter case, and with - for _.
 
-    With `version`, the newest that the caller reads, the table may also have that key.
+    If `version`, the newest supported format version, is given, the table may also have a "version" key.
     """
     written = typed(table, dict[str, Any], where)
     if version is not None:

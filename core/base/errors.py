@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-_LONGEST_NAME = 80  # A converter joins the names of all that it fused.
+_LONGEST_NAME = 80  # A converter joins the names of all the operators that it fuses.
 
 
 class InputError(ValueError):
-    """A file, array or option cannot be used. The message names it, the cause and the way out."""
+    """A file, array or option cannot be used. The message names it, the cause and the fix."""
 
 
 class BudgetError(Exception):

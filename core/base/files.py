@@ -26,14 +26,13 @@ def reading(path: PathLike) -> Iterator[io.BufferedReader]:
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
-        raise InputError(
-            f"cannot read {path}: {error.strerror or error}. Check the file and its permissions."
-        ) from None
+        reason = error.strerror or error
+        raise InputError(f"cannot read {path}: {reason}. Check the file and its permissions.") from None
 
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[BinaryIO]:
-    """A seekable file that replaces `path` when the block ends well, and leaves no trace when it does not."""
+    """A seekable file that replaces `path` atomically if the block succeeds, and is deleted if it fails."""
     check_output(path)
     final = Path(path).resolve()  # Write through a link, as a plain open would.
     temporary = final.with_name(f".{final.name[:50]}.{secrets.token_hex(4)}.part")
@@ -56,7 +55,7 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def write_file(path: PathLike, content: bytes | str) -> None:
-    """Replace `path` with `content`, whole or not at all. Text is UTF-8."""
+    """Replace `path` with `content` atomically. Text is UTF-8."""
     with writing(path) as file:
         file.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
 
@@ -67,7 +66,7 @@ def check_output(path: PathLike, *inputs: object) -> None:
     try:
         exists = output.exists()
         folder = next((parent for parent in output.resolve().parents if parent.exists()), output)
-    except (OSError, RuntimeError, ValueError) as error:  # A name that is too long, or links in a circle.
+    except (OSError, RuntimeError, ValueError) as error:  # A name that is too long, or a symlink loop.
         raise InputError(f"cannot write {path}: {getattr(error, 'strerror', error)}. Choose another path.") from None
     if exists and not output.is_file():
         raise InputError(f"{path} is a folder or a device. Name a file to write.")

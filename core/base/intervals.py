@@ -21,7 +21,7 @@ def hull(values: Iterable[float]) -> Interval:
 
 
 def width(interval: Interval) -> float:
-    """With zero, which every encoding holds."""
+    """The width after extending the interval to zero, which every quantized range includes."""
     return max(interval[1], 0.0) - min(interval[0], 0.0)
 
 

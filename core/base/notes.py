@@ -8,7 +8,7 @@ _Item = TypeVar("_Item")
 _LONG_TAIL = 30
 
 Progress = Callable[[str, int, int | None], None]
-"""Called with the name of the stage, the steps done, and the steps in all where that is known."""
+"""Called with the name of the stage, the number of items done, and the total if it is known."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Note:
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
-    """The Progress of a caller who does not watch."""
+    """The default progress callback, which does nothing."""
 
 
 def counted(count: int, noun: str) -> str:
@@ -34,6 +34,6 @@ def with_progress(items: Iterable[_Item], stage: str, total: int | None, on_prog
 
 
 def short_name(name: str) -> str:
-    """TensorFlow joins the names of all that it fused. For people, the first will do."""
+    """TensorFlow joins the names of fused operators with semicolons. Display only the first."""
     head, _, tail = name.partition(";")
     return f"{head};..." if len(tail) > _LONG_TAIL else name  # A short tail may be all that makes it unique.

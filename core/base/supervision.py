@@ -1,6 +1,6 @@
-"""What a supervising process must know if this one dies or hangs: the drafts being written, the calls under way.
+"""What a supervising process must know if this one dies or hangs: its temporary files and running calls.
 
-A journal is a page of shared memory. Where nothing supervises, as in a library, entries cost next to nothing.
+Each channel is a page of shared memory. Without a supervisor, as in library use, entries cost almost nothing.
 """
 
 import itertools
@@ -28,7 +28,7 @@ class SupervisorChannel:
 
     @contextmanager
     def entry(self, value: str | float) -> Iterator[None]:
-        """Show a value, under a number of its own, for as long as the block runs."""
+        """Publish a value under a unique serial number while the block runs."""
         with self._lock:
             serial = next(self._serials)
             self._entries[serial] = value
@@ -41,7 +41,7 @@ class SupervisorChannel:
                 self._publish()
 
     def read(self) -> dict[str, Any]:
-        """The entries, from either process. There are none in the instant at which they are being rewritten."""
+        """The entries, from either process. Empty if the page is read in the middle of a write."""
         try:
             entries = json.loads(bytes(self._page or b"").partition(b"\0")[0])
         except ValueError:
@@ -58,4 +58,4 @@ TEMP_FILES = SupervisorChannel()
 """The paths of files that are half written."""
 
 DEADLINES = SupervisorChannel()
-"""For each native call that might never return, the seconds after which it is taken to hang."""
+"""For each native call that might never return, its timeout in seconds."""

@@ -18,7 +18,7 @@ def read_files(file: BinaryIO, read_limit: limits.ReadLimit) -> dict[str, bytes]
     file.seek(max(file.seek(0, io.SEEK_END) - _ZIP_END_BYTES - 0xFFFF, 0))
     tail = file.read()
     end = tail[tail.rfind(_ZIP_END) :]
-    # Weights can spell a zip's last signature by chance, but not also the length of what follows it.
+    # Weights can contain a zip's end signature by chance, so check the comment length that follows it too.
     if not end.startswith(_ZIP_END) or len(end) != _ZIP_END_BYTES + int.from_bytes(end[20:22], "little"):
         return {}
     try:
@@ -34,7 +34,7 @@ def read_files(file: BinaryIO, read_limit: limits.ReadLimit) -> dict[str, bytes]
 
 
 def write_files(files: Mapping[str, bytes], file: BinaryIO) -> None:
-    """Append them uncompressed, as the readers on devices need, with no trace of when or where that happened."""
+    """Append uncompressed, as on-device readers need, with a fixed timestamp and system for reproducibility."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in files.items():
             entry = zipfile.ZipInfo(name)

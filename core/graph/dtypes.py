@@ -51,7 +51,7 @@ class DType(IntEnum):
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The least and the greatest value of an integer type."""
+        """The minimum and maximum of an integer type."""
         if self is DType.INT4:
             return -8, 7
         info = np.iinfo(self.numpy)

@@ -23,7 +23,7 @@ def with_options(op: Operator, **values: Any) -> None:
 
 
 def redirect(subgraph: Subgraph, replacements: dict[Tensor, Tensor]) -> None:
-    """Make every reader of a key read its value instead."""
+    """Replace every use of each key tensor with the tensor that it maps to."""
     for op in subgraph.operators:
         op.inputs = [tensor and replacements.get(tensor, tensor) for tensor in op.inputs]
     subgraph.outputs = [replacements.get(tensor, tensor) for tensor in subgraph.outputs]
@@ -35,7 +35,7 @@ def drop_positional_metadata(graph: Graph) -> list[str]:
 
 
 class Names:
-    """Hands out tensor names that nothing else has."""
+    """Generates unique tensor names."""
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         self._taken = {name for tensor in tensors for name in (tensor.name, tensor.key)}

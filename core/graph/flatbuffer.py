@@ -21,7 +21,7 @@ _uint32, _int32, _uint16 = _scalar("I"), _scalar("i"), _scalar("H")
 
 
 class Flatbuffer:
-    """A whole file, and what reading it has cost so far."""
+    """A whole file, with running totals for the read limits."""
 
     def __init__(self, content: Any) -> None:
         self.content, self.size, self.read_limit = content, len(content), ReadLimit()
@@ -85,7 +85,7 @@ class FlatTable:
         return struct.unpack_from(f"<{count}i", self._file.content, start)
 
     def view(self, slot: int) -> Array:
-        """A vector of bytes, which is not read."""
+        """A vector of bytes, as a zero-copy view."""
         return self._file.view(*self._extent(slot, 1))
 
     def copy(self, slot: int, itemsize: int = 1) -> bytes:

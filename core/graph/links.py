@@ -1,4 +1,4 @@
-"""Who writes and who reads each tensor, and which subgraphs an operator calls."""
+"""The producer and consumers of each tensor, and which subgraphs an operator calls."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable

@@ -23,8 +23,8 @@ class Adjustment:
     """How a tensor of the quantized model differs, on purpose, from the source's tensor of that name."""
 
     factors: Array | None = None  # It holds the source's values times these, along the last axis.
-    effective_range: Interval = UNBOUNDED  # After the factors, values past these ends change nothing downstream.
-    trimmed: bool = False  # Rare values were left to saturate, for finer steps. That error is real, but intended.
+    effective_range: Interval = UNBOUNDED  # After the factors, values outside this range change nothing downstream.
+    trimmed: bool = False  # Outliers are clipped to get a smaller scale. That error is real, but intended.
 
     @property
     def is_rescaled(self) -> bool:
@@ -32,12 +32,12 @@ class Adjustment:
 
     @property
     def saturates(self) -> bool:
-        """Whether the tensor is meant to cut some values off."""
+        """Whether the tensor is meant to clip some values."""
         return self.trimmed or self.effective_range != UNBOUNDED
 
     @property
     def effective_range_in_source(self) -> tuple[Array, Array]:
-        low, high = (self.to_source(np.asarray(end, np.float32)) for end in self.effective_range)
+        low, high = (self.to_source(np.asarray(bound, np.float32)) for bound in self.effective_range)
         return low, high
 
     def rescale(self, source_values: Array) -> Array:
@@ -66,7 +66,7 @@ class QuantizationMetadata:
             if stored["version"] <= VERSION:
                 return cls(
                     {key: _adjustment(each) for key, each in stored["tensors"].items()},
-                    {key: _range(ends) for key, ends in stored["output_ranges"].items()},
+                    {key: _range_from_json(interval) for key, interval in stored["output_ranges"].items()},
                     tuple(map(int, stored["calibration"])),
                 )
         except (zlib.error, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -77,7 +77,7 @@ class QuantizationMetadata:
         stored = {
             "version": VERSION,
             "tensors": {key: _fields(each) for key, each in self.adjustments.items()},
-            "output_ranges": {key: _ends(ends) for key, ends in self.output_ranges.items()},
+            "output_ranges": {key: _range_to_json(interval) for key, interval in self.output_ranges.items()},
             "calibration": self.calibration,
         }
         graph.metadata[METADATA_NAME] = zlib.compress(json.dumps(stored, separators=(",", ":")).encode(), 9)
@@ -94,7 +94,7 @@ def exponents_of(factors: Array) -> Array:
 def _fields(adjustment: Adjustment) -> dict[str, Any]:
     fields = {
         "exponents": None if adjustment.factors is None else exponents_of(adjustment.factors).tolist(),
-        "visible": None if adjustment.effective_range == UNBOUNDED else _ends(adjustment.effective_range),
+        "visible": None if adjustment.effective_range == UNBOUNDED else _range_to_json(adjustment.effective_range),
         "trimmed": adjustment.trimmed,
     }
     return {name: value for name, value in fields.items() if value}
@@ -102,13 +102,13 @@ def _fields(adjustment: Adjustment) -> dict[str, Any]:
 
 def _adjustment(fields: dict[str, Any]) -> Adjustment:
     factors = factors_of(fields["exponents"]) if "exponents" in fields else None
-    return Adjustment(factors, _range(fields.get("visible", (None, None))), bool(fields.get("trimmed")))
+    return Adjustment(factors, _range_from_json(fields.get("visible", (None, None))), bool(fields.get("trimmed")))
 
 
-def _ends(ends: Interval) -> list[float | None]:
-    return [float(f"{end:.8g}") if math.isfinite(end) else None for end in ends]
+def _range_to_json(interval: Interval) -> list[float | None]:
+    return [float(f"{bound:.8g}") if math.isfinite(bound) else None for bound in interval]
 
 
-def _range(ends: Any) -> Interval:
-    low, high = ends
+def _range_from_json(interval: Any) -> Interval:
+    low, high = interval
     return (-math.inf if low is None else float(low), math.inf if high is None else float(high))

@@ -59,7 +59,7 @@ class Tensor:
 
 @dataclass(eq=False)
 class Operator:
-    """A step of a subgraph. An absent optional input is None."""
+    """A node of a subgraph. An absent optional input is None."""
 
     kind: str  # The builtin's name, such as "CONV_2D", or "CUSTOM".
     inputs: list[Tensor | None]
@@ -74,7 +74,7 @@ class Operator:
 
     @property
     def label(self) -> str:
-        """The operator's name for people: a custom one's own, else its kind."""
+        """The operator's display name: its custom code if it has one, else its kind."""
         return self.custom_code or self.kind
 
     @property
@@ -150,23 +150,19 @@ class Graph:
 
     def copy(self) -> "Graph":
         """A graph that can be edited freely. It shares the constants' data, so it is cheap."""
-        twins = {tensor: replace(tensor) for tensor in self.tensors()}
+        copies = {tensor: replace(tensor) for tensor in self.tensors()}
 
         def mapped(tensors: list[Any]) -> list[Any]:
-            return [tensor and twins[tensor] for tensor in tensors]
+            return [tensor and copies[tensor] for tensor in tensors]
 
-        def twin(op: Operator) -> Operator:
-            return replace(
-                op, inputs=mapped(op.inputs), outputs=mapped(op.outputs), intermediates=mapped(op.intermediates)
-            )
+        def copy_op(op: Operator) -> Operator:
+            inputs, outputs = mapped(op.inputs), mapped(op.outputs)
+            return replace(op, inputs=inputs, outputs=outputs, intermediates=mapped(op.intermediates))
 
-        subgraphs = [
-            replace(
-                each, inputs=mapped(each.inputs), outputs=mapped(each.outputs), operators=[*map(twin, each.operators)]
-            )
-            for each in self.subgraphs
-        ]
-        signatures, metadata, learned = list(self.signatures), dict(self.metadata), dict(self.learned)
-        return replace(
-            self, subgraphs=subgraphs, signatures=signatures, metadata=metadata, learned=learned, source=None
-        )
+        def copy_subgraph(each: Subgraph) -> Subgraph:
+            operators = [copy_op(op) for op in each.operators]
+            return replace(each, inputs=mapped(each.inputs), outputs=mapped(each.outputs), operators=operators)
+
+        graph = replace(self, subgraphs=[copy_subgraph(each) for each in self.subgraphs], source=None)
+        graph.signatures, graph.metadata, graph.learned = list(self.signatures), dict(self.metadata), dict(self.learned)
+        return graph

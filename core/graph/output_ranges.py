@@ -1,4 +1,4 @@
-"""`--output-range NAME=MIN:MAX`: the part of an output that the application has a use for."""
+"""`--output-range NAME=MIN:MAX`: the range of an output's values that the application uses."""
 
 import math
 from collections.abc import Iterable, Mapping

@@ -4,7 +4,7 @@ import mmap
 
 from fqtool.core.graph.model import Array
 
-_WORTH_IT = 1 << 20
+_MIN_BYTES = 1 << 20
 
 
 def release_pages(data: Array) -> None:
@@ -12,5 +12,5 @@ def release_pages(data: Array) -> None:
     owner: object = data
     while not isinstance(owner, mmap.mmap | None):
         owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-    if owner is not None and data.nbytes >= _WORTH_IT and hasattr(mmap, "MADV_DONTNEED"):
+    if owner is not None and data.nbytes >= _MIN_BYTES and hasattr(mmap, "MADV_DONTNEED"):
         owner.madvise(mmap.MADV_DONTNEED)

@@ -19,7 +19,7 @@ from fqtool.core.graph.appended import read_files
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.flatbuffer import Flatbuffer, FlatTable
 from fqtool.core.graph.model import Array, Graph, Operator, Quantization, Signature, Subgraph, Tensor
-from fqtool.core.graph.schema import IDENTIFIER, OPERATOR_CODES, VERSION, schema
+from fqtool.core.graph.schema import IDENTIFIER, OPERATOR_CODES, OPERATOR_KINDS, VERSION, schema
 from fqtool.core.graph.validate import limits
 from fqtool.core.graph.validate.flow import check_flow
 from fqtool.core.graph.validate.limits import DamageError, UnsupportedError
@@ -30,7 +30,6 @@ Model = PathLike | bytes
 """A .tflite file, by its path or its content."""
 
 _T = TypeVar("_T")
-_KINDS = {code: name for name, code in OPERATOR_CODES.items()}
 _DTYPES = {int(dtype): dtype for dtype in DType}
 
 
@@ -51,7 +50,7 @@ def read_model(model: Model) -> Graph:
 
 
 def port_indices(content: Any) -> list[tuple[list[int], list[int]]]:
-    """For each subgraph of a sound file, the numbers by which the interpreter knows its inputs and outputs."""
+    """For each subgraph of a valid file, the tensor indices of its inputs and outputs."""
     return [
         ([*each.integers(1, limits.CONNECTIONS)], [*each.integers(2, limits.CONNECTIONS)])
         for each in Flatbuffer(content).root().tables(2, limits.SUBGRAPHS)
@@ -59,7 +58,7 @@ def port_indices(content: Any) -> list[tuple[list[int], list[int]]]:
 
 
 def operator_kinds(content: Any) -> set[str]:
-    """The kinds of operator that a sound file lists."""
+    """The kinds of operator that a valid file lists."""
     return {_code(each)[0] for each in Flatbuffer(content).root().tables(1, limits.ENTRIES)}
 
 
@@ -96,7 +95,7 @@ def _unknown(what: str) -> UnsupportedError:
 def _code(raw: FlatTable) -> tuple[str, str | None, int]:
     """An operator's kind, custom code and version. The kind of an unknown one is its number."""
     number = max(raw.number(0, "b"), raw.number(3, "i"))
-    kind = _KINDS.get(number, str(number))
+    kind = OPERATOR_KINDS.get(number, str(number))
     return kind, raw.text(1) if kind == "CUSTOM" else None, raw.number(2, "i", 1)
 
 

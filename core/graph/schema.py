@@ -18,6 +18,6 @@ def _numbers(enumeration: type) -> dict[str, int]:
 
 
 OPERATOR_CODES = _numbers(schema.BuiltinOperator)
+OPERATOR_KINDS = {code: name for name, code in OPERATOR_CODES.items()}
 OPTION_TYPES = _numbers(schema.BuiltinOptions)
 OPTION_2_TYPES = _numbers(schema.BuiltinOptions2)
-DETAIL_TYPES = _numbers(schema.QuantizationDetails)

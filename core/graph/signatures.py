@@ -1,4 +1,4 @@
-"""The ways to call a model, and the names of what goes in and comes out."""
+"""A model's entry points, and the names of their inputs and outputs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +29,7 @@ class EntryPoint:
 
 
 def calls(graph: Graph) -> list[Signature]:
-    """The model's signatures or, without any, a nameless one for the main subgraph. Samples number them so."""
+    """The model's signatures or, without any, a nameless one for the main subgraph. `Sample.entry` indexes this."""
     return graph.signatures or [Signature("", 0, {}, {})]
 
 
@@ -45,7 +45,7 @@ def entries(graph: Graph) -> list[EntryPoint]:
 
 
 def output_names(graph: Graph) -> dict[Tensor, list[str]]:
-    """Each output of the model with all that a user may call it: by tensor, by signature, or "key/name"."""
+    """Each output of the model with every name that a user may give it: by tensor, by signature, or "key/name"."""
     found: dict[Tensor, list[str]] = {}
     for call in calls(graph):
         tensors = graph.subgraphs[call.subgraph].outputs

@@ -12,9 +12,9 @@ from fqtool.core.graph.values import unpack_int4
 
 
 class Level(NamedTuple):
-    """One step of the walk from the whole tensor down to a stored value."""
+    """One dimension of the sparse format, either dense or compressed (CSR)."""
 
-    size: int  # The positions that the step has.
+    size: int  # The number of positions along it.
     stride: int  # How far apart they are in the flat dense tensor.
     segments: Any = None  # If compressed: where, in `indices`, the positions kept under each parent begin.
     indices: Any = None

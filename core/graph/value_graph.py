@@ -1,4 +1,4 @@
-"""A graph seen without its conversions: one value, held by a tensor and by whatever converts that tensor."""
+"""A view of a graph that treats a tensor and its quantized, dequantized or densified copies as one value."""
 
 from collections import defaultdict
 
@@ -10,7 +10,7 @@ _RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
 
 
 def is_real(tensor: Tensor) -> bool:
-    """Whether it stands for real numbers, as opposed to indices, truth values or handles."""
+    """Whether it stands for real numbers, as opposed to indices, booleans or handles."""
     return tensor.dtype.is_plain and (tensor.dtype.numpy.kind == "f" or scale_of(tensor) is not None)
 
 
@@ -24,15 +24,15 @@ def scale_of(tensor: Tensor) -> float | None:
 
 
 def range_of(tensor: Tensor) -> tuple[float, float] | None:
-    """The least and the greatest value that a quantized activation can hold."""
-    if (step := scale_of(tensor)) is None or tensor.quantization is None:
+    """The minimum and maximum real values that a quantized activation can represent."""
+    if (scale := scale_of(tensor)) is None or tensor.quantization is None:
         return None
-    low, high = (step * (limit - int(tensor.quantization.zero_point[0])) for limit in tensor.dtype.limits)
+    low, high = (scale * (limit - int(tensor.quantization.zero_point[0])) for limit in tensor.dtype.limits)
     return low, high
 
 
 class ValueGraph:
-    """A value is known by its root: the tensor that holds it before any conversion."""
+    """A value is identified by its root: the tensor that holds it before any conversion."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.links = graph, Links(graph)

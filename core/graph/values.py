@@ -1,4 +1,4 @@
-"""Move between what a tensor stores and the real numbers that it stands for."""
+"""Convert between a tensor's stored values and the real values that they represent."""
 
 import math
 
@@ -17,8 +17,8 @@ def to_real(tensor: Tensor, stored: Array) -> Array:
     if quantization.detail_tensors:
         scales = quantization.detail_tensors[0]
         assert scales is not None
-        steps = real_constant(scales).reshape(-1, 1)
-        return np.asarray(stored.reshape(len(steps), -1) * steps, np.float32).reshape(stored.shape)
+        block_scales = real_constant(scales).reshape(-1, 1)
+        return np.asarray(stored.reshape(len(block_scales), -1) * block_scales, np.float32).reshape(stored.shape)
     if quantization.scale.size == 1:
         return dequantize(stored, float(quantization.scale[0]), int(quantization.zero_point[0]))
     return dequantize(stored, quantization.scale, quantization.zero_point, quantization.axis)

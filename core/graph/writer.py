@@ -14,15 +14,7 @@ import numpy as np
 
 from fqtool.core.graph.appended import write_files
 from fqtool.core.graph.model import Array, Graph, Operator, Quantization, Signature, Subgraph, Tensor
-from fqtool.core.graph.schema import (
-    DETAIL_TYPES,
-    IDENTIFIER,
-    OPERATOR_CODES,
-    OPTION_2_TYPES,
-    OPTION_TYPES,
-    VERSION,
-    schema,
-)
+from fqtool.core.graph.schema import IDENTIFIER, OPERATOR_CODES, OPTION_2_TYPES, OPTION_TYPES, VERSION, schema
 
 FLATBUFFER_LIMIT = 2**31 - 2**26  # The format ends at 2 GiB; this leaves room for the tables.
 _ALIGNMENT = 16
@@ -157,7 +149,7 @@ class _Writer:
             "ZeroPoint": self._vector(quantization.zero_point, np.int64) if quantization.scale.size else None,
             "Details": details and details.Pack(self._builder),
             "QuantizedDimension": quantization.axis,
-            "DetailsType": details and DETAIL_TYPES[_table_name(details)],
+            "DetailsType": details and getattr(schema.QuantizationDetails, _table_name(details)),
         }
         return self._once(tuple(fields.items()), lambda: self._table("QuantizationParameters", **fields))
 
@@ -165,9 +157,8 @@ class _Writer:
         options: dict[str, int] = {}
         if op.options is not None:
             name = _table_name(op.options)
-            field, types = (
-                ("BuiltinOptions", OPTION_TYPES) if name in OPTION_TYPES else ("BuiltinOptions2", OPTION_2_TYPES)
-            )
+            field = "BuiltinOptions" if name in OPTION_TYPES else "BuiltinOptions2"
+            types = OPTION_TYPES if name in OPTION_TYPES else OPTION_2_TYPES
             options = {field: op.options.Pack(self._builder), f"{field}Type": types[name]}
         return self._table(
             "Operator",
@@ -194,12 +185,9 @@ class _Writer:
         subgraph = self._graph.subgraphs[signature.subgraph]
 
         def entries(positions: dict[str, int], ports: list[Tensor]) -> int:
-            return self._tables(
-                [
-                    self._table("TensorMap", Name=self._string(name), TensorIndex=numbers[ports[position]])
-                    for name, position in positions.items()
-                ]
-            )
+            indices = {name: numbers[ports[position]] for name, position in positions.items()}
+            maps = [self._table("TensorMap", Name=self._string(name), TensorIndex=n) for name, n in indices.items()]
+            return self._tables(maps)
 
         return self._table(
             "SignatureDef",

@@ -15,7 +15,7 @@ from fqtool.core.kernels.backends import NATIVE_INTEGERS, cpu, dense
 from fqtool.core.kernels.spec import layout_of
 
 Array = NDArray[Any]
-_PIECE = 1 << 18  # Elements in the largest temporary array.
+_CHUNK = 1 << 18  # Elements in the largest temporary array.
 
 
 def quantize(
@@ -56,7 +56,7 @@ def _convert(
     out: Array,
     *limits: int,
 ) -> None:
-    """Run `kernel` on `source` as `dtype`, a piece at a time if it would otherwise make large copies."""
+    """Run `kernel` on `source` as `dtype`, in chunks if it would otherwise make large copies."""
     if scales.size == zero_points.size == 1:
         axis = None
     layout = layout_of(source.shape, axis)
@@ -64,21 +64,19 @@ def _convert(
         raise ValueError(
             f"{scales.size} scales and {zero_points.size} zero points do not fit axis {axis} of shape {source.shape}"
         )
-    if source.size <= _PIECE or (
-        kernel.__module__ != reference.__name__
-        and source.dtype == dtype
-        and source.flags.c_contiguous
-        and source.flags.aligned
-    ):
+    is_native = kernel.__module__ != reference.__name__
+    needs_no_copy = is_native and source.dtype == dtype and source.flags.c_contiguous and source.flags.aligned
+    if source.size <= _CHUNK or needs_no_copy:
         if source.size:
             kernel(dense(source, dtype), layout, scales, zero_points, out, *limits)
         return
 
-    cut = next(index for index, length in enumerate(source.shape) if length > 1)  # Pieces of `out` stay contiguous.
-    cuts_channels = axis is not None and cut == axis % source.ndim
-    rows = max(1, _PIECE * source.shape[cut] // source.size)
-    for start in range(0, source.shape[cut], rows):
+    # Split along the first axis longer than 1, so that the chunks of `out` stay contiguous.
+    split_axis = next(index for index, length in enumerate(source.shape) if length > 1)
+    per_channel = axis is not None and split_axis == axis % source.ndim
+    rows = max(1, _CHUNK * source.shape[split_axis] // source.size)
+    for start in range(0, source.shape[split_axis], rows):
         part = slice(start, start + rows)
-        piece = (slice(None),) * cut + (part,)
-        scale, zero_point = (v.ravel()[part] if cuts_channels and v.size > 1 else v for v in (scales, zero_points))
-        _convert(kernel, source[piece], dtype, scale, zero_point, axis, out[piece], *limits)
+        chunk = (slice(None),) * split_axis + (part,)
+        scale, zero_point = (v.ravel()[part] if per_channel and v.size > 1 else v for v in (scales, zero_points))
+        _convert(kernel, source[chunk], dtype, scale, zero_point, axis, out[chunk], *limits)

@@ -18,7 +18,7 @@ from fqtool.core.kernels import reference
 KERNELS_VARIABLE = "FQTOOL_KERNELS"
 THREADS_VARIABLE = "FQTOOL_KERNEL_THREADS"
 _NATIVE = "fqtool.core.kernels._native"
-_MOST_THREADS = 8  # The kernels wait on memory, which a few cores saturate.
+_MOST_THREADS = 8  # The kernels are memory-bound, and a few cores saturate the bandwidth.
 
 # What the C extension takes as integers.
 NATIVE_INTEGERS = frozenset(map(np.dtype, (np.int8, np.uint8, np.int16)))
@@ -32,12 +32,12 @@ def cpu_choices() -> tuple[str, ...]:
         return ("numpy",)
 
 
-def _choice() -> str:
-    choices = cpu_choices()
-    choice = os.environ.get(KERNELS_VARIABLE, "").lower() or choices[-1]
-    if choice not in choices:
-        raise InputError(f'{KERNELS_VARIABLE} is "{choice}", which is not available. {suggestion(choice, choices)}')
-    return choice
+def _selected() -> str:
+    available = cpu_choices()
+    backend = os.environ.get(KERNELS_VARIABLE, "").lower() or available[-1]
+    if backend not in available:
+        raise InputError(f'{KERNELS_VARIABLE} is "{backend}", which is not available. {suggestion(backend, available)}')
+    return backend
 
 
 def _threads() -> int:
@@ -52,10 +52,10 @@ def _threads() -> int:
 @cache
 def cpu() -> ModuleType:
     """The back end for NumPy arrays. The environment is read on the first call."""
-    if (choice := _choice()) == "numpy":
+    if (backend := _selected()) == "numpy":
         return reference
     native = import_module(_NATIVE)
-    native.configure(choice, _threads())
+    native.configure(backend, _threads())
     return native
 
 
@@ -87,9 +87,9 @@ def gpu_problem() -> str | None:
 
 
 def describe() -> list[str]:
-    """A line for each back end, saying whether it is live and, if not, why."""
-    if (choice := _choice()) != "numpy":
-        native = f"{choice}, {counted(_threads(), 'thread')}"
+    """A line for each back end, saying whether it is active and, if not, why."""
+    if (backend := _selected()) != "numpy":
+        native = f"{backend}, {counted(_threads(), 'thread')}"
     elif len(cpu_choices()) > 1:
         native = f"off ({KERNELS_VARIABLE} is numpy)"
     else:

@@ -17,11 +17,11 @@ OPTIONS = ("--fmad=false",)
 
 _WARP, _BLOCK = 32, 256
 _NULL = np.uint64(0)
-# Threads are counted from the shape alone, never from the device, so sums are the same on every GPU.
-_ELEMENTS_A_THREAD = 16
+# Threads are counted from the shape alone, never from the device, so sums are identical on every GPU.
+_ELEMENTS_PER_THREAD = 16
 _MOST_THREADS = 1 << 20
 _MOST_REDUCING_THREADS = 1 << 18  # Each of them writes results for `fold` to read.
-_FOLDED_A_THREAD = 64
+_FOLDED_PER_THREAD = 64
 
 
 def source() -> str:
@@ -37,7 +37,7 @@ def _kernel(name: str, device: int) -> Any:
 
 
 def _threads(layout: Layout, share: int, most: int) -> Layout:
-    """(groups, channels, lanes) with about `share` elements a thread, and `most` threads if the channels allow."""
+    """(groups, channels, lanes) with about `share` elements per thread, and `most` threads if the channels allow."""
     outer, channels, inner = layout
     wanted = max(1, min(-(-outer * inner // share), most // channels))  # For each channel.
     lanes = min(inner, -(-wanted // _WARP) * _WARP)  # A warp reads a stretch of one run, or whole runs side by side.
@@ -61,21 +61,21 @@ def _range_arguments(minima: Array, maxima: Array, rule: GridRule) -> tuple[obje
     return lows, highs, low, high, np.int32(rule.form), *limits, np.int32(rule.clamp)
 
 
-def _fold(partials: Array, layout: Layout, out: Array, *, extremes: bool) -> None:
+def _fold(partials: Array, layout: Layout, out: Array, *, min_max: bool) -> None:
     """Reduce two rows of `layout`, one result from each thread, to two rows with a result for each channel."""
-    while layout[0] * layout[2] > _FOLDED_A_THREAD:
-        lanes = -(-layout[2] // _FOLDED_A_THREAD)
-        rows_a_thread = max(1, _FOLDED_A_THREAD * lanes // layout[2])
-        threads = -(-layout[0] // rows_a_thread), layout[1], lanes
+    while layout[0] * layout[2] > _FOLDED_PER_THREAD:
+        lanes = -(-layout[2] // _FOLDED_PER_THREAD)
+        rows_per_thread = max(1, _FOLDED_PER_THREAD * lanes // layout[2])
+        threads = -(-layout[0] // rows_per_thread), layout[1], lanes
         fewer = cupy.empty((2, *threads), np.float64)
-        _launch("fold", layout, threads, partials, fewer, _NULL, np.int32(extremes))
+        _launch("fold", layout, threads, partials, fewer, _NULL, np.int32(min_max))
         partials, layout = fewer, threads
-    _launch("fold", layout, (1, layout[1], 1), partials, _NULL, out, np.int32(extremes))
+    _launch("fold", layout, (1, layout[1], 1), partials, _NULL, out, np.int32(min_max))
 
 
 def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: GridRule, out: Array) -> None:
     with x.device:
-        threads = _threads(layout, _ELEMENTS_A_THREAD, _MOST_THREADS)
+        threads = _threads(layout, _ELEMENTS_PER_THREAD, _MOST_THREADS)
         _launch("simulate", layout, threads, x, out, *_range_arguments(minima, maxima, rule))
 
 
@@ -90,16 +90,16 @@ def gradient(
     sums: Array | None,
 ) -> None:
     with x.device:
-        threads = _threads(layout, _ELEMENTS_A_THREAD, _MOST_THREADS if sums is None else _MOST_REDUCING_THREADS)
+        threads = _threads(layout, _ELEMENTS_PER_THREAD, _MOST_THREADS if sums is None else _MOST_REDUCING_THREADS)
         partials = _NULL if sums is None else cupy.empty((2, *threads), np.float64)
         _launch("gradient", layout, threads, gradients, x, out, partials, *_range_arguments(minima, maxima, rule))
         if sums is not None:
-            _fold(partials, threads, sums, extremes=False)
+            _fold(partials, threads, sums, min_max=False)
 
 
 def ranges(x: Array, layout: Layout, out: Array, threaded: bool) -> None:
     with x.device:
-        threads = _threads(layout, _ELEMENTS_A_THREAD, _MOST_REDUCING_THREADS)
+        threads = _threads(layout, _ELEMENTS_PER_THREAD, _MOST_REDUCING_THREADS)
         partials = cupy.empty((2, *threads), np.float64)
         _launch("ranges", layout, threads, x, partials)
-        _fold(partials, threads, out, extremes=True)
+        _fold(partials, threads, out, min_max=True)

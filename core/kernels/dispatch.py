@@ -31,7 +31,7 @@ def whole_number(name: str, value: Any) -> int:
 
 def floats(name: str, values: Any, dtype: DTypeLike = _FLOAT32) -> Array:
     """Real numbers of any type and strides as a dense array of `dtype`, on the device where they are."""
-    if type(values) is np.ndarray and values.dtype == dtype and values.flags.carray:  # The usual case, at once.
+    if type(values) is np.ndarray and values.dtype == dtype and values.flags.carray:  # Fast path.
         return values
     on_gpu = is_on_gpu(values)
     try:
@@ -51,7 +51,7 @@ def layout_for(x: Array, axis: Any) -> Layout:
 
 
 def bound(name: str, values: Any, x: Array, axis: int | None) -> Array:
-    """One end of the range: a scalar, or with an axis, a value for each slice of `x` along it."""
+    """The range's min or max: a scalar, or with an axis, a value for each slice of `x` along it."""
     if type(values) is float and abs(values) < 1e38:  # The usual case, without the cost of a checked cast.
         array = np.array(values, x.dtype)
     else:
@@ -104,7 +104,7 @@ def _destination(out: Array | None, x: Array, *other_inputs: Array) -> Array:
     return out
 
 
-def _delivered(result: Array, out: Array | None) -> Array:
+def _copy_to_out(result: Array, out: Array | None) -> Array:
     if out is None or out is result:
         return result
     out[...] = result
@@ -115,7 +115,7 @@ def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: GridR
     result = _destination(out, x)
     if x.size:
         for_array(x).simulate(x, layout, minima, maxima, rule, result)
-    return _delivered(result, out)
+    return _copy_to_out(result, out)
 
 
 def gradient(
@@ -140,12 +140,12 @@ def gradient(
         sums.fill(0)
     if x.size:
         for_array(x).gradient(gradients, x, layout, minima, maxima, rule, result, sums if summed else None)
-    return _delivered(result, out), sums[0, ...], sums[1, ...]
+    return _copy_to_out(result, out), sums[0, ...], sums[1, ...]
 
 
 def ranges(x: Array, layout: Layout) -> tuple[Array, Array]:
-    """The least and the greatest value of each channel."""
-    ends = _empty((2, layout[1]), x)
+    """The minimum and maximum of each channel."""
+    bounds = _empty((2, layout[1]), x)
     if x.size:
-        for_array(x).ranges(x, layout, ends, True)
-    return ends[0], ends[1]
+        for_array(x).ranges(x, layout, bounds, True)
+    return bounds[0], bounds[1]

@@ -15,6 +15,8 @@ from fqtool.core.kernels import dispatch, reference
 from fqtool.core.kernels.dispatch import Array
 from fqtool.core.kernels.spec import GridRule, Layout, RoundingForm
 
+_Operands = tuple[Array, Layout, Array, Array]
+
 
 class FakeQuantGradients(NamedTuple):
     backprops_wrt_input: Array
@@ -23,7 +25,7 @@ class FakeQuantGradients(NamedTuple):
 
 
 class NudgedRange(NamedTuple):
-    """The levels that values are moved to: from `min` to `max`, `step` apart. Each is shaped like the bounds."""
+    """The quantization levels: from `min` to `max`, `step` apart. Each is shaped like the bounds."""
 
     min: Array
     max: Array
@@ -41,7 +43,7 @@ def fake_quant_with_min_max_args(
     *,
     out: Array | None = None,
 ) -> Array:
-    """Round `inputs` to 2**num_bits levels that span [min, max], after a shift that makes zero one of them."""
+    """Round `inputs` to 2**num_bits levels over [min, max], nudged so that zero is exactly representable."""
     rule = _rule(RoundingForm.NUDGED_MULTIPLY, num_bits, narrow_range)
     return dispatch.simulate(*_ordered_operands(inputs, min, max), rule, out)
 
@@ -57,7 +59,7 @@ def fake_quant_with_min_max_args_gradient(
     *,
     out: Array | None = None,
 ) -> Array:
-    """`gradients` where `inputs` lie within the nudged range, ends included, and zero elsewhere."""
+    """`gradients` where `inputs` lie within the nudged range, bounds included, and zero elsewhere."""
     rule = _rule(RoundingForm.NUDGED_MULTIPLY, num_bits, narrow_range)
     return dispatch.gradient(gradients, *_ordered_operands(inputs, min, max), rule, out, summed=False)[0]
 
@@ -148,14 +150,12 @@ def _cached_rule(form: RoundingForm, num_bits: int, narrow_range: bool) -> GridR
     return GridRule(form, int(narrow_range), 2**num_bits - 1)
 
 
-def _operands(
-    inputs: ArrayLike, min: ArrayLike, max: ArrayLike, axis: int | None
-) -> tuple[Array, Layout, Array, Array]:
+def _operands(inputs: ArrayLike, min: ArrayLike, max: ArrayLike, axis: int | None) -> _Operands:
     x = dispatch.floats("inputs", inputs)
     return x, dispatch.layout_for(x, axis), dispatch.bound("min", min, x, axis), dispatch.bound("max", max, x, axis)
 
 
-def _ordered_operands(inputs: ArrayLike, min: float, max: float) -> tuple[Array, Layout, Array, Array]:
+def _ordered_operands(inputs: ArrayLike, min: float, max: float) -> _Operands:
     x, layout, minimum, maximum = _operands(inputs, min, max, None)
     if not float(minimum) < float(maximum):
         raise InputError(f"min must be less than max in float32, but min is {minimum!s} and max is {maximum!s}.")

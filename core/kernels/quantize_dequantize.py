@@ -37,7 +37,7 @@ def quantize_and_dequantize_v2(
     *,
     out: Array | None = None,
 ) -> Array:
-    """Round `input` to multiples of the finest step with which integers of `num_bits` cover the range.
+    """Round `input` to multiples of the smallest scale with which integers of `num_bits` cover the range.
 
     The range is [input_min, input_max] if `range_given`, and otherwise the data's. With an `axis`, each slice along it
     has its own.
@@ -46,10 +46,8 @@ def quantize_and_dequantize_v2(
     x = _input(input)
     layout = dispatch.layout_for(x, axis)
     if range_given:
-        minima, maxima = (
-            dispatch.bound("input_min", input_min, x, axis),
-            dispatch.bound("input_max", input_max, x, axis),
-        )
+        minima = dispatch.bound("input_min", input_min, x, axis)
+        maxima = dispatch.bound("input_max", input_max, x, axis)
         _check_order(minima, maxima)
     else:
         minima, maxima = dispatch.ranges(x, layout)
@@ -70,9 +68,9 @@ def quantize_and_dequantize_v2_gradient(
     x = _input(input)
     layout = dispatch.layout_for(x, axis)
     minima, maxima = dispatch.bound("input_min", input_min, x, axis), dispatch.bound("input_max", input_max, x, axis)
-    return QuantizeAndDequantizeGradients(
-        *dispatch.gradient(gradients, x, layout, minima, maxima, GridRule(RoundingForm.AS_GIVEN), out, summed=False)
-    )
+    rule = GridRule(RoundingForm.AS_GIVEN)
+    results = dispatch.gradient(gradients, x, layout, minima, maxima, rule, out, summed=False)
+    return QuantizeAndDequantizeGradients(*results)
 
 
 def _input(values: ArrayLike) -> Array:

@@ -29,12 +29,12 @@ class Storage(NamedTuple):
 
     scales: NDArray[np.float32]
     zero_points: NDArray[np.float32]
-    effective_range: tuple[NDArray[np.float32], NDArray[np.float32]]  # All real values are clipped to these ends.
-    limits: tuple[float, float]  # The integers at which saturation is no miss.
+    effective_range: tuple[NDArray[np.float32], NDArray[np.float32]]  # All real values are clipped to this range.
+    limits: tuple[float, float]  # Saturation at these integers does not count as an error in LSB.
 
 
 def min_max(x: NDArray[np.float32]) -> tuple[float, float]:
-    """The least and the greatest value, ignoring NaN; (inf, -inf) when there is none."""
+    """The minimum and maximum, ignoring NaN; (inf, -inf) when there is none."""
     low, high = cpu().min_max(dense(x))
     return low + 0.0, high + 0.0  # Whether -0 or 0 was found depends on the order, so both become 0.
 
@@ -43,10 +43,10 @@ def channel_min_max(x: NDArray[np.float32], axis: int) -> tuple[NDArray[np.float
     """`min_max` of each slice along `axis`."""
     x = dense(x)
     layout = layout_of(x.shape, axis)
-    ends = np.empty((2, layout[1]), np.float32)
-    (cpu() if x.size else reference).ranges(x, layout, ends, False)
-    ends += 0.0
-    return ends[0], ends[1]
+    bounds = np.empty((2, layout[1]), np.float32)
+    (cpu() if x.size else reference).ranges(x, layout, bounds, False)
+    bounds += 0.0
+    return bounds[0], bounds[1]
 
 
 def histogram(x: NDArray[np.float32], low: float, high: float, bins: int) -> NDArray[np.int64]:
@@ -77,7 +77,7 @@ def error_sums(
 def stored_errors(
     stored: NDArray[Any], storage: Storage, expected: NDArray[np.float32], local: NDArray[np.float32]
 ) -> tuple[ErrorSums, ErrorSums, float]:
-    """A quantized tensor's `error_sums` against two references, and its largest miss of the second, in steps."""
+    """A quantized tensor's `error_sums` against two references, and its largest error against `local` in LSB."""
     stored, expected, local = dense(stored, None), dense(expected), dense(local)
     if not stored.size == expected.size == local.size:
         raise ValueError(f"cannot compare arrays of shapes {stored.shape}, {expected.shape} and {local.shape}")
@@ -85,5 +85,5 @@ def stored_errors(
         return ErrorSums(0, 0, 0, 0, 0), ErrorSums(0, 0, 0, 0, 0), 0.0
     layout = layout_of(stored.shape, -1 if storage.scales.size > 1 else None)
     backend = cpu() if stored.dtype in NATIVE_INTEGERS else reference
-    first, second, steps = backend.stored_errors(stored, layout, *storage, expected, local)
-    return ErrorSums(stored.size, *first), ErrorSums(stored.size, *second), steps
+    cumulative, per_layer, max_lsb = backend.stored_errors(stored, layout, *storage, expected, local)
+    return ErrorSums(stored.size, *cumulative), ErrorSums(stored.size, *per_layer), max_lsb

@@ -44,18 +44,15 @@ def make_grid(minima: Array, maxima: Array, rule: GridRule) -> Grid:
     if rule.form is RoundingForm.AS_GIVEN:
         return Grid(minimum, maximum, unused, unused, unused, never)
 
-    if rule.form in (
-        RoundingForm.NUDGED_MULTIPLY,
-        RoundingForm.NUDGED_DIVIDE,
-    ):  # Shift the range so that zero is a level.
-        span = _flushed(maximum - minimum)
-        step, factor = _flushed(span / (highest - lowest)), _flushed((highest - lowest) / span)
+    if rule.form in (RoundingForm.NUDGED_MULTIPLY, RoundingForm.NUDGED_DIVIDE):  # Nudge, so that zero is a level.
+        width = _flushed(maximum - minimum)
+        step, factor = _flushed(width / (highest - lowest)), _flushed((highest - lowest) / width)
         exact = _clamped(lowest - minimum / step, lowest, highest)
         zero_point = np.nan_to_num(np.floor(exact) + (exact - np.floor(exact) >= 0.5))
         low, high = (lowest - zero_point) * step, (highest - zero_point) * step
         return Grid(low, high, factor, np.floor(-low * factor + 0.5), step, (minimum == 0) & (maximum == 0))
 
-    # No zero point: the side that needs the coarser step keeps its bound, and the other follows.
+    # No zero point: the side that needs the larger scale keeps its bound, and the other follows.
     largest = np.finfo(minima.dtype).max
     from_minimum = _flushed(np.where(lowest * minimum > 0, lowest / minimum, largest))
     from_maximum = _flushed(np.where(highest * maximum > 0, highest / maximum, largest))
@@ -67,7 +64,7 @@ def make_grid(minima: Array, maxima: Array, rule: GridRule) -> Grid:
 
 
 def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: GridRule, out: Array) -> None:
-    """Move each value to a level of its channel's grid."""
+    """Fake-quantize: round each value to a level of its channel's grid."""
     with np.errstate(all="ignore"):
         grid = make_grid(minima, maxima, rule)
         clamped = _clamped(_flushed(x.reshape(layout)), grid.low, grid.high)
@@ -77,8 +74,8 @@ def simulate(x: Array, layout: Layout, minima: Array, maxima: Array, rule: GridR
             levels = np.floor(clamped * grid.factor + 0.5)
         else:
             shifted = _flushed(clamped - grid.low)
-            steps = shifted / grid.step if rule.form is RoundingForm.NUDGED_DIVIDE else shifted * grid.factor
-            levels = np.floor((steps - grid.zero) + 0.5)
+            scaled = shifted / grid.step if rule.form is RoundingForm.NUDGED_DIVIDE else shifted * grid.factor
+            levels = np.floor((scaled - grid.zero) + 0.5)
         out.reshape(layout)[...] = np.where(grid.off, 0, levels * grid.step)
 
 
@@ -104,17 +101,17 @@ def gradient(
 
 
 def ranges(x: Array, layout: Layout, out: Array, threaded: bool) -> None:
-    """Two rows: each channel's least and greatest value. `threaded` is a permission, which NumPy has no use for."""
-    x = _without_signals(x).reshape(layout)
+    """Two rows: each channel's minimum and maximum. `threaded` allows threads, which this back end never uses."""
+    x = _quiet_nans(x).reshape(layout)
     out.reshape(2, -1)[...] = np.fmin.reduce(x, (0, 2), initial=np.inf), np.fmax.reduce(x, (0, 2), initial=-np.inf)
 
 
 def min_max(x: Array) -> tuple[float, float]:
-    x = _without_signals(x)
+    x = _quiet_nans(x)
     return float(np.fmin.reduce(x, None, initial=np.inf)), float(np.fmax.reduce(x, None, initial=-np.inf))
 
 
-def _without_signals(x: Array) -> Array:
+def _quiet_nans(x: Array) -> Array:
     """fmin and fmax pass over quiet NaNs only, and arithmetic makes the signalling ones quiet."""
     with np.errstate(invalid="ignore"):
         return x - 0 if np.isnan(x.min(initial=0)) else x
@@ -122,16 +119,16 @@ def _without_signals(x: Array) -> Array:
 
 def quantize(x: Array, layout: Layout, scales: Array, zero_points: Array, out: Array, low: int, high: int) -> None:
     with np.errstate(all="ignore"):
-        steps = np.rint(x.reshape(layout) / scales.reshape(-1, 1))
-    steps[np.isnan(steps)] = 0
-    steps += zero_points.reshape(-1, 1)
-    out.reshape(layout)[...] = np.clip(steps, low, high, out=steps)
+        q = np.rint(x.reshape(layout) / scales.reshape(-1, 1))
+    q[np.isnan(q)] = 0
+    q += zero_points.reshape(-1, 1)
+    out.reshape(layout)[...] = np.clip(q, low, high, out=q)
 
 
 def dequantize(q: Array, layout: Layout, scales: Array, zero_points: Array, out: Array) -> None:
-    steps = q.reshape(layout) - zero_points.reshape(-1, 1)
+    centered = q.reshape(layout) - zero_points.reshape(-1, 1)
     with np.errstate(all="ignore"):
-        np.multiply(steps.astype(np.float32, copy=False), scales.reshape(-1, 1), out=out.reshape(layout))
+        np.multiply(centered.astype(np.float32, copy=False), scales.reshape(-1, 1), out=out.reshape(layout))
 
 
 def histogram(x: Array, low: float, factor: float, out: Array) -> None:
@@ -163,10 +160,10 @@ def stored_errors(
     expected: Array,
     local: Array,
 ) -> tuple[Sums, Sums, float]:
-    """The sums against `expected` and against `local`, and the most steps from `local` saturated at the `limits`."""
-    step, zero, low, high = (each.reshape(-1, 1) for each in (scales, zero_points, *effective_range))
+    """Sums against `expected` and `local`, and the largest error in LSB against `local` saturated at the `limits`."""
+    scale, zero, low, high = (each.reshape(-1, 1) for each in (scales, zero_points, *effective_range))
     with np.errstate(all="ignore"):
-        actual = (q.reshape(layout).astype(np.float32) - zero) * step
+        actual = (q.reshape(layout).astype(np.float32) - zero) * scale
         actual, expected, local = (_clamped(each.reshape(layout), low, high) for each in (actual, expected, local))
-        steps = float((np.abs(actual - _clamped(local, *((np.float32(n) - zero) * step for n in limits))) / step).max())
-    return error_sums(expected, actual, 1, 0), error_sums(local, actual, 1, 0), np.inf if np.isnan(steps) else steps
+        lsb = float((np.abs(actual - _clamped(local, *((np.float32(n) - zero) * scale for n in limits))) / scale).max())
+    return error_sums(expected, actual, 1, 0), error_sums(local, actual, 1, 0), np.inf if np.isnan(lsb) else lsb

@@ -33,6 +33,6 @@ class RoundingForm(IntEnum):
 
 class GridRule(NamedTuple):
     form: RoundingForm
-    lowest: int = 0  # The ends of the integers that are simulated.
+    lowest: int = 0  # The minimum and maximum of the simulated integer type.
     highest: int = 0
     clamp: bool = True

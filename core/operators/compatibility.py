@@ -1,4 +1,4 @@
-"""What stops a model, whoever made it, from loading or computing right on a target."""
+"""Find what stops a model, from any tool, from loading or computing correctly on a target."""
 
 import math
 import re
@@ -15,17 +15,17 @@ from fqtool.core.operators.table import OPERATORS
 from fqtool.core.operators.target import Granularity, Target
 
 _ADDER_GAIN = {INT8: 2.0**19, UINT8: 2.0**19, INT16: 2.0**14}  # Past this, ADD and SUB abort the process.
-_ALIKE = 1e-3  # Scales this near differ by less than a rounding error.
+_SCALE_TOLERANCE = 1e-3  # Scales this close differ by less than a rounding error.
 _DATA_INPUT = {"SPLIT": 1, "SELECT": 1, "SELECT_V2": 1, "FILL": 1, "EMBEDDING_LOOKUP": 1, "ASSIGN_VARIABLE": 1}
 
 
 def obstacles(graph: Graph, target: Target) -> list[str]:
-    """One sentence for each thing in the way. Custom operators are not among them: see `unregistered`."""
+    """One sentence for each incompatibility. Custom operators are not among them: see `unregistered`."""
     links = Links(graph)
     found = _grouped(graph, lambda op: _unloadable(op, target) or _sparse(op, links, target) or _fault(op, target))
-    stranded = {op for op in _uncalled(graph) if target.needs_scratch(op)}
+    uncalled_with_scratch = {op for op in _uncalled(graph) if target.needs_scratch(op)}
     crash = f"it crashes {target.name} from a subgraph that the first never calls, such as a second signature's"
-    found += _grouped(graph, lambda op: crash if op in stranded else None)
+    found += _grouped(graph, lambda op: crash if op in uncalled_with_scratch else None)
     if graph.source:
         facts, used = file_facts(graph.source), {(op.kind, op.version) for op in graph.operators()}
         if facts.has_offset_buffers and not target.reads_offset_buffers:
@@ -103,7 +103,7 @@ def _data(op: Operator) -> list[Tensor]:
 
 
 def is_outgrown(target: Target) -> bool:
-    """Whether the installed runtime is newer than the one that the target describes, and so may know more."""
+    """Whether the installed runtime is newer than the one that the target describes, and so may support more."""
     try:
         installed = tuple(map(int, re.findall(r"\d+", metadata.version(target.package))[:2]))
     except metadata.PackageNotFoundError:
@@ -193,7 +193,7 @@ def _weight_form(op: Operator, compute: DType, weights: Tensor, target: Target) 
     granularity = granularity_of(weights)
     if op.kind == "CONV_2D" and weights.quantization and len(set(weights.quantization.scale.tolist())) == 1:
         granularity = "tensor"  # The hybrid kernel takes equal scales for one.
-    # The table says nothing of the rarer types, such as int2; the operator's version speaks for those.
+    # The table says nothing of the rarer types, such as int2; the operator's version check covers those.
     known = weights.dtype.is_plain or weights.dtype is DType.INT4
     if not known or target.takes_weights(op, compute, weights.dtype, granularity) or is_outgrown(target):
         return None
@@ -211,8 +211,8 @@ def _zero_point(tensor: Tensor) -> int:
     return int(tensor.quantization.zero_point[0]) if tensor.quantization.zero_point.size else 0
 
 
-def _is(tensor: Tensor, scale: float, zero_point: int) -> bool:
-    return math.isclose(_scale(tensor), scale, rel_tol=_ALIKE) and _zero_point(tensor) == zero_point
+def _has_params(tensor: Tensor, scale: float, zero_point: int) -> bool:
+    return math.isclose(_scale(tensor), scale, rel_tol=_SCALE_TOLERANCE) and _zero_point(tensor) == zero_point
 
 
 def _scales(op: Operator, spec: OpSpec, dtype: DType, quantized: list[Tensor], target: Target) -> str | None:
@@ -231,14 +231,14 @@ def _scale_faults(
         yield "int16 tensors must have a zero point of 0"
     if spec.symmetric and dtype is INT8 and any(map(_zero_point, inputs)):
         yield "the kernel ignores the zero point, which is not 0"
-    # The uint8 CONCATENATION rescales, and ONE_HOT's two values are the ends of any range.
+    # The uint8 CONCATENATION rescales, and ONE_HOT's two values are the min and max of any range.
     is_exempt = op.kind == "ONE_HOT" or (dtype is UINT8 and op.kind == "CONCATENATION")
     tied = inputs + outputs if spec.scale is Scale.SAME and not is_exempt else []
     tied = inputs if spec.scale is Scale.SAME_INPUTS and dtype is INT16 else tied
-    if not all(_is(tensor, _scale(tied[0]), _zero_point(tied[0])) for tensor in tied):
+    if not all(_has_params(tensor, _scale(tied[0]), _zero_point(tied[0])) for tensor in tied):
         yield "its tensors differ in scale or zero point, and the kernel does not rescale"
     fixed = None if op.kind in target.any_output_scale else spec.fixed.get(dtype)
-    if fixed and outputs and not _is(outputs[0], *fixed):
+    if fixed and outputs and not _has_params(outputs[0], *fixed):
         yield f"its output must have scale 1/{1 / fixed[0]:g} and zero point {fixed[1]}"
     low, high = spec.input_scales.get(dtype, (0.0, math.inf))
     if not all(low <= _scale(tensor) <= high for tensor in inputs):

@@ -1,4 +1,4 @@
-"""What a runtime sees in a file although the graph does not keep it."""
+"""Properties of a .tflite file that matter to a runtime but are not kept in the Graph."""
 
 import mmap
 from dataclasses import dataclass
@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fqtool.core.base.files import reading
-from fqtool.core.graph.schema import OPERATOR_CODES, schema
-
-_KINDS = {code: name for name, code in OPERATOR_CODES.items()}
+from fqtool.core.graph.schema import OPERATOR_KINDS, schema
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,6 @@ def file_facts(source: Path | bytes) -> FileFacts:
 def _facts(content: Any) -> FileFacts:
     root = schema.Model.GetRootAs(content, 0)
     codes = map(root.OperatorCodes, range(root.OperatorCodesLength()))
-    return FileFacts(
-        [(_KINDS.get(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), ""), code.Version()) for code in codes],
-        any(root.Buffers(index).Offset() > 1 for index in range(root.BuffersLength())),
-    )
+    listed = [(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), code.Version()) for code in codes]
+    has_offsets = any(root.Buffers(index).Offset() > 1 for index in range(root.BuffersLength()))
+    return FileFacts([(OPERATOR_KINDS.get(number, ""), version) for number, version in listed], has_offsets)

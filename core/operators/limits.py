@@ -9,11 +9,12 @@ from fqtool.core.graph.model import Operator
 from fqtool.core.operators.spec import Obstacle
 
 _TANH = 4
+_LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)  # The peephole, projection and layer normalisation inputs.
 _LONGEST_SUM = {INT8: 2**23, INT16: 2**16}
 
 
 def plain_lstm(op: Operator, dtype: DType) -> str | None:
-    if len(op.inputs) < 20 or any(op.input(position) for position in (9, 10, 11, 16, 17, 20, 21, 22, 23)):
+    if len(op.inputs) < 20 or any(map(op.input, _LSTM_EXTRAS)):
         return "the ranges inside an LSTM with peepholes, a projection or layer normalisation cannot be observed"
     if op.option("fusedActivationFunction") != _TANH or op.option("diagonalRecurrentTensors"):
         return "the integer LSTM has only tanh for its activation, and only full recurrent matrices"
@@ -90,8 +91,7 @@ def int32_indices(op: Operator, dtype: DType) -> str | None:
 
 
 def standard_lstm(op: Operator, dtype: DType) -> str | None:
-    extras = any(op.input(position) for position in (9, 10, 11, 16, 17, 20, 21, 22, 23))
-    if extras or not op.input(1) or op.option("fusedActivationFunction") != _TANH:
+    if any(map(op.input, _LSTM_EXTRAS)) or not op.input(1) or op.option("fusedActivationFunction") != _TANH:
         return "the kernel has only the standard LSTM: four gates and tanh, with nothing added"
     return None
 

@@ -14,7 +14,7 @@ SCHEMA = 1
 
 @dataclass(frozen=True)
 class SupportedOp:
-    """A builtin operator that can be quantized. A form of weights reads like "int8 per-channel"."""
+    """A builtin operator that can be quantized. A weight format looks like "int8 per-channel"."""
 
     name: str
     types: tuple[str, ...]  # That it can compute in: "int8", "int16".

@@ -13,7 +13,7 @@ from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.model import Operator
 
 Obstacle = Callable[[Operator, DType], str | None]
-"""Says why this very operator, given as it is in the float model, cannot run in that type."""
+"""Says why a given operator of the float model cannot run in that type, or returns None."""
 
 
 class Scale(Enum):
@@ -31,7 +31,7 @@ class Flow(Enum):
 
     OPAQUE = auto()
     MOVES = auto()  # Each output value is an input value, picked by position.
-    PICKS = auto()  # Each output value is an input value, picked by size.
+    PICKS = auto()  # Each output value is an input value, picked by comparing values.
     ADDS = auto()
     SUBTRACTS = auto()
     MULTIPLIES = auto()
@@ -108,4 +108,4 @@ class OpSpec:
     accesses_variable: bool = False  # It reads or writes a resource variable.
     recurrent: Recurrent | None = None
     options: Mapping[str, object] = field(default_factory=dict)  # Set on the integer form.
-    obstacle: Obstacle | None = None  # What we cannot quantize safely. What a runtime cannot run is its target's.
+    obstacle: Obstacle | None = None  # Cases that are unsafe to quantize. Runtime limits are in Target.limits.

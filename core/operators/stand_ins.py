@@ -11,7 +11,7 @@ from fqtool.core.operators.versions import needed_version
 
 
 def with_stand_ins(graph: Graph, host: Target) -> Graph:
-    """The same tensors, with each such operator computed in float between them; the graph itself if there is none."""
+    """Replace each operator that `host` has no integer kernel for with DEQUANTIZE, the float operator and QUANTIZE."""
     missing = {op for op in graph.operators() if _is_missing(op, host)}
     if not missing:
         return graph
@@ -28,11 +28,8 @@ def _is_missing(op: Operator, host: Target) -> bool:
 
 
 def _in_float(op: Operator) -> list[Operator]:
-    real: dict[Tensor, Tensor] = {
-        tensor: tensor.like(f"{tensor.name}/real", FLOAT32)
-        for tensor in (*op.present, *op.outputs)
-        if tensor.quantization
-    }
+    quantized = [tensor for tensor in (*op.present, *op.outputs) if tensor.quantization]
+    real: dict[Tensor, Tensor] = {tensor: tensor.like(f"{tensor.name}/real", FLOAT32) for tensor in quantized}
     inputs, outputs = [t and real.get(t, t) for t in op.inputs], [real.get(t, t) for t in op.outputs]
     before = [Operator("DEQUANTIZE", [stored], [real[stored]]) for stored in real if stored not in op.outputs]
     after = [Operator("QUANTIZE", [real[stored]], [stored]) for stored in real if stored in op.outputs]

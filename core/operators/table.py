@@ -26,7 +26,7 @@ def _layer(versions: Mapping[DType, int], **where: Any) -> OpSpec:
 
 
 def _clamps(versions: Mapping[DType, int], low: float, high: float, **columns: Any) -> OpSpec:
-    """The kernel turns its limits into 32-bit counts of steps."""
+    """The kernel quantizes its clamp limits to int32, which needs a large enough input scale."""
     scales = {} if high == inf else dict.fromkeys(versions, (high * 2.0**-30, inf))
     return OpSpec(versions=versions, effective_range=(low, high), gain=_GAIN, input_scales=scales, **columns)
 
@@ -43,8 +43,9 @@ _GAIN = 2.0**14  # Rescaling shifts a value left within 32 bits.
 # These kernels compare real values rounded to 1/256, and break on a scale of 1 or more.
 _COMPARABLE = {INT8: (2.0**-10, 0.999)}
 _EQUATABLE = {**_COMPARABLE, INT16: (2.0**-18, 0.999)}
+_MATMUL_WEIGHTS = WeightSpec(input=1, axis=-1, required=False)
 _LSTM_MATRICES = (*range(1, 12), 16)
-_BOTH_WAYS = (*_LSTM_MATRICES, *(17 + position for position in _LSTM_MATRICES), *range(40, 48))
+_BIDIRECTIONAL_MATRICES = (*_LSTM_MATRICES, *(17 + position for position in _LSTM_MATRICES), *range(40, 48))
 _LSTM = OpSpec(versions={INT8: 1}, hybrid_inputs=_LSTM_MATRICES, recurrent=Recurrent.LSTM, obstacle=limits.plain_lstm)
 
 OPERATORS: Final[Mapping[str, OpSpec]] = {
@@ -53,9 +54,7 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "DEPTHWISE_CONV_2D": _layer(_both(3, 5), bias=2, axis=3, needs_bias=True, repeats_scale=True),
     "TRANSPOSE_CONV": _layer(_both(2, 2), data=2, bias=3, axis=0),
     "FULLY_CONNECTED": _layer(_both(4, 7), bias=2, axis=0, hybrid_needs_shape=True),
-    "BATCH_MATMUL": OpSpec(
-        versions=_both(2, 3), weights=WeightSpec(input=1, axis=-1, required=False), scale=Scale.PRODUCT
-    ),
+    "BATCH_MATMUL": OpSpec(versions=_both(2, 3), weights=_MATMUL_WEIGHTS, scale=Scale.PRODUCT),
     "EMBEDDING_LOOKUP": _moves(_both(), weights=WeightSpec(input=1, data=None, axis=0, required=False)),
     "GATHER": _moves(_both(2, 4), weights=WeightSpec(input=0, data=None, axis=0, required=False)),
     # Recurrent layers: the planner has rules of their own for the integer ones.
@@ -65,7 +64,7 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "RNN": OpSpec(versions={}, hybrid_inputs=(1, 2)),
     "UNIDIRECTIONAL_SEQUENCE_RNN": OpSpec(versions={}, hybrid_inputs=(1, 2)),
     "BIDIRECTIONAL_SEQUENCE_RNN": OpSpec(versions={}, hybrid_inputs=(1, 2, 5, 6, 10, 11)),
-    "BIDIRECTIONAL_SEQUENCE_LSTM": OpSpec(versions={}, hybrid_inputs=_BOTH_WAYS),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": OpSpec(versions={}, hybrid_inputs=_BIDIRECTIONAL_MATRICES),
     # Arithmetic
     "ADD": OpSpec(versions=_both(2, 3), scale=Scale.SUM, flow=Flow.ADDS, channels=_KEEPS, options=_ANY_SCALE),
     "SUB": OpSpec(versions=_both(2, 5), scale=Scale.SUM, flow=Flow.SUBTRACTS, channels=_KEEPS, options=_ANY_SCALE),
@@ -93,9 +92,7 @@ OPERATORS: Final[Mapping[str, OpSpec]] = {
     "GREATER_EQUAL": _compares(3),
     "ARG_MAX": OpSpec(versions={INT8: 2}, ranks=True),
     "ARG_MIN": OpSpec(versions={INT8: 2}, ranks=True),
-    "TOPK_V2": OpSpec(
-        versions=_both(2, 3), scale=Scale.SAME, ranks=True
-    ),  # Not PICKS: clipping would change the indices.
+    "TOPK_V2": OpSpec(versions=_both(2, 3), scale=Scale.SAME, ranks=True),  # Not PICKS: clipping changes the indices.
     # Activations
     "RELU": _clamps(_both(2, 3), 0.0, inf, channels=_KEEPS),
     "RELU6": _clamps(_both(2, 3), 0.0, 6.0),

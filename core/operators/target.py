@@ -12,7 +12,7 @@ from fqtool.core.operators.table import OPERATORS
 
 Granularity = Literal["tensor", "channel", "block"]
 WeightForm = tuple[DType, DType, Granularity]
-"""The type that an operator computes in, the type of its weights, and what shares a scale among them."""
+"""The type that an operator computes in, the type of its weights, and their granularity."""
 WeightForms = Mapping[WeightForm, Callable[[Operator], bool]]
 """The forms that a kernel reads, each with the shapes that it is right for."""
 
@@ -20,7 +20,7 @@ WeightForms = Mapping[WeightForm, Callable[[Operator], bool]]
 @dataclass(frozen=True, kw_only=True)
 class Target:
     name: str
-    title: str  # For people, with the release that these facts were measured on.
+    title: str  # The display name, with the release that these facts were measured on.
     package: str  # The Python package that holds the runtime.
     release: tuple[int, ...] | None = None  # Of that package, if later ones add operators and versions.
     versions: Mapping[str, float]  # Each builtin operator that it registers, and the highest version that it loads.
@@ -39,7 +39,7 @@ class Target:
     reads_offset_buffers: bool = True
     resizes_tensors: bool = True
     has_signatures: bool = True
-    # Without signatures: what needs scratch memory, and so crashes it in a subgraph that the first does not call.
+    # Whether an operator needs scratch memory, which crashes the runtime in a subgraph that subgraph 0 never calls.
     needs_scratch: Callable[[Operator], bool] = lambda op: False
     refused_modes: Mapping[str, str] = field(default_factory=dict)  # "dynamic", "float16", "sparse"...: the reason.
 
@@ -61,7 +61,7 @@ class Target:
         return self.limit(op, dtype) or (spec.obstacle and spec.obstacle(op, dtype))
 
     def limit(self, op: Operator, dtype: DType) -> str | None:
-        """What the kernel of that type cannot do of this operator's shapes and options."""
+        """Why the kernel of that type cannot run this operator's shapes or options, if it cannot."""
         return next(filter(None, (check(op, dtype) for check in self.limits.get(op.kind, ()))), None)
 
     def takes_weights(self, op: Operator, compute: DType, stored: DType, granularity: Granularity) -> bool:

@@ -43,16 +43,16 @@ def _has_one_channel(op: Operator) -> bool:
     return _weight_shape(op)[-1:] == (1,)
 
 
-def _gives_a_matrix(op: Operator) -> bool:
+def _has_2d_output(op: Operator) -> bool:
     return len(op.outputs[0].shape) == 2
 
 
-def _has_whole_bytes_a_row(op: Operator) -> bool:
+def _has_byte_aligned_rows(op: Operator) -> bool:
     return math.prod(_weight_shape(op)[1:]) % 2 == 0
 
 
 def _is_a_table(op: Operator) -> bool:
-    return len(_weight_shape(op)) == 2 and _has_whole_bytes_a_row(op)
+    return len(_weight_shape(op)) == 2 and _has_byte_aligned_rows(op)
 
 
 def _fills_the_block_kernel(op: Operator) -> bool:
@@ -69,7 +69,7 @@ def _needs_scratch(op: Operator) -> bool:
 _STATIC = _forms(INT8, INT8) | _forms(INT16, INT8)
 _STATIC_4 = _STATIC | _forms(INT8, INT4)
 _AS_DATA = _forms(INT8, INT8, per="tensor") | _forms(INT16, INT16, per="tensor")
-_WIDENS = _forms(FLOAT32, INT8, UINT8, INT16, per="tensor")
+_DEQUANTIZES = _forms(FLOAT32, INT8, UINT8, INT16, per="tensor")
 _HYBRID_DEPTHWISE = _forms(FLOAT32, INT8, per="channel") | _forms(FLOAT32, INT8, per="tensor", fits=_has_one_channel)
 _CONVERSIONS = frozenset(product((FLOAT32, INT8, UINT8, INT16), (INT8, UINT8, INT16))) - {(INT16, UINT8)}
 _WIDER = {(INT16, INT32), (INT32, INT8), (INT32, INT16)}
@@ -103,10 +103,10 @@ _LITERT = Target(
         "BATCH_MATMUL": _AS_DATA | _forms(INT16, INT8, per="tensor") | _forms(FLOAT32, INT8),
         "EMBEDDING_LOOKUP": _AS_DATA
         | _forms(FLOAT32, INT8)
-        | _forms(FLOAT32, INT4, fits=_has_whole_bytes_a_row)
+        | _forms(FLOAT32, INT4, fits=_has_byte_aligned_rows)
         | _forms(FLOAT32, INT4, per="block", fits=_is_a_table),
         "GATHER": _AS_DATA,
-        "DEQUANTIZE": _WIDENS | _forms(FLOAT32, INT8, UINT8, INT4, FLOAT16),
+        "DEQUANTIZE": _DEQUANTIZES | _forms(FLOAT32, INT8, UINT8, INT4, FLOAT16),
     },
     conversions=_CONVERSIONS | _WIDER,
     layer_gain=256,
@@ -142,13 +142,13 @@ _TFLITE_RUNTIME = Target(
         "DEPTHWISE_CONV_2D": _STATIC_4 | _HYBRID_DEPTHWISE,
         "TRANSPOSE_CONV": _STATIC,
         "FULLY_CONNECTED": _STATIC
-        | _forms(INT16, INT8, per="channel", fits=_gives_a_matrix)
+        | _forms(INT16, INT8, per="channel", fits=_has_2d_output)
         | _forms(INT8, INT4, per="tensor")
         | _forms(FLOAT32, INT8, INT4, per="tensor"),
         "BATCH_MATMUL": _AS_DATA | _forms(FLOAT32, INT8, per="tensor"),
         "EMBEDDING_LOOKUP": _AS_DATA | _forms(FLOAT32, INT8, per="tensor"),
         "GATHER": _AS_DATA,
-        "DEQUANTIZE": _WIDENS | _forms(FLOAT32, INT8, UINT8, FLOAT16),
+        "DEQUANTIZE": _DEQUANTIZES | _forms(FLOAT32, INT8, UINT8, FLOAT16),
     },
     conversions=(_CONVERSIONS | _WIDER) - {(INT8, INT16), (UINT8, INT16)},
     any_output_scale=("TANH",),
@@ -211,7 +211,7 @@ _MICRO = Target(
         "BATCH_MATMUL": _AS_DATA,
         "EMBEDDING_LOOKUP": _AS_DATA | _forms(FLOAT32, INT8, per="tensor"),
         "GATHER": _AS_DATA,
-        "DEQUANTIZE": _WIDENS,
+        "DEQUANTIZE": _DEQUANTIZES,
     },
     conversions=(_CONVERSIONS | _WIDER | {(INT8, INT32)}) - {(FLOAT32, UINT8), (UINT8, UINT8), (UINT8, INT16)},
     reads_offset_buffers=False,

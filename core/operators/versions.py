@@ -85,10 +85,6 @@ def _transpose_conv(op: Operator) -> dict[int, object]:
     }
 
 
-def _embedding_lookup(op: Operator) -> dict[int, object]:
-    return {4: _type(op, 1) is INT4 or _per_channel(op.input(1))}
-
-
 def _mul(op: Operator) -> dict[int, object]:
     scales = [t.quantization.scale.max(initial=0) for t in [*op.present, *op.outputs] if t.quantization]
     return {3: len(scales) == 3 and float(scales[0]) * float(scales[1]) >= scales[2]}
@@ -114,7 +110,7 @@ _FEATURES: Final[Mapping[str, Callable[[Operator], Mapping[int, object]]]] = {  
     "DEPTHWISE_CONV_2D": _depthwise,
     "FULLY_CONNECTED": _fully_connected,
     "TRANSPOSE_CONV": _transpose_conv,
-    "EMBEDDING_LOOKUP": _embedding_lookup,
+    "EMBEDDING_LOOKUP": lambda op: {4: _type(op, 1) is INT4 or _per_channel(op.input(1))},
     "GATHER": lambda op: {7: _type(op, 0) is INT4},
     "MUL": _mul,
     "DEQUANTIZE": _dequantize,

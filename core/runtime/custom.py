@@ -2,7 +2,7 @@
 
 The interpreter hands its C++ resolver to "registerer" functions, which add kernels to it. The LiteRT wheel exports
 none of the resolver's methods, though, so a small library has nothing to call. For those, the resolver's own lookup
-is extended: an operator that it does not know is asked of the libraries, as `Register_NAME`.
+is extended: each custom operator is first looked up in the libraries, as `Register_NAME`.
 """
 
 import ctypes
@@ -24,7 +24,7 @@ Registerer = Callable[[int], None]
 
 _FindOp = CFUNCTYPE(c_void_p, c_void_p, c_char_p, c_int)
 _ALWAYS_REGISTERED = b"NumericVerify"
-_SLOTS_BEFORE, _SLOTS = 2, 12  # Of the resolver's table of virtual methods: its type information, then its methods.
+_SLOTS_BEFORE, _SLOTS = 2, 12  # Of the resolver's vtable: its type information, then its methods.
 
 
 class _Registration(ctypes.Structure):
@@ -62,12 +62,12 @@ def _open(path: str) -> ctypes.CDLL:
         return _library(Path(path).resolve())
     except OSError as error:
         reason = str(error).removeprefix(f"{Path(path).resolve()}: ")
-        way_out = (
+        advice = (
             "The runtime does not export its own functions: link them into the library, or do without them."
             if re.search("undefined symbol|symbol not found", reason, re.IGNORECASE)
             else "Give a shared library that was built for this machine."
         )
-        raise InputError(f"cannot load {path} as a library of custom operators: {reason}. {way_out}") from None
+        raise InputError(f"cannot load {path} as a library of custom operators: {reason}. {advice}") from None
 
 
 @cache
@@ -103,7 +103,7 @@ class _Lookup:
         self._tables: dict[int, tuple[Any, Any]] = {}
 
     def extend(self, resolver: int) -> None:
-        """Point this one resolver at a copy of its table of methods, in which the lookup is ours."""
+        """Point this one resolver at a copy of its vtable, in which the lookup is ours."""
         pointer = c_void_p.from_address(resolver)
         assert pointer.value is not None
         table, _ = self._tables.get(pointer.value) or self._tables.setdefault(pointer.value, self._table(resolver))

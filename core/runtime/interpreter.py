@@ -30,7 +30,7 @@ _RESOLVERS = {
 }
 _LOOPS = {"WHILE", "STABLEHLO_WHILE"}
 _MAIN = -1  # Subgraph 0, too. But tflite-runtime applies XNNPACK only when it is asked for this way.
-_greeted = threading.Event()
+_banner_suppressed = threading.Event()
 
 Ports = Sequence[tuple[list[int], list[int]]]
 
@@ -57,11 +57,12 @@ def runtime_version(kernels: Kernels = Kernels.XNNPACK) -> str:
 
 
 def load(model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Sequence[Any] = ()) -> Interpreter:
-    """An interpreter, ready to run. Raises RuntimeError or ValueError, in the runtime's words, if it refuses."""
+    """An interpreter, ready to run. Raises RuntimeError or ValueError, with the runtime's message, if it fails."""
     if kernels is Kernels.MICRO and registerers:
         raise InputError("TFLite Micro cannot load --custom-op-library. Choose other kernels.")
     loaded = _Micro(model, ports) if kernels is Kernels.MICRO else _Lite(model, ports, kernels, registerers)
-    return _Timed(loaded, InvokeTimeout(read_model(model))) if DEADLINES.is_watched and _has_loops(model) else loaded
+    needs_timeout = DEADLINES.is_watched and _has_loops(model)
+    return _TimedInterpreter(loaded, InvokeTimeout(read_model(model))) if needs_timeout else loaded
 
 
 def export_symbols() -> None:
@@ -91,8 +92,8 @@ def _module(name: str, extra: str) -> Any:
         raise InputError(f'cannot import {name} ({error}). Install fqtool with its "{extra}" extra.') from None
 
 
-class _Timed:
-    """Only a loop can run for ever. A native call cannot be stopped from inside, so a supervisor is told of each."""
+class _TimedInterpreter:
+    """Only a loop can run for ever. A native call cannot be stopped from inside, so the supervisor times each call."""
 
     def __init__(self, interpreter: Interpreter, timeout: InvokeTimeout) -> None:
         self._interpreter, self._timeout = interpreter, timeout
@@ -111,29 +112,29 @@ class _Lite:
             num_threads=1,
             **({"model_content": model} if isinstance(model, bytes) else {"model_path": str(model)}),
         )
-        # The public class can neither run a subgraph that has no signature nor lend its tensors without a copy.
+        # The public class can neither run a subgraph that has no signature nor return zero-copy views of its tensors.
         self._native = self._owner._interpreter
         self._ports, self._kernels = ports, kernels
         self._shapes: dict[int, list[tuple[int, ...]]] = {}
-        # An open height or width is stored as 1, which may be too small to run. Such a model waits for a sample.
+        # A dynamic height or width is stored as 1, which may be too small, so such a model allocates on its first call.
         if not any((each["shape_signature"][1:] < 0).any() for each in self._owner.get_input_details()):
-            with _without_greeting(kernels):
+            with _suppress_xnnpack_banner(kernels):
                 self._native.AllocateTensors(_MAIN)
 
     def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
-        native, (sinks, sources) = self._native, self._ports[subgraph]
+        native, (input_indices, output_indices) = self._native, self._ports[subgraph]
         shapes = [value.shape for value in inputs]
         if self._shapes.get(subgraph) != shapes:
             self._shapes.pop(subgraph, None)
-            for index, shape in zip(sinks, shapes, strict=True):
+            for index, shape in zip(input_indices, shapes, strict=True):
                 native.ResizeInputTensor(index, np.array(shape, np.int32), False, subgraph)
-            with _without_greeting(self._kernels):
+            with _suppress_xnnpack_banner(self._kernels):
                 native.AllocateTensors(subgraph or _MAIN)
             self._shapes[subgraph] = shapes
-        for index, value in zip(sinks, inputs, strict=True):
+        for index, value in zip(input_indices, inputs, strict=True):
             native.SetTensor(index, value, subgraph)
         native.Invoke(subgraph)
-        return [self._read(index, subgraph) for index in sources]
+        return [self._read(index, subgraph) for index in output_indices]
 
     def _read(self, index: int, subgraph: int) -> Array:
         dtype = np.dtype(self._native.TensorType(index, subgraph))
@@ -141,7 +142,7 @@ class _Lite:
             if dtype.kind in "biufc":  # Asking for a view of text crashes the runtime.
                 view: Array = self._native.tensor(self._native, index, subgraph)
                 return view
-        except ValueError:  # A tensor without elements has no memory to lend.
+        except ValueError:  # A tensor without elements has no buffer to view.
             if 0 in (shape := tuple(self._native.TensorSize(index, subgraph))):
                 return np.empty(shape, dtype)
         return np.asarray(self._native.GetTensor(index, subgraph))
@@ -164,17 +165,17 @@ class _Micro:
 
 
 @contextmanager
-def _without_greeting(kernels: Kernels) -> Iterator[None]:
-    """Swallow the line that XNNPACK writes, past Python, to standard error when it is first used."""
-    if kernels is not Kernels.XNNPACK or _greeted.is_set():
+def _suppress_xnnpack_banner(kernels: Kernels) -> Iterator[None]:
+    """Suppress the line that XNNPACK's native code writes to standard error on first use."""
+    if kernels is not Kernels.XNNPACK or _banner_suppressed.is_set():
         yield
         return
-    _greeted.set()
-    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
+    _banner_suppressed.set()
+    saved, devnull = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(devnull, 2)
     try:
         yield
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-        os.close(nowhere)
+        os.close(devnull)

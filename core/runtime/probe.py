@@ -1,6 +1,6 @@
 """Watch the tensors inside a model while it runs.
 
-A watched tensor is made a graph output, which leaves XNNPACK in charge and costs little. The subgraphs of WHILE and IF
+A watched tensor is made a graph output, which keeps XNNPACK enabled and is cheap. The subgraphs of WHILE and IF
 cannot have extra outputs, so a watched copy of each is run again on the values that the operator was given.
 """
 
@@ -19,7 +19,7 @@ TensorValues = dict[Tensor, Array]
 
 
 class Probe:
-    """A program that shows the given tensors of `graph`, as they are stored."""
+    """A program that exposes the given tensors of `graph`, as they are stored."""
 
     def __init__(self, graph: Graph, watched: Iterable[Tensor], runtime: Runtime = Runtime()) -> None:
         self._graph, self._watched = graph, set(watched)
@@ -32,9 +32,9 @@ class Probe:
         self.program = Program(self._probed, runtime)
 
     def watch(self, runner: Runner, sample: Sample) -> Iterator[TensorValues]:
-        """The watched tensors of each subgraph that the sample runs, its own first; a loop's once for each turn.
+        """The watched tensors of each subgraph that the sample runs, main subgraph first, and once per loop iteration.
 
-        The arrays are lent: use each mapping before asking for the next.
+        The arrays are views of the interpreter's buffers: use each mapping before asking for the next.
         """
         number = self._calls[sample.entry].subgraph
         yield from self._run(runner, number, number, sample.values, [])
@@ -67,9 +67,8 @@ class Probe:
         seen = dict(zip(self._probed.subgraphs[place].outputs, runner.call(place, inputs), strict=True))
         if place != number:
             results[:] = [seen[tensor].copy() for tensor in subgraph.outputs]
-        arguments = {
-            op: [(seen[t] if t.data is None else t.data).copy() for t in op.present] for op in self._replayed[number]
-        }
+        replayed = self._replayed[number]
+        arguments = {op: [(seen[t] if t.data is None else t.data).copy() for t in op.present] for op in replayed}
         yield {tensor: value for tensor, value in seen.items() if tensor in self._watched}
         for op, values in arguments.items():
             yield from self._replay(runner, op, values)
@@ -81,8 +80,8 @@ class Probe:
             yield from self._run(runner, branch, self._copies[branch], values[1:], [])
             return
         while True:
-            verdict: list[Array] = []
-            yield from self._run(runner, first, self._copies[first], values, verdict)
-            if not verdict[0].all():
+            condition: list[Array] = []
+            yield from self._run(runner, first, self._copies[first], values, condition)
+            if not condition[0].all():
                 return
             yield from self._run(runner, second, self._copies[second], list(values), values)

@@ -39,8 +39,8 @@ class RuntimeRefusalError(InputError):
     def __init__(self, graph: Graph, action: str, error: Exception) -> None:
         self.reason = " ".join(str(error).split())
         custom = "custom op" in self.reason
-        way_out = "Give its kernels with --custom-op-library." if custom else "Check it with `fqtool inspect --target`."
-        super().__init__(f"the interpreter cannot {action} {graph.name}: {self.reason.rstrip('.')}. {way_out}")
+        advice = "Give its kernels with --custom-op-library." if custom else "Check it with `fqtool inspect --target`."
+        super().__init__(f"the interpreter cannot {action} {graph.name}: {self.reason.rstrip('.')}. {advice}")
 
 
 class Program:
@@ -83,7 +83,7 @@ class Runner:
             raise RuntimeRefusalError(self._graph, "load", error) from None
 
     def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
-        """A subgraph's outputs as it stores them, lent: the next call overwrites them. Inputs are real or stored."""
+        """A subgraph's outputs as stored, in views that the next call overwrites. Inputs may be real or quantized."""
         tensors = self._graph.subgraphs[subgraph].inputs
         stored = [to_stored(tensor, value) for tensor, value in zip(tensors, inputs, strict=True)]
         try:
@@ -92,7 +92,7 @@ class Runner:
             raise RuntimeRefusalError(self._graph, "run", error) from None
 
     def run(self, sample: Sample) -> list[Array]:
-        """The sample's outputs in real units, to keep."""
+        """The sample's outputs in real units, as copies."""
         subgraph = self._calls[sample.entry].subgraph
         pairs = zip(self._graph.subgraphs[subgraph].outputs, self.call(subgraph, sample.values), strict=True)
         return [to_real(tensor, value).copy() for tensor, value in pairs]

@@ -12,7 +12,7 @@ from fqtool.core.base.errors import InputError
 
 WORKERS_VARIABLE = "FQTOOL_WORKERS"
 _MOST_WORKERS = 16  # Each holds an interpreter with its own activations and packed weights.
-_WORTH_THREADS = 1 << 18
+_MIN_PARALLEL_SIZE = 1 << 18
 
 _State = TypeVar("_State")
 _Item = TypeVar("_Item")
@@ -64,6 +64,6 @@ def ordered_map(
 
 
 def side_by_side(work: Callable[[_Item], _Result], items: Sequence[_Item], size: int) -> list[_Result]:
-    """`work(item)` for each item, on several cores if they hold, in `size` values, enough to pay for the threads."""
-    workers = min(worker_count(), len(items)) if size >= _WORTH_THREADS else 1
+    """`work(item)` for each item, in parallel if `size`, their total element count, is worth the threads."""
+    workers = min(worker_count(), len(items)) if size >= _MIN_PARALLEL_SIZE else 1
     return list(ordered_map(lambda: None, lambda _, item: work(item), items, workers))

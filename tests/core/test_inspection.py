@@ -16,7 +16,7 @@ def _quantized(**options):
     return quantize(model, calib=net.samples(8), effort="fast", **options).model
 
 
-def test_ends_agree_with_the_interpreter():
+def test_inputs_and_outputs_agree_with_the_interpreter():
     model = _quantized(fully_quantize=True)
     found, interpreter = inspect_model(model), load(model)
     details = [*interpreter.get_input_details(), *interpreter.get_output_details()]

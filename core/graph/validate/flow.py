@@ -1,4 +1,4 @@
-"""Values must flow forwards: written once, before they are read, through subgraphs that never call themselves."""
+"""Check the dataflow: each tensor is written once, before it is read, and no subgraph is recursive."""
 
 import math
 
@@ -38,7 +38,8 @@ def _check_order(subgraph: Subgraph) -> None:
         write(tensor)
     for op in subgraph.operators:
         # Old converters leave a RESHAPE's second input without data, and put the shape in its options.
-        for tensor in op.present[:1] if op.kind == "RESHAPE" and op.options else op.present:
+        inputs = op.present[:1] if op.kind == "RESHAPE" and op.options else op.present
+        for tensor in inputs:
             read(tensor)
         for tensor in op.outputs:
             write(tensor)
@@ -70,7 +71,7 @@ def _check_nesting(graph: Graph, calls: list[list[int]]) -> None:
     known: dict[int, tuple[int, int]] = {}
 
     def measure(number: int, callers: tuple[int, ...]) -> tuple[int, int]:
-        """How many levels a subgraph has, and how many operators with all its calls written out."""
+        """A subgraph's nesting depth, and its operator count with all calls inlined."""
         if number in callers:
             raise DamageError(f"subgraph {number} calls itself")
         NESTING.check(len(callers) + 1)

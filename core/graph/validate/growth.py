@@ -1,6 +1,6 @@
-"""One wrong byte in a shape, or in the small constant that sizes an output, can ask for all memory.
+"""One wrong byte in a shape, or in the small constant that sizes an output, can exhaust memory.
 
-Declared shapes cannot be held to be exact: they go stale when only a model's input is resized. They stay near, though.
+Declared shapes go stale when only a model's input is resized, so they are only required to be roughly right.
 """
 
 import math
@@ -17,7 +17,7 @@ _SIZED_BY = {
     **dict.fromkeys(["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"], 1),
     **dict.fromkeys(["FILL", "TRANSPOSE_CONV"], 0),
 }
-# Their outputs are no larger than the product of their inputs' sizes. Any others are not held to a size.
+# Their outputs are no larger than the product of their inputs' sizes. Other operators are not checked.
 _BOUNDED = """
     ABS ADD AVERAGE_POOL_2D BATCH_MATMUL CAST DENSIFY DEPTH_TO_SPACE DEQUANTIZE DIV ELU EMBEDDING_LOOKUP EXP EXPAND_DIMS
     FAKE_QUANT GATHER GELU HARD_SWISH L2_NORMALIZATION LEAKY_RELU LOG LOG_SOFTMAX LOGISTIC MAX_POOL_2D MAXIMUM MEAN

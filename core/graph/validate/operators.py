@@ -1,4 +1,4 @@
-"""Each builtin operator must have the inputs, outputs and options that its kernel, and fqtool, take for granted."""
+"""Each builtin operator must have the inputs, outputs and options that its kernel, and fqtool, assume."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from fqtool.core.graph.validate.limits import DamageError
 
 _MANY = 1 << 31
 _LAST_ACTIVATION, _LAST_PADDING = 5, 1
-_LARGEST_STEP = 1 << 16  # Of a stride, a dilation or a window.
+_MAX_EXTENT = 1 << 16  # Of a stride, a dilation or a window.
 
 
 _UNARY = """ABS CAST CEIL COS DENSIFY DEPTH_TO_SPACE DEQUANTIZE ELU EXP FAKE_QUANT FLOOR GELU HARD_SWISH
@@ -53,7 +53,7 @@ _ARITY: Final[dict[str, tuple[int, int, int, int]]] = {
 }
 _OTHER_ARITY = (1, _MANY, 1, _MANY)
 
-# The runtime reads options of the wrong kind as all zero. These operators cannot do with that.
+# The runtime reads options of the wrong kind as all zero. That is invalid for these operators.
 _OPTIONS: Final = {
     "CONV_2D": "Conv2DOptionsT",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptionsT",
@@ -69,11 +69,11 @@ _CALLERS = {_OPTIONS[kind]: kind for kind in ("WHILE", "IF", "CALL_ONCE", "STABL
 _RANGES = {
     "fusedActivationFunction": (0, _LAST_ACTIVATION),
     "padding": (0, _LAST_PADDING),
-    **dict.fromkeys(["strideW", "strideH", "dilationWFactor", "dilationHFactor"], (1, _LARGEST_STEP)),
-    **dict.fromkeys(["filterWidth", "filterHeight"], (1, _LARGEST_STEP)),
+    **dict.fromkeys(["strideW", "strideH", "dilationWFactor", "dilationHFactor"], (1, _MAX_EXTENT)),
+    **dict.fromkeys(["filterWidth", "filterHeight"], (1, _MAX_EXTENT)),
 }
 
-# The inputs that are floats exactly if the outputs are. A kernel would retype its output, and the file then mislead.
+# The inputs that must be float exactly when the outputs are. Otherwise the kernel would retype its output.
 _SAME_FAMILY: Final[dict[str, slice]] = {
     kind: inputs
     for kinds, inputs in [
@@ -130,7 +130,9 @@ def _check_options(op: Operator) -> None:
     table = type(op.options).__name__
     if _OPTIONS.get(op.kind, table) != table or _CALLERS.get(table, op.kind) != op.kind:
         raise ValueError("its options are missing, or are another operator's")
-    for name, value in vars(op.options).items() if op.options else ():
+    if not op.options:
+        return
+    for name, value in vars(op.options).items():
         if name in _RANGES and isinstance(value, int) and not _RANGES[name][0] <= value <= _RANGES[name][1]:
             raise ValueError(f"its option {name} is {value}")
         if isinstance(value, float) and math.isnan(value):

@@ -65,8 +65,8 @@ def _check_quantization(tensor: Tensor, quantization: Quantization) -> None:
     scale, count = quantization.scale, quantization.scale.size
     if count and not 0 <= scale.min() <= scale.max() < np.inf:
         raise ValueError("a scale is negative or not a number")
-    span = 1 << 8 * min(tensor.dtype.numpy.itemsize, 2)  # Signed or not: converters have mixed them up.
-    if count and not -span // 2 <= int(quantization.zero_point.min()) <= int(quantization.zero_point.max()) < span:
+    limit = 1 << 8 * min(tensor.dtype.numpy.itemsize, 2)  # Signed or not: converters have mixed them up.
+    if count and not -limit // 2 <= int(quantization.zero_point.min()) <= int(quantization.zero_point.max()) < limit:
         raise ValueError("a zero point is out of range")
     if count > 1 and not (0 <= quantization.axis < len(tensor.shape) and tensor.shape[quantization.axis] == count):
         raise ValueError(f"it has {count} scales for axis {quantization.axis} of its shape {list(tensor.shape)}")

@@ -38,8 +38,8 @@ typedef struct {
 } ErrorSums;
 
 typedef struct {
-    ErrorSums built_up, own;
-    float steps;
+    ErrorSums cumulative, per_layer;
+    float max_lsb;
 } StoredErrors;
 
 /* Equal values in a row would wait on one counter, so a large histogram is counted in this many copies. */

@@ -111,16 +111,16 @@ extern "C" __global__ void ranges(const float *x, double *partials, WALK_PARAMET
     partials[walk.threads + walk.thread] = high;
 }
 
-/* Shrinks two rows of sums or of extremes to two shorter ones: into `partials`, or in the last round into `out`. */
-extern "C" __global__ void fold(const double *rows, double *partials, float *out, int extremes, WALK_PARAMETERS) {
+/* Reduces two rows of sums, or of min and max, to two shorter ones: into `partials`, or finally into `out`. */
+extern "C" __global__ void fold(const double *rows, double *partials, float *out, int min_max, WALK_PARAMETERS) {
     START_WALK;
-    double first = extremes ? UNBOUNDED : 0, second = extremes ? -UNBOUNDED : 0;
+    double first = min_max ? UNBOUNDED : 0, second = min_max ? -UNBOUNDED : 0;
     EACH_BATCH {
         double firsts[BATCH], seconds[BATCH];
         EACH_IN_BATCH firsts[k] = rows[at[k]], seconds[k] = rows[walk.size + at[k]];
         EACH_IN_BATCH {
-            first = extremes ? fmin(first, firsts[k]) : first + firsts[k];
-            second = extremes ? fmax(second, seconds[k]) : second + seconds[k];
+            first = min_max ? fmin(first, firsts[k]) : first + firsts[k];
+            second = min_max ? fmax(second, seconds[k]) : second + seconds[k];
         }
     }
     if (out) out[walk.thread] = (float)first, out[walk.threads + walk.thread] = (float)second;

@@ -9,7 +9,7 @@
 #define INSTRUCTION_SET baseline
 #endif
 
-/* A loop whose turns are independent, even when its output is its input. */
+/* A loop whose iterations are independent, even when its output is its input. */
 #if defined(__clang__)
 #define VECTOR_LOOP _Pragma("clang loop vectorize(assume_safety)")
 #elif defined(__GNUC__)
@@ -198,7 +198,7 @@ INLINE void streaming(Loop *loop, const Job *job, size_t begin, size_t end, void
 #ifdef X86_64
     enum { LEAST_TO_STREAM = 1 << 23, STREAMED = 256 };
     if (job->size >= LEAST_TO_STREAM) {
-        /* In place, the lines are read anyway. The steps stay the same, since they set the order of the sums. */
+        /* In place, the lines are read anyway. The block size stays the same, since it sets the order of the sums. */
         int in_place = job->out == job->x || job->out == job->gradients;
         _Alignas(64) float block[STREAMED];
         Job part = *job;
@@ -341,7 +341,7 @@ static ErrorSums error_sums(const float *expected, const void *actual, int type,
 
 /* Part of a stored tensor and of its two references, each clipped to its channel's LOW and HIGH. */
 typedef struct {
-    float actual[BLOCK], expected[BLOCK], local[BLOCK], steps[BLOCK];
+    float actual[BLOCK], expected[BLOCK], local[BLOCK], lsb[BLOCK];
 } Compared;
 
 INLINE void compare(Compared *block, size_t i, float stored, float expected, float local, Grid grid, Rule rule) {
@@ -349,31 +349,32 @@ INLINE void compare(Compared *block, size_t i, float stored, float expected, flo
     block->expected[i] = at_least(at_most(expected, grid.high), grid.low);
     block->local[i] = at_least(at_most(local, grid.high), grid.low);
     float least = (rule.lowest - grid.zero) * grid.step, most = (rule.highest - grid.zero) * grid.step;
-    float steps = fabsf(block->actual[i] - at_least(at_most(block->local[i], most), least)) / grid.step;
-    block->steps[i] = steps == steps ? steps : UNBOUNDED;
+    float lsb = fabsf(block->actual[i] - at_least(at_most(block->local[i], most), least)) / grid.step;
+    block->lsb[i] = lsb == lsb ? lsb : UNBOUNDED;
 }
 
 INLINE StoredErrors sum_stored_errors(const Job *job, const float *expected, const float *local, int careful) {
-    ErrorLanes built_up = {{0}, {0}, {0}, {0}}, own = built_up;
-    float steps[LANES] = {0}, converted[BLOCK];
+    ErrorLanes cumulative = {{0}, {0}, {0}, {0}}, per_layer = cumulative;
+    float lsb[LANES] = {0}, converted[BLOCK];
     Compared block;
     Rule rule = job->rule;
     for (size_t begin = 0; begin < job->size; begin += BLOCK) {
         size_t count = smaller(job->size - begin, BLOCK), end = begin + count;
         const float *stored = floats_at(job->x, job->type, begin, count, converted);
         EACH_ELEMENT(0, compare(&block, i - begin, stored[i - begin], expected[i], local[i], grid, rule));
-        EACH_IN_LANES(count, add_error(&built_up, lane, block.expected[i], block.actual[i], careful));
-        EACH_IN_LANES(count, add_error(&own, lane, block.local[i], block.actual[i], careful));
-        EACH_IN_LANES(count, steps[lane] = at_least(steps[lane], block.steps[i]));
+        EACH_IN_LANES(count, add_error(&cumulative, lane, block.expected[i], block.actual[i], careful));
+        EACH_IN_LANES(count, add_error(&per_layer, lane, block.local[i], block.actual[i], careful));
+        EACH_IN_LANES(count, lsb[lane] = at_least(lsb[lane], block.lsb[i]));
     }
-    StoredErrors errors = {gathered(&built_up), gathered(&own), 0};
-    for (size_t i = 0; i < LANES; i++) errors.steps = at_least(errors.steps, steps[i]);
+    StoredErrors errors = {gathered(&cumulative), gathered(&per_layer), 0};
+    for (size_t i = 0; i < LANES; i++) errors.max_lsb = at_least(errors.max_lsb, lsb[i]);
     return errors;
 }
 
 static StoredErrors stored_errors(const Job *job, const float *expected, const float *local) {
     StoredErrors errors = sum_stored_errors(job, expected, local, 0);
-    return errors.built_up.noise + errors.own.noise < INFINITY ? errors : sum_stored_errors(job, expected, local, 1);
+    double noise = errors.cumulative.noise + errors.per_layer.noise;
+    return noise < INFINITY ? errors : sum_stored_errors(job, expected, local, 1);
 }
 
 #define DEFINE_LOOPS(name)                                                             \

@@ -206,9 +206,9 @@ FUNCTION(ranges) {
     if (!PyArg_ParseTuple(args, "O(nnn)Op", &x, LAYOUT(layout), &out, &threaded)) return NULL;
     Call call = {0};
     Job job = start_job(&call, borrow(&call, x, ONLY(TYPE_FLOAT32), PyBUF_SIMPLE), layout);
-    float *ends = borrow_floats(&call, out, 2 * (size_t)layout.channels, PyBUF_WRITABLE);
+    float *bounds = borrow_floats(&call, out, 2 * (size_t)layout.channels, PyBUF_WRITABLE);
     Schedule done = run(&call, loops->ranges, &job, threaded ? most_threads : 1, 0, sizeof(float));
-    if (!call.failed) gather_ranges(&done, layout, ends);
+    if (!call.failed) gather_ranges(&done, layout, bounds);
     return finish(&call, NULL);
 }
 
@@ -217,11 +217,11 @@ static PyObject *min_max(PyObject *Py_UNUSED(module), PyObject *object) {
     Array x = borrow(&call, object, ONLY(TYPE_FLOAT32), PyBUF_SIMPLE);
     if (call.failed) return finish(&call, NULL);
     Job job = {.size = x.size, .width = 1, .run = x.size + 1, .x = x.data};
-    float ends[2];
+    float bounds[2];
     PyThreadState *state = release_gil(x.size);
-    loops->ranges(&job, 0, x.size, ends);
+    loops->ranges(&job, 0, x.size, bounds);
     retake_gil(state);
-    return finish(&call, Py_BuildValue("dd", (double)ends[0], (double)ends[1]));
+    return finish(&call, Py_BuildValue("dd", (double)bounds[0], (double)bounds[1]));
 }
 
 FUNCTION(quantize) {
@@ -316,7 +316,8 @@ FUNCTION(stored_errors) {
     PyThreadState *state = release_gil(job.size);
     StoredErrors found = loops->stored_errors(&job, expected, local);
     retake_gil(state);
-    return finish(&call, Py_BuildValue("(dddd)(dddd)d", SUMS(found.built_up), SUMS(found.own), (double)found.steps));
+    double max_lsb = found.max_lsb;
+    return finish(&call, Py_BuildValue("(dddd)(dddd)d", SUMS(found.cumulative), SUMS(found.per_layer), max_lsb));
 }
 
 static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {

@@ -89,7 +89,7 @@ class TestOnEachBackend:
             ([], [], (0, 0, 0, 0, 0)),
         ],
     )
-    def test_error_sums_at_the_ends_of_float32(self, expected, actual, sums):
+    def test_error_sums_at_the_limits_of_float32(self, expected, actual, sums):
         assert error_sums(np.float32(expected), np.float32(actual)) == sums
 
     @pytest.mark.parametrize("shape", [(), (0, 3), (37, 5)])
@@ -103,13 +103,13 @@ class TestOnEachBackend:
                 assert_same_bits(channel_min_max(copy, axis), channel_min_max(x, axis))
 
     @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32])
-    @pytest.mark.parametrize(("limits", "steps"), [((-INF, INF), 4), ((0, 14), 1)])
-    def test_stored_errors(self, dtype, limits, steps):
+    @pytest.mark.parametrize(("limits", "max_lsb"), [((-INF, INF), 4), ((0, 14), 1)])
+    def test_stored_errors(self, dtype, limits, max_lsb):
         effective_range = np.float32([-1, -INF]), np.float32([INF, INF])
         storage = Storage(np.float32([0.5, 2]), np.float32([10]), effective_range, limits)
         stored = np.array([[12, 14], [0, 9]], dtype)  # 1, 8; -5 (seen as -1), -2.
         found = stored_errors(stored, storage, np.float32([[1, 7], [-9, -4]]), np.float32([[1.5, 16], [-3, -2]]))
-        assert found == ((4, 67, 5, 3, 2), (4, 263.25, 64.25, -8.5, 8), steps)
+        assert found == ((4, 67, 5, 3, 2), (4, 263.25, 64.25, -8.5, 8), max_lsb)
 
     def test_mistakes_are_refused(self):
         with pytest.raises(ValueError, match="cannot compare"):
@@ -149,6 +149,6 @@ def test_native_stored_errors_equal_the_reference(backend, random, shape, dtype,
     references, results = (some_values(random, shape), some_values(random, shape)), []
     for each in (backend, "numpy"):
         with using(each):
-            *sums, steps = stored_errors(stored, storage, *references)
-            results.append([steps, *(value for each in sums for value in each._replace(total=0))])
+            *sums, max_lsb = stored_errors(stored, storage, *references)
+            results.append([max_lsb, *(value for each in sums for value in each._replace(total=0))])
     assert results[0] == pytest.approx(results[1], rel=1e-12)

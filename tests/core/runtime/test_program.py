@@ -123,7 +123,7 @@ def test_the_runtimes_refusal_becomes_an_input_error():
         Program(net.graph(net.add(net.input("x", 3), net.constant([1.0, 2.0])))).start()
 
 
-def test_the_probe_shows_each_turn_of_a_loop():
+def test_the_probe_shows_each_iteration_of_a_loop():
     expected = [("y", (8 * X).tolist()), *(("doubled", (factor * X).tolist()) for factor in (2, 4, 8))]
     assert watch(counting_loop(3), {"doubled", "y"}, X) == expected
     assert watch(counting_loop(0), {"doubled", "y"}, X) == [("y", X.tolist())]
