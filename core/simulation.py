@@ -108,7 +108,7 @@ def _load(path: Path) -> Floats:
 def _bounds(minimum: str | None, maximum: str | None, x: Floats, axis: int | None) -> tuple[Floats, Floats]:
     least, greatest = min_max(x) if axis is None else channel_min_max(x, axis)
     defaults = ("-6", "6") if axis is None else (_FROM_DATA, _FROM_DATA)
-    # The data's range is widened to zero here, as nudging would shift it and clip the far end.
+    # The data's range is widened to zero here, as nudging would shift it and clip the largest values.
     return (
         _bound("--min", defaults[0] if minimum is None else minimum, np.asarray(np.minimum(least, 0), np.float32)),
         _bound("--max", defaults[1] if maximum is None else maximum, np.asarray(np.maximum(greatest, 0), np.float32)),
@@ -124,9 +124,8 @@ def _bound(flag: str, text: str, from_data: Floats) -> Floats:
         try:
             values = floats(flag, [float(part) for part in text.split(",")])
         except ValueError:
-            raise InputError(
-                f'{flag} is "{text}". Give a number, numbers with commas between, an .npy file, or "{_FROM_DATA}".'
-            ) from None
+            advice = f'Give a number, comma-separated numbers, an .npy file, or "{_FROM_DATA}".'
+            raise InputError(f'{flag} is "{text}". {advice}') from None
     if values.size not in (1, from_data.size):
         wanted = f"one, or one for each of the {from_data.size} channels" if from_data.ndim else "one, or add --axis"
         raise InputError(f"{flag} has {values.size} values. Give {wanted}.")

@@ -1,4 +1,4 @@
-"""Run a converted model beside its source, and judge the difference."""
+"""Compare the outputs of a converted model with those of its source."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,11 +18,11 @@ from fqtool.core.metrics.task import OutputSpec
 from fqtool.core.runtime.program import Program
 
 FLOAT_FLOOR_DB: Final = 40.0
-# Where a model rounds, a difference in the last bit can flip a whole step, and the layers after it flip more.
+# With fake quantization, a last-bit float difference can move a value by a whole LSB, and later layers amplify that.
 ROUNDING_FLOOR_DB: Final = 15.0
 MIN_AGREEMENT: Final = 0.99
-_MADE_UP_SAMPLES: Final = 4
-_MADE_UP_EXTENT: Final = 64  # For a dynamic axis: the stored 1 is too small for most convolutions.
+_RANDOM_SAMPLES: Final = 4
+_DYNAMIC_SIZE: Final = 64  # For a dynamic axis: the stored 1 is too small for most convolutions.
 
 RunSource = Callable[[str, Mapping[str, Array]], Mapping[str, Array]]
 
@@ -41,23 +41,23 @@ class OutputMatch:
     agreement: float | None = None
 
 
-def made_up_samples(calls: Sequence[EntryPoint]) -> Iterator[Sample]:
+def random_samples(calls: Sequence[EntryPoint]) -> Iterator[Sample]:
     rng = np.random.default_rng(0)
 
     def value(spec: InputSpec, signed: bool) -> Array:
-        shape = [_MADE_UP_EXTENT if axis and spec.dynamic[axis] else size for axis, size in enumerate(spec.shape)]
+        shape = [_DYNAMIC_SIZE if axis and spec.dynamic[axis] else size for axis, size in enumerate(spec.shape)]
         if spec.dtype.kind in "fc":
             return np.asarray(rng.normal(size=shape) if signed else rng.random(shape), spec.dtype)
         # Bytes are pixels. Other integers may be indices or masks, for which 0 and 1 are safe.
         return np.asarray(rng.integers(0, 256 if spec.dtype == np.uint8 else 2, shape)).astype(spec.dtype)
 
-    for number in range(_MADE_UP_SAMPLES):
+    for number in range(_RANDOM_SAMPLES):
         for index, entry in enumerate(calls):
             yield Sample(index, tuple(value(spec, signed=number % 2 == 1) for spec in entry.inputs))
 
 
 def compare(program: Program, run_source: RunSource, samples: Iterable[Sample]) -> tuple[list[OutputMatch], int]:
-    """A figure for each output that had values to compare, and the number of samples."""
+    """The metrics of each output that had values to compare, and the number of samples."""
     graph, count = program.graph, 0
     runner, calls = program.start(), entries(graph)
     comparisons: dict[str, OutputComparison] = {}
@@ -75,7 +75,7 @@ def compare(program: Program, run_source: RunSource, samples: Iterable[Sample]) 
                     "in the source. Nothing was written.\n  Fix the inputs' shapes, or keep the model with --no-check."
                 )
             wanted, got = as_numbers(expected[name]), as_numbers(actual[position])
-            if wanted.dtype.kind == "f":  # Made-up samples can lie outside a logarithm's domain.
+            if wanted.dtype.kind == "f":  # Random samples can lie outside a logarithm's domain.
                 wanted, got = wanted[np.isfinite(wanted)], got[np.isfinite(wanted)]
             spec = OutputSpec(expected[name].shape, is_real=expected[name].dtype.kind in "fc", writer="")
             comparisons.setdefault(label, OutputComparison(spec)).add(wanted, got)
@@ -85,32 +85,32 @@ def compare(program: Program, run_source: RunSource, samples: Iterable[Sample]) 
 def _match(name: str, comparison: OutputComparison) -> OutputMatch:
     if not comparison.spec.is_real:
         return OutputMatch(name, agreement=comparison.metrics["agreement"])
-    error = comparison.error  # Zeros are judged against ones.
+    error = comparison.error  # An all-zero output is given a signal power of 1.
     return OutputMatch(name, decibels(error.signal or error.count, error.noise), error.largest)
 
 
 def judge(graph: Graph, matches: Sequence[OutputMatch], min_sqnr: float | None) -> list[Note]:
-    """Raise MismatchError for the worst output that fails. Warn of those that pass only because the model rounds."""
-    doubtful = []
+    """Raise MismatchError for the worst output that fails. Warn of those that pass only the lower SQNR floor."""
+    marginal = []
     if min_sqnr is None:
-        rounds = any(op.kind in ("QUANTIZE", "FAKE_QUANT") for op in graph.operators())
-        min_sqnr = ROUNDING_FLOOR_DB if rounds else FLOAT_FLOOR_DB
-        doubtful = [match for match in matches if match.sqnr_db is not None and match.sqnr_db < FLOAT_FLOOR_DB]
+        has_quantizers = any(op.kind in ("QUANTIZE", "FAKE_QUANT") for op in graph.operators())
+        min_sqnr = ROUNDING_FLOOR_DB if has_quantizers else FLOAT_FLOOR_DB
+        marginal = [match for match in matches if match.sqnr_db is not None and match.sqnr_db < FLOAT_FLOOR_DB]
     for match in sorted(matches, key=lambda match: math.inf if match.sqnr_db is None else match.sqnr_db):
-        way_out = "--no-check"
+        flag = "--no-check"
         if match.agreement is not None and match.agreement < MIN_AGREEMENT:
             found = f"{match.agreement:.1%} of its values are equal, and {MIN_AGREEMENT:.0%} must be"
         elif match.max_abs_error == math.inf:
             found = "it has NaN or infinity where the source has numbers"
         elif match.sqnr_db is not None and match.sqnr_db < min_sqnr:
             found = f"its SQNR is {match.sqnr_db:.1f} dB, and {min_sqnr:g} dB is required"
-            way_out = f"--min-sqnr {math.floor(match.sqnr_db * 10) / 10}"
+            flag = f"--min-sqnr {math.floor(match.sqnr_db * 10) / 10}"
         else:
             continue
         raise MismatchError(
             f'output "{match.name}" of {graph.name} differs from the source\'s: {found}. Nothing was written.\n'
             "  Check that the model was saved for inference, and try real samples with --data. "
-            f"`fqtool convert {way_out}` keeps it as it is."
+            f"`fqtool convert {flag}` keeps it as it is."
         )
     advice = "Values near a tie may round the other way, so measure the converted model's accuracy."
-    return [Note(f'"{m.name}" matches to only {m.sqnr_db:.1f} dB. {advice}', warning=True) for m in doubtful]
+    return [Note(f'"{m.name}" matches to only {m.sqnr_db:.1f} dB. {advice}', warning=True) for m in marginal]

@@ -1,4 +1,4 @@
-"""Keep a framework in a process of its own, so that its crash or its pages of log become one message."""
+"""Run a framework in a child process, so that a crash or a long log becomes one error message."""
 
 import os
 import pickle
@@ -22,7 +22,7 @@ _LONGEST_CAUSE: Final = 400
 
 
 class FrameworkError(Exception):
-    """The framework raised an exception or died. The text is one line, in its words."""
+    """The framework raised an exception or died. The text is one line of its own error message."""
 
 
 class FrameworkProcess:
@@ -32,12 +32,12 @@ class FrameworkProcess:
         self._process, self._log = process, log
 
     def create(self, factory: Callable[..., object], *arguments: object) -> None:
-        self._ask(factory, arguments)
+        self._request(factory, arguments)
 
     def call(self, method: str, *arguments: object) -> Any:
-        return self._ask(method, arguments)
+        return self._request(method, arguments)
 
-    def _ask(self, what: object, arguments: tuple[object, ...]) -> Any:
+    def _request(self, what: object, arguments: tuple[object, ...]) -> Any:
         assert self._process.stdin
         assert self._process.stdout
         try:
@@ -45,7 +45,8 @@ class FrameworkProcess:
             self._process.stdin.flush()
             reply = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise FrameworkError(_death(self._process.wait(), self._log.read_text("utf-8", "replace"))) from None
+            code = self._process.wait()
+            raise FrameworkError(_crash_message(code, self._log.read_text("utf-8", "replace"))) from None
         if isinstance(reply, InputError | FrameworkError):
             raise reply
         return reply
@@ -53,7 +54,7 @@ class FrameworkProcess:
 
 @contextmanager
 def child_process(log: PathLike | None = None) -> Iterator[FrameworkProcess]:
-    """A child that is gone, with its temporary files, when the block ends. What it printed goes to `log`, if given."""
+    """Start a child, and remove it and its temporary files when the block ends. Its output goes to `log`, if given."""
     with tempfile.TemporaryDirectory(prefix="fqtool-", ignore_cleanup_errors=True) as folder:
         printed = Path(folder, "log")
         with printed.open("wb") as file:
@@ -75,19 +76,19 @@ def child_process(log: PathLike | None = None) -> Iterator[FrameworkProcess]:
 
 
 def serve() -> None:
-    """The child's side: answer requests until the parent hangs up."""
+    """The child's side: answer requests until the parent closes the pipe."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What the framework prints must not mix with the replies.
-    subject = None
+    instance = None
     while requests.peek(1):
         reply = None
         try:
             what, arguments = pickle.load(requests)
             if callable(what):
-                subject = what(*arguments)
+                instance = what(*arguments)
             else:
-                reply = getattr(subject, what)(*arguments)
+                reply = getattr(instance, what)(*arguments)
         except Exception as error:
             traceback.print_exc()
             reply = InputError(str(error)) if isinstance(error, InputError) else FrameworkError(cause(error))
@@ -111,14 +112,12 @@ def cause(error: BaseException) -> str:
     return _shortened(line)
 
 
-def _death(code: int, log: str) -> str:
+def _crash_message(code: int, log: str) -> str:
     name = next((each.name for each in signal.Signals if each == -code), f"exit code {code}")
     if name == "SIGKILL":
         return "its process was killed, most likely for lack of memory"
-    last_words = re.findall(
-        r"(?:^F\d{4} .*?\] |: F \S+\] |LLVM ERROR: |what\(\): +|^\w*Error: )(.+)", log, re.MULTILINE
-    )
-    return f"its process crashed ({name})" + (f": {_shortened(last_words[-1])}" if last_words else "")
+    fatal = re.findall(r"(?:^F\d{4} .*?\] |: F \S+\] |LLVM ERROR: |what\(\): +|^\w*Error: )(.+)", log, re.MULTILINE)
+    return f"its process crashed ({name})" + (f": {_shortened(fatal[-1])}" if fatal else "")
 
 
 def _shortened(line: str) -> str:

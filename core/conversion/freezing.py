@@ -1,4 +1,4 @@
-"""Turn a graph that was trained into one that only infers."""
+"""Freeze a training graph for inference."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ def imported(graph_def: GraphDef) -> Any:
 
 
 def prune(graph: GraphDef, outputs: Iterable[str]) -> GraphDef:
-    """A copy with only what the outputs need, and no wishes about devices."""
+    """A copy with only what the outputs need, and no device placement or colocation constraints."""
     needed = ancestors(by_name(graph), (Port.parse(name).node for name in outputs))
     nodes = [node for node in graph.node if node.name in needed]
     pruned = type(graph)(node=nodes, library=graph.library, versions=graph.versions)
@@ -32,8 +32,8 @@ def prune(graph: GraphDef, outputs: Iterable[str]) -> GraphDef:
     return pruned
 
 
-def become(node: NodeDef, op: str, inputs: Sequence[str], **types: int) -> None:
-    """Change a node in place, so that those that read it need not change."""
+def replace_node(node: NodeDef, op: str, inputs: Sequence[str], **types: int) -> None:
+    """Change a node in place, so that its consumers need no rewiring."""
     node.op, node.input[:] = op, inputs
     node.attr.clear()
     for name, dtype in types.items():
@@ -41,10 +41,10 @@ def become(node: NodeDef, op: str, inputs: Sequence[str], **types: int) -> None:
 
 
 def freeze(graph: GraphDef, outputs: Sequence[str], request: ConversionRequest) -> GraphDef:
-    """The graph with its learned ranges held still, and its variables as the constants that the checkpoint has."""
+    """The graph with its learned ranges no longer updated, and its variables replaced by the checkpoint's values."""
     for node in graph.node:
         if node.op == "Assign" and node.name.endswith(_AVERAGES):
-            become(node, "Identity", [node.input[0]], T=node.attr["T"].type)
+            replace_node(node, "Identity", [node.input[0]], T=node.attr["T"].type)
     graph = prune(graph, outputs)
     variables = [node for node in graph.node if node.op in _VARIABLES]
     if not variables:
@@ -65,8 +65,8 @@ def freeze(graph: GraphDef, outputs: Sequence[str], request: ConversionRequest) 
                     tf.raw_ops.ReadVariableOp(resource=variable, dtype=fed.dtype, name=reader)
             else:
                 session.run(tf.raw_ops.Assign(ref=variable, value=fed).op, {fed: value})
-        ends = [Port.parse(name).node for name in outputs]
-        return prune(tf.compat.v1.graph_util.convert_variables_to_constants(session, graph, ends), outputs)
+        sinks = [Port.parse(name).node for name in outputs]
+        return prune(tf.compat.v1.graph_util.convert_variables_to_constants(session, graph, sinks), outputs)
 
 
 def _read_checkpoint(given: str, variables: Sequence[NodeDef]) -> list[Any]:
@@ -88,6 +88,5 @@ def _read_checkpoint(given: str, variables: Sequence[NodeDef]) -> list[Any]:
     except InputError:
         raise
     except (ValueError, RuntimeError, IndexError, tf.errors.OpError) as error:
-        raise InputError(
-            f"cannot read the checkpoint {given}: {cause(error)}.\n  Give the path that Saver.save returned."
-        ) from None
+        advice = "Give the path that Saver.save returned."
+        raise InputError(f"cannot read the checkpoint {given}: {cause(error)}.\n  {advice}") from None

@@ -14,7 +14,7 @@ from fqtool.core.base.errors import InputError, listing, suggestion
 from fqtool.core.base.files import reading
 from fqtool.core.base.notes import Note
 from fqtool.core.conversion.freezing import freeze, imported, prune
-from fqtool.core.conversion.rounding import Respelling
+from fqtool.core.conversion.rounding import QuantizerRewriter
 from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.conversion.tensorflow_inputs import check_known, fixed_shape
 from fqtool.core.graph.model import Array, Signature
@@ -35,29 +35,26 @@ class FrozenGraph:
         needed = [node.name for node in graph.node if node.op == "Placeholder"]
         if missing := [name for name in needed if name not in self._inputs]:
             raise InputError(f"the outputs of {request.path} also depend on {listing(missing)}. Add that to --inputs.")
-        if idle := [name for name in self._inputs if name not in needed]:
-            raise InputError(
-                f"the outputs of {request.path} do not depend on {listing(idle)}. Drop that from --inputs."
-            )
+        if unused := listing(name for name in self._inputs if name not in needed):
+            raise InputError(f"the outputs of {request.path} do not depend on {unused}. Drop that from --inputs.")
         check_known(graph, request.path)
         self._graph = freeze(graph, self._outputs, request)
 
     def convert(self) -> tuple[bytes, list[Note]]:
-        graph, respelling = deepcopy(self._graph), Respelling()
-        respelling.apply(graph)
+        graph, rewriter = deepcopy(self._graph), QuantizerRewriter()
+        rewriter.apply(graph)
         nodes = by_name(graph)
         shapes = {name: tf.TensorShape(nodes[name].attr["shape"].shape).as_list() for name in self._inputs}
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "graph.pb")
             path.write_bytes(prune(graph, self._outputs).SerializeToString())
-            converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(
-                str(path), self._inputs, self._outputs, shapes
-            )
-            converter.allow_custom_ops = True  # The result says which they are more reliably than the log would.
-            model = respelling.finish(converter.convert())
+            from_frozen_graph = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph
+            converter = from_frozen_graph(str(path), self._inputs, self._outputs, shapes)
+            converter.allow_custom_ops = True  # They are found in the result, more reliably than in the log.
+            model = rewriter.finish(converter.convert())
         inputs, outputs = ({name: n for n, name in enumerate(names)} for names in (self._inputs, self._outputs))
         model.signatures = [Signature("serving_default", 0, inputs, outputs)]
-        return serialize(model), respelling.notes
+        return serialize(model), rewriter.notes
 
     def run(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         fetches = {name: "{}:{}".format(*Port.parse(name)) for name in self._outputs}
@@ -88,9 +85,8 @@ def _check_names(graph: GraphDef, request: ConversionRequest) -> None:
                 raise InputError(f'{flag} names "{name}", which is not in {request.path}. {suggestion(name, nodes)}')
     for name in request.shapes:
         if Port.parse(name) not in map(Port.parse, request.inputs):
-            raise InputError(
-                f'--input-shape names "{name}", which is not in --inputs. {suggestion(name, request.inputs)}'
-            )
+            hint = suggestion(name, request.inputs)
+            raise InputError(f'--input-shape names "{name}", which is not in --inputs. {hint}')
 
 
 def _likely(names: Iterable[str]) -> str:
@@ -112,7 +108,7 @@ def _make_placeholder(graph: GraphDef, given: str, request: ConversionRequest) -
     shape = fixed_shape(next((name for name in request.shapes if Port.parse(name) == port), given), declared, request)
     if shape.rank is None or None in shape.as_list()[1:]:
         raise InputError(
-            f'input "{given}" of {request.path} has the open shape {shape}, but only its first axis may be open.\n'
+            f'input "{given}" of {request.path} has the dynamic shape {shape}, but only axis 0 may be dynamic.\n'
             f"  Give its sizes, as in --input-shape {given}=1,224,224,3"
         )
     if port.number:

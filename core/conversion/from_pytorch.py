@@ -42,9 +42,8 @@ class ExportedProgram:
         if self._program.example_inputs is None:
             raise InputError(f"{request.path} was saved without its example inputs. Save it again with them.")
         if layer := next(filter(_is_training, self._program.graph.nodes), None):
-            raise InputError(
-                f'{request.path} was exported in training mode (see "{layer.name}"). Export it after model.eval().'
-            )
+            advice = "Export it after model.eval()."
+            raise InputError(f'{request.path} was exported in training mode (see "{layer.name}"). {advice}')
         self._module = _Named(self._program)
 
     def convert(self) -> tuple[bytes, list[Note]]:

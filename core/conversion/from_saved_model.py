@@ -12,7 +12,7 @@ from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.notes import Note
-from fqtool.core.conversion.rounding import Respelling, needs_respelling
+from fqtool.core.conversion.rounding import QuantizerRewriter, needs_rewrite
 from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.conversion.tensorflow_inputs import check_known, fixed_shape
 from fqtool.core.graph.model import Array
@@ -25,7 +25,7 @@ class SavedModel:
         graph = next((graph for graph in graphs if "serve" in graph.meta_info_def.tags), graphs[0])
         check_known(graph.graph_def, request.path)
         self._folder, self._request, self._tags = folder, request, set(graph.meta_info_def.tags)
-        self._rounds = needs_respelling(graph.graph_def)
+        self._needs_rewrite = needs_rewrite(graph.graph_def)
         self._loaded = tf.saved_model.load(folder, self._tags)
         if not self._loaded.signatures:
             raise InputError(
@@ -46,7 +46,7 @@ class SavedModel:
                 raise
         # Recurrent layers convert only when the size of their state is known.
         model, notes = self._convert(single=True)
-        return model, [Note("the model takes one sample at a time: it does not convert with an open batch."), *notes]
+        return model, [Note("the model takes one sample at a time: it does not convert with a dynamic batch."), *notes]
 
     def run(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         function = self._loaded.signatures[signature]
@@ -55,22 +55,22 @@ class SavedModel:
         return {name: np.asarray(value) for name, value in results.items()}
 
     def _convert(self, *, single: bool) -> tuple[bytes, list[Note]]:
-        if not (single or self._rounds or self._request.shapes):
+        if not (single or self._needs_rewrite or self._request.shapes):
             return _to_tflite(self._folder, self._tags), []
-        respelling, signatures = Respelling(), {}
+        rewriter, signatures = QuantizerRewriter(), {}
         for key, function in self._loaded.signatures.items():
             specs = {
                 name: tf.TensorSpec(fixed_shape(name, spec.shape, self._request, single=single), spec.dtype, name)
                 for name, spec in _specs(function).items()
             }
-            body = _respelled(function, respelling) if self._rounds else function
+            body = _with_rewritten_quantizers(function, rewriter) if self._needs_rewrite else function
             signatures[key] = _traced(body, specs)
         holder = tf.Module()
         holder.loaded = self._loaded
         with tempfile.TemporaryDirectory() as folder:
             tf.saved_model.save(holder, folder, signatures)
             model = _to_tflite(folder, {"serve"}, single=single)
-        return serialize(respelling.finish(model)), respelling.notes
+        return serialize(rewriter.finish(model)), rewriter.notes
 
 
 def load(request: ConversionRequest) -> SavedModel:
@@ -85,13 +85,13 @@ def _traced(body: Callable[..., Any], specs: Mapping[str, Any]) -> Any:
     return tf.function(lambda **inputs: body(**inputs), autograph=False).get_concrete_function(**specs)
 
 
-def _respelled(function: Any, respelling: Respelling) -> Callable[..., Any]:
-    """A signature with its variables frozen, and its rounding in the form that the converter keeps."""
+def _with_rewritten_quantizers(function: Any, rewriter: QuantizerRewriter) -> Callable[..., Any]:
+    """A signature with its variables frozen, and its quantizers in the form that the converter keeps."""
     specs = _specs(function)
     traced = _traced(function, specs)  # Takes its inputs, and gives its outputs, sorted by name.
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False, aggressive_inlining=True)
     graph_def = frozen.graph.as_graph_def()
-    respelling.apply(graph_def)
+    rewriter.apply(graph_def)
 
     def call(**inputs: Any) -> dict[str, Any]:
         wiring = {tensor.name: inputs[name] for name, tensor in zip(sorted(specs), frozen.inputs, strict=True)}
@@ -103,6 +103,6 @@ def _respelled(function: Any, respelling: Respelling) -> Callable[..., Any]:
 
 def _to_tflite(folder: str, tags: set[str], *, single: bool = False) -> bytes:
     converter = tf.lite.TFLiteConverter.from_saved_model(folder, tags=tags)
-    converter.allow_custom_ops = True  # The result says which they are more reliably than the log would.
+    converter.allow_custom_ops = True  # They are found in the result, more reliably than in the log.
     converter._experimental_default_to_single_batch_in_tensor_list_ops = single
     return bytes(converter.convert())

@@ -74,9 +74,8 @@ def _new_definitions(texts: Iterable[str]) -> dict[str, str]:
             if known is None and op_def_registry.get(opdef.name) is None:
                 new[opdef.name] = str(opdef)
             elif (known or str(op_def_registry.get(opdef.name))) != str(opdef):
-                raise InputError(
-                    f'the operator "{opdef.name}" already has another definition. Rename yours, or leave it out.'
-                )
+                advice = "Rename yours, or leave it out."
+                raise InputError(f'the operator "{opdef.name}" already has another definition. {advice}')
     return new
 
 

@@ -16,7 +16,7 @@ from fqtool.core.base.files import PathLike, check_output, write_file
 from fqtool.core.base.notes import Note, Progress, no_progress
 from fqtool.core.base.options import as_list
 from fqtool.core.conversion import sources
-from fqtool.core.conversion.check import OutputMatch, compare, judge, made_up_samples
+from fqtool.core.conversion.check import OutputMatch, compare, judge, random_samples
 from fqtool.core.conversion.child import FrameworkError, FrameworkProcess, child_process
 from fqtool.core.conversion.opdefs import opdefs_for, refusal, register_here
 from fqtool.core.data.sources import Data, open_samples
@@ -68,9 +68,8 @@ def convert(
     request = _request(source, _names(inputs), _names(outputs), _shapes(input_shape), checkpoint, files)
     if min_sqnr is not None and not math.isfinite(min_sqnr):
         raise InputError(f"--min-sqnr is {min_sqnr}. Give a number of decibels, such as 40.")
-    _check_outputs(
-        output, log, request.path, *(request.path / name for name in sources.SAVED_MODEL_FILES), data, *files
-    )
+    saved_model_files = [request.path / name for name in sources.SAVED_MODEL_FILES]
+    _check_outputs(output, log, request.path, *saved_model_files, data, *files)
     require(request.kind.extra, f"converting a {request.kind.title}")
 
     with child_process(log) as child:
@@ -112,9 +111,8 @@ def _request(
         if value and flag not in kind.options:
             raise InputError(f"{flag} does not apply to {source}, which is a {kind.title}. Leave it out.")
     opdefs = opdefs_for(opdef_files) if "--custom-opdefs" in kind.options else ()
-    return sources.ConversionRequest(
-        kind, path, inputs, outputs, shapes, str(checkpoint) if checkpoint else None, opdefs
-    )
+    prefix = str(checkpoint) if checkpoint else None
+    return sources.ConversionRequest(kind, path, inputs, outputs, shapes, prefix, opdefs)
 
 
 def _names(given: Names) -> tuple[str, ...]:
@@ -169,9 +167,9 @@ def _custom_operators(graph: Graph) -> list[str]:
 
 
 def _refuse_custom_operators(graph: Graph, declared: Iterable[str], source: PathLike) -> None:
-    if strange := [name for name in _custom_operators(graph) if name not in declared]:
+    if undeclared := [name for name in _custom_operators(graph) if name not in declared]:
         raise InputError(
-            f"{source} has operators that are not built into TFLite: {listing(strange)}.\n"
+            f"{source} has operators that are not built into TFLite: {listing(undeclared)}.\n"
             "  Replace them in the model, or keep them with `fqtool convert --allow-custom-ops` and supply kernels."
         )
 
@@ -179,7 +177,7 @@ def _refuse_custom_operators(graph: Graph, declared: Iterable[str], source: Path
 def _compare(graph: Graph, child: FrameworkProcess, data: Data | None) -> tuple[list[OutputMatch], int, list[Note]]:
     """Compare the model with its source or, where that cannot be done, return a warning that says why."""
     if data is None:
-        stream = SampleStream("made-up samples", None, made_up_samples(entries(graph)))
+        stream = SampleStream("random samples", None, random_samples(entries(graph)))
     else:
         stream = open_samples(data, entries(graph))
     samples = stream.samples if data is None else islice(stream.samples, _MOST_SAMPLES)
@@ -198,15 +196,15 @@ def _compare(graph: Graph, child: FrameworkProcess, data: Data | None) -> tuple[
         elif isinstance(error, RuntimeRefusalError):
             raise _unusable(graph, error) from None
         elif data is None:
-            obstacle = f"the source does not run on made-up samples ({error}). Give real ones with --data"
+            obstacle = f"the source does not run on random samples ({error}). Give real ones with --data"
         else:
             raise InputError(f"the source does not run on the data: {error}. Check the samples.") from None
     return [], 0, [*stream.notes, Note(f"the model was not checked against its source: {obstacle}.", warning=True)]
 
 
 def _unusable(graph: Graph, error: RuntimeRefusalError) -> InputError:
-    open_sizes = any(any(spec.dynamic[1:]) for entry in entries(graph) for spec in entry.inputs)
-    first = "Fix the inputs' open sizes with --input-shape, or keep" if open_sizes else "Keep"
+    is_dynamic = any(any(spec.dynamic[1:]) for entry in entries(graph) for spec in entry.inputs)
+    first = "Fix the inputs' dynamic dimensions with --input-shape, or keep" if is_dynamic else "Keep"
     return InputError(
         f"the interpreter refuses {graph.name}: {error.reason.rstrip('.')}.\n"
         f"  {first} it with `fqtool convert --no-check` to inspect it."

@@ -1,7 +1,7 @@
-"""Carry the rounding that a model was trained with through TensorFlow's converter.
+"""Preserve the fake quantization that a model was trained with through TensorFlow's converter.
 
 The converter is right only for an 8-bit FakeQuant. It gives QuantizeAndDequantize another grid and leaves its weights
-unrounded; with fewer bits it loses the upper limit; with more it crashes. So each is spelled as an 8-bit FakeQuant.
+unrounded; with fewer bits it loses the upper limit; with more it crashes. So each is rewritten as an 8-bit FakeQuant.
 """
 
 from copy import deepcopy
@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from fqtool.core.base.notes import Note
-from fqtool.core.conversion.freezing import become, imported, prune
+from fqtool.core.conversion.freezing import imported, prune, replace_node
 from fqtool.core.conversion.tensorflow_inputs import all_nodes
 from fqtool.core.graph.edit import new_options
 from fqtool.core.graph.links import upstream
@@ -29,15 +29,15 @@ _MOST_BITS: Final = 16  # Of TFLite's FAKE_QUANT.
 class _LearnedGrid(NamedTuple):
     low: float
     high: float
-    step: float
+    scale: float
     bits: int
 
 
-def needs_respelling(graph: GraphDef) -> bool:
+def needs_rewrite(graph: GraphDef) -> bool:
     return any(map(_is_mistranslated, all_nodes(graph)))
 
 
-class Respelling:
+class QuantizerRewriter:
     """`apply` to each frozen graph before the conversion, then `finish` the converted model."""
 
     def __init__(self) -> None:
@@ -47,9 +47,9 @@ class Respelling:
     def apply(self, graph: GraphDef) -> None:
         for node in list(filter(_is_mistranslated, graph.node)):
             if (weights := _constant(graph, node.name)) is not None:
-                self._respell_weights(graph, node, weights)
+                self._rewrite_weights(graph, node, weights)
             elif grid := _grid(graph, node):
-                self._respell_activation(graph, node, grid)
+                self._rewrite_activation(graph, node, grid)
 
     def finish(self, model: bytes) -> Graph:
         graph = read_model(model)
@@ -82,26 +82,26 @@ class Respelling:
                 return grid
         return None
 
-    def _respell_weights(self, graph: GraphDef, node: NodeDef, weights: Any) -> None:
-        """Store the rounded values, behind a symmetric int8 grid of the learned step if one holds them."""
+    def _rewrite_weights(self, graph: GraphDef, node: NodeDef, weights: Any) -> None:
+        """Store the rounded values, behind a symmetric int8 grid of the learned scale if one holds them."""
         grid = _grid(graph, node)
         stored = _add_constant(graph, f"{node.name}/rounded", weights)
         if grid is None or grid.bits > 8:
-            become(node, "Identity", [stored], T=_FLOAT)
-        elif grid.low > -128.5 * grid.step and grid.high < 127.5 * grid.step:
-            _become_fake_quant(node, stored, -128 * grid.step, 127 * grid.step)
+            replace_node(node, "Identity", [stored], T=_FLOAT)
+        elif grid.low > -128.5 * grid.scale and grid.high < 127.5 * grid.scale:
+            _become_fake_quant(node, stored, -128 * grid.scale, 127 * grid.scale)
         else:
-            _become_fake_quant(node, stored, grid.high - 255 * grid.step, grid.high)
+            _become_fake_quant(node, stored, grid.high - 255 * grid.scale, grid.high)
 
-    def _respell_activation(self, graph: GraphDef, node: NodeDef, grid: _LearnedGrid) -> None:
-        """Use a grid of at least 8 bits that has the learned step, and ends where the learned grid does."""
+    def _rewrite_activation(self, graph: GraphDef, node: NodeDef, grid: _LearnedGrid) -> None:
+        """Use a grid of at least 8 bits that has the learned scale and the learned maximum."""
         source, port, nodes = node.input[0], Port.parse(node.input[0]), by_name(graph)
         bits = max(grid.bits, 8)
-        lowest = grid.high - (2**bits - 1) * grid.step
+        lowest = grid.high - (2**bits - 1) * grid.scale
         never_negative = not range_of(nodes, port).signed and not clipping_concatenation(nodes, port)
-        if lowest < grid.low - grid.step / 2 and not never_negative:  # Keep out of the steps that were not learned.
+        if lowest < grid.low - grid.scale / 2 and not never_negative:  # Clamp off the levels below the learned minimum.
             limit = _add_constant(graph, f"{node.name}/low", grid.low)
-            become(floor := graph.node.add(name=f"{node.name}/floor"), "Maximum", [source, limit], T=_FLOAT)
+            replace_node(floor := graph.node.add(name=f"{node.name}/floor"), "Maximum", [source, limit], T=_FLOAT)
             source = floor.name
         _become_fake_quant(node, source, lowest, grid.high)
         if bits > 8:
@@ -135,7 +135,7 @@ def _constant(graph: GraphDef, name: str) -> Any:
 
 
 def _grid(graph: GraphDef, node: NodeDef) -> _LearnedGrid | None:
-    """The values that a quantizer can give, found by showing it the extremes. None unless they are fixed and alike."""
+    """A quantizer's grid, found by running it on huge inputs. None unless its range is constant and per-tensor."""
     bounds = [_constant(graph, str(port)) for port in data_inputs(node)[1:]]
     if node.op in _QUANTIZE_AND_DEQUANTIZE and not _attribute(node, "range_given", "b", False):
         weights = _constant(graph, node.input[0])
@@ -155,11 +155,11 @@ def _grid(graph: GraphDef, node: NodeDef) -> _LearnedGrid | None:
 
 
 def _add_constant(graph: GraphDef, name: str, value: Any) -> str:
-    become(node := graph.node.add(name=name), "Const", [], dtype=_FLOAT)
+    replace_node(node := graph.node.add(name=name), "Const", [], dtype=_FLOAT)
     node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(np.asarray(value, np.float32)))
     return name
 
 
 def _become_fake_quant(node: NodeDef, source: str, low: float, high: float) -> None:
-    become(node, "FakeQuantWithMinMaxArgs", [source])
+    replace_node(node, "FakeQuantWithMinMaxArgs", [source])
     node.attr["min"].f, node.attr["max"].f, node.attr["num_bits"].i = low, high, 8

@@ -18,16 +18,15 @@ from fqtool.core.graph.model import Array
 class Kind:
     title: str
     extra: Extra
-    module: str  # Its function `load(job)` gives a Source.
+    module: str  # Its function `load(request)` gives a Source.
     options: tuple[str, ...] = ()  # The flags that only some kinds take.
 
 
-_OF_TENSORFLOW: Final = ("--input-shape", "--custom-opdefs")
-SAVED_MODEL: Final = Kind("SavedModel", "tensorflow", "from_saved_model", _OF_TENSORFLOW)
-KERAS: Final = Kind("Keras model", "tensorflow", "from_keras", _OF_TENSORFLOW)
-GRAPH_DEF: Final = Kind(
-    "GraphDef", "tensorflow", "from_graph_def", (*_OF_TENSORFLOW, "--inputs", "--outputs", "--checkpoint")
-)
+_TF_FLAGS: Final = ("--input-shape", "--custom-opdefs")
+SAVED_MODEL: Final = Kind("SavedModel", "tensorflow", "from_saved_model", _TF_FLAGS)
+KERAS: Final = Kind("Keras model", "tensorflow", "from_keras", _TF_FLAGS)
+_GRAPH_DEF_FLAGS: Final = (*_TF_FLAGS, "--inputs", "--outputs", "--checkpoint")
+GRAPH_DEF: Final = Kind("GraphDef", "tensorflow", "from_graph_def", _GRAPH_DEF_FLAGS)
 PYTORCH: Final = Kind("PyTorch program", "torch", "from_pytorch")
 
 SAVED_MODEL_FILES: Final = ("saved_model.pb", "saved_model.pbtxt")

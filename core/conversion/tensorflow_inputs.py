@@ -27,7 +27,7 @@ def check_known(graph: GraphDef, path: Path) -> None:
 
 
 def fixed_shape(name: str, declared: Any, request: ConversionRequest, *, single: bool = False) -> Any:
-    """An input's shape: the one that the user gave, else the declared one, with an open batch closed if `single`."""
+    """An input's shape: the user's if given, else the declared one, with a dynamic batch set to 1 if `single`."""
     if name not in request.shapes:
         return tf.TensorShape([1, *declared[1:]]) if single and declared.rank and declared[0] is None else declared
     if not declared.is_compatible_with(request.shapes[name]):

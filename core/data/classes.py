@@ -7,15 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from fqtool.core.base.errors import InputError, listing, suggestion
 from fqtool.core.base.notes import Note
 
-_HOW = (
-    "Give --labels a text file that lists all the classes in the model's order, or the number of each sample's class."
-)
+_HOW = "Give --labels a text file that lists all the classes in the model's order, or each sample's class number."
 
 
 def number_classes(
     names: Iterable[str], origin: str, class_names: Sequence[str], classes: int | None
 ) -> tuple[dict[str, int], list[Note]]:
-    """By the model's list of classes; else by number, if that is what the names are; else alphabetically."""
+    """Number the classes: by the model's class list, else as numbers if they are numeric, else alphabetically."""
     distinct = sorted(set(names))
     known = find_classes(distinct, class_names)
     if len(known) == len(distinct):
@@ -39,19 +37,19 @@ def number_classes(
     order = listing((f"{name}={number}" for number, name in enumerate(distinct)), 4).replace('"', "")
     note = Note(
         f"The classes in {origin} are numbered alphabetically, as Keras and torchvision do: {order}. "
-        f"Is the model's order another? {_HOW}"
+        f"Does the model use another order? {_HOW}"
     )
     return {name: number for number, name in enumerate(distinct)}, [note]
 
 
 def listed_classes(files: Mapping[str, bytes], count: int | None) -> list[str]:
-    """From the first of a model's appended files that has a line for each class."""
+    """The class names in the first appended file that has `count` lines."""
     lists = (content.decode("utf-8-sig", "replace").strip().splitlines() for content in files.values())
     return next((lines for lines in lists if len(lines) == count), [])
 
 
 def find_classes(names: Iterable[str], class_names: Sequence[str]) -> dict[str, int]:
-    """Those names that mean one listed class. "0 cat" and "n01440764 tench, Tinca tinca" answer to their parts."""
+    """The index of each name that matches exactly one class. "cat" also matches "0 cat" and "n02121620 cat, puss"."""
     exact: dict[str, set[int]] = {}
     loose: dict[str, set[int]] = {}
     for number, line in enumerate(class_names):

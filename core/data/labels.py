@@ -43,7 +43,7 @@ def read_labels(
     """A class number for each sample that open_samples yields from `data`, or None where there are no labels.
 
     Without `labels`, the subfolders of `data` are its classes. With `entries`, the samples are counted, so that a wrong
-    number of labels is refused and a file may hold several. `classes` is how many the model tells apart.
+    number of labels is refused and a file may hold several. `classes` is the model's number of classes.
     """
     if labels is None and not is_folder(data):
         return None, []
@@ -80,11 +80,8 @@ class _LabelReader:
         listed = len(find_classes(folders, self.class_names)) == len(folders)
         if not folders or self.counts is None or (not listed and (len(folders) < 2 or folders <= _SPLITS)):
             return None
-        if (
-            not listed
-            and len(folders) != self.classes
-            and any(kind_of(p.path or Path()) != "image" for p in self.parts)
-        ):
+        all_images = all(kind_of(part.path or Path()) == "image" for part in self.parts)
+        if not listed and len(folders) != self.classes and not all_images:
             return None  # More likely shards or recordings.
         try:
             if "" in groups:
@@ -99,11 +96,10 @@ class _LabelReader:
     def from_labels(self, labels: Labels) -> Array:
         if isinstance(labels, str | os.PathLike):
             origin, path = str(labels), Path(labels)
-            if (
-                kind_of(path) == "text"
-                and (by_list := self._by_class_list([line for _, line in read_lines(path)], origin)) is not None
-            ):
-                return by_list
+            if kind_of(path) == "text":
+                lines = [line for _, line in read_lines(path)]
+                if (by_list := self._by_class_list(lines, origin)) is not None:
+                    return by_list
             stored = read_label_file(path, set(self.class_names), {p.path.stem for p in self.parts if p.path})
         elif is_array(labels) or isinstance(labels, Iterable):
             origin = "the labels"
@@ -171,9 +167,8 @@ class _LabelReader:
             at = int(faults.argmax())
             raise InputError(f"label {at} of {origin} is {values[at]}. A class is a whole number from 0 up.")
         if self.classes is not None and numbers.max() >= self.classes:
-            advice = (
-                "Count from 0, not 1." if numbers.min() > 0 and numbers.max() == self.classes else "Check the labels."
-            )
+            is_one_based = numbers.min() > 0 and numbers.max() == self.classes
+            advice = "Count from 0, not 1." if is_one_based else "Check the labels."
             raise InputError(f"{origin} has class {numbers.max()}, and the model has 0 to {self.classes - 1}. {advice}")
         return numbers
 
@@ -184,28 +179,24 @@ class _LabelReader:
         """The row for each part: the one whose path ends most like the file's, with or without its suffix."""
         rows: dict[tuple[str, ...], set[int]] = {}
         for row, text in enumerate(listed):
-            steps = _steps(text)
-            for first in range(len(steps)):
-                rows.setdefault(steps[first:], set()).add(row)
+            components = _path_components(text)
+            for first in range(len(components)):
+                rows.setdefault(components[first:], set()).add(row)
         chosen = []
         for part in self.parts:
             path = part.path or Path()
-            spellings = (_steps(path.as_posix()), _steps((path.parent / path.stem).as_posix()))
-            endings = (steps[first:] for steps in spellings for first in range(len(steps)))
-            found = next((rows[ending] for ending in endings if ending in rows), set())
+            spellings = (_path_components(path.as_posix()), _path_components((path.parent / path.stem).as_posix()))
+            tails = (components[first:] for components in spellings for first in range(len(components)))
+            found = next((rows[tail] for tail in tails if tail in rows), set())
             if len(found) != 1:
-                raise InputError(
-                    f"{origin} has {len(found) or 'no'} rows for {path}. Give it exactly one for each file."
-                )
+                raise InputError(f"{origin} has {len(found) or 'no'} rows for {path}. Give exactly one per file.")
             chosen.append(min(found))
         if len(set(chosen)) < len(chosen):
-            raise InputError(
-                f"a row of {origin} fits several files of {self.name}. Write each path with its subfolder."
-            )
+            raise InputError(f"a row of {origin} fits several files of {self.name}. Add the subfolder to each path.")
         return chosen
 
 
-def _steps(path: str) -> tuple[str, ...]:
+def _path_components(path: str) -> tuple[str, ...]:
     return PurePosixPath(unicodedata.normalize("NFC", path).replace("\\", "/").casefold()).parts
 
 

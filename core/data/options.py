@@ -57,9 +57,8 @@ def _sample_limit(given: object) -> int:
 def _numbers(flag: str, given: object) -> tuple[float, ...]:
     given = given.tolist() if hasattr(given, "tolist") else given
     if isinstance(given, str):
-        given_parts: Iterable[object] = (
-            given.strip("()[] ").replace(" /", "/").replace("/ ", "/").replace(",", " ").split()
-        )
+        text = given.strip("()[] ").replace(" /", "/").replace("/ ", "/")
+        given_parts: Iterable[object] = text.replace(",", " ").split()
     else:
         given_parts = given if isinstance(given, Iterable) else [given]
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import reading
-from fqtool.core.data.fitting.names import input_names, lone_input, spellings
+from fqtool.core.data.fitting.names import input_names, only_input, spellings
 from fqtool.core.data.fitting.shapes import image_axes
 from fqtool.core.data.formats.folders import kind_of, list_files
 from fqtool.core.data.formats.modules import is_reference, read_module
@@ -73,11 +73,9 @@ def _is_data_file(item: object) -> bool:
 def _folder_parts(folder: Path, request: Request) -> list[DataPart]:
     files = list_files(folder, request)
     depth = len(folder.parts)
-    tops = {
-        name: list(group)
-        for name, group in groupby(files, lambda file: file.parts[depth] if file.parent != folder else file.stem)
-    }
-    if parts := _parts_by_input(folder, tops, request):
+    groups = groupby(files, lambda file: file.parts[depth] if file.parent != folder else file.stem)
+    top_level = {name: list(group) for name, group in groups}
+    if parts := _parts_by_input(folder, top_level, request):
         return parts
     keys = [entry.key for entry in request.entries] if len(request.entries) > 1 else []
     parts = []
@@ -90,27 +88,25 @@ def _folder_parts(folder: Path, request: Request) -> list[DataPart]:
     return parts
 
 
-def _parts_by_input(folder: Path, tops: Mapping[str, list[Path]], request: Request) -> list[DataPart]:
-    """For a folder that has a file or a subfolder for each input, the files side by side."""
+def _parts_by_input(folder: Path, top_level: Mapping[str, list[Path]], request: Request) -> list[DataPart]:
+    """For a folder that has a file or a subfolder for each input, parts that pair up the inputs' files."""
     if len(input_names(request.entries)) < 2:
         return []
     parts = []
     for entry in request.entries:
-        names = [next((name for name in spellings(entry, spec) if name in tops), None) for spec in entry.inputs]
-        columns = [tops[name] for name in names if name]
+        names = [next((name for name in spellings(entry, spec) if name in top_level), None) for spec in entry.inputs]
+        columns = [top_level[name] for name in names if name]
         if not columns or len(columns) < len(names):
             continue
         if len(set(map(len, columns))) > 1:
             counts = ", ".join(f'{len(files)} for "{name}"' for name, files in zip(names, columns, strict=True))
             raise InputError(f"{folder} has different numbers of files: {counts}. Give as many for each input.")
-        parts += [
-            DataPart(partial(_read_side_by_side, files, entry, request), files[0])
-            for files in zip(*columns, strict=True)
-        ]
+        for row in zip(*columns, strict=True):
+            parts.append(DataPart(partial(_read_one_per_input, row, entry, request), row[0]))
     return parts
 
 
-def _read_side_by_side(files: Sequence[Path], entry: EntryPoint, request: Request) -> Iterator[Bundle]:
+def _read_one_per_input(files: Sequence[Path], entry: EntryPoint, request: Request) -> Iterator[Bundle]:
     stacks = {}
     for file, spec in zip(files, entry.inputs, strict=True):
         held = _read_file(file, replace(request, entries=[EntryPoint(entry.key, (spec,))])).stacks
@@ -124,9 +120,9 @@ def _file_part(path: Path, request: Request, signature: str | None = None) -> Da
     entries = {index: entry for index, entry in enumerate(request.entries) if signature in (None, entry.key)}
     image_for = None
     if kind_of(path) == "image":
-        seeing = [i for i, entry in entries.items() if len(entry.inputs) == 1 and image_axes(entry.inputs[0])]
-        if len(seeing) == 1:
-            image_for, signature = seeing[0], entries[seeing[0]].key
+        image_entries = [i for i, entry in entries.items() if len(entry.inputs) == 1 and image_axes(entry.inputs[0])]
+        if len(image_entries) == 1:
+            image_for, signature = image_entries[0], entries[image_entries[0]].key
             entries = {image_for: entries[image_for]}
 
     def read() -> Iterator[Bundle]:
@@ -146,11 +142,11 @@ def _read_file(path: Path, request: Request) -> Bundle:
 
         return read_table(path, request)
     if kind == "raw":
-        return Bundle(str(path), [read_raw(path, lone_input(str(path), request.entries, "raw bytes"), request)])
+        return Bundle(str(path), [read_raw(path, only_input(str(path), request.entries, "raw bytes"), request)])
     if kind == "image":
         from fqtool.core.data.formats.images import read_image
 
-        stack = read_image(path, lone_input(str(path), request.entries, "an image"), request)
+        stack = read_image(path, only_input(str(path), request.entries, "an image"), request)
         return Bundle(str(path), [stack], one_call=True)
     advice = next(
         (advice for suffixes, advice in _ADVICE.items() if path.suffix.lower() in suffixes.split()),

@@ -38,7 +38,7 @@ def feeds(bundle: Bundle, request: Request) -> list[Feed]:
 
 
 def select(parts: Sequence[DataPart], request: Request, most: int | None) -> Selection:
-    """All samples, or the first `most` for each entry, drawn from the subfolders in turn so as to cover every class."""
+    """All samples, or the first `most` for each entry, drawn round-robin from the subfolders to cover every class."""
     per_call: dict[tuple[int, int], int] = {}
     batches: set[int] = set()
 
@@ -77,11 +77,11 @@ def spread(parts: Sequence[DataPart], held: Callable[[int], int], most: int) -> 
     for at, part in enumerate(parts):
         groups.setdefault(part.group, []).append(at)
     owners = ((owner for at in group for owner in repeat(at, held(at))) for group in groups.values())
-    return Counter(islice(in_turn(owners), most))
+    return Counter(islice(round_robin(owners), most))
 
 
-def in_turn(iterables: Iterable[Iterable[T]]) -> Iterator[T]:
-    """One item of each, again and again, until all are spent."""
+def round_robin(iterables: Iterable[Iterable[T]]) -> Iterator[T]:
+    """Yield one item from each iterable in rotation, until all are exhausted."""
     live = deque(map(iter, iterables))
     while live:
         for item in (source := live.popleft()):

@@ -1,4 +1,4 @@
-"""The one way in: any form of data becomes a stream of checked samples."""
+"""The entry point for data: any supported form becomes a stream of validated samples."""
 
 import os
 from collections import Counter, deque
@@ -17,7 +17,7 @@ from fqtool.core.data.fitting.shapes import batch_size, is_part
 from fqtool.core.data.fitting.values import convert
 from fqtool.core.data.options import DataOptions
 from fqtool.core.data.parts import DataPart, find_parts
-from fqtool.core.data.selection import Feed, feeds, in_turn, select
+from fqtool.core.data.selection import Feed, feeds, round_robin, select
 from fqtool.core.data.spec import Sample, SampleStream
 from fqtool.core.data.stacks import Bundle, Request
 from fqtool.core.graph.signatures import EntryPoint
@@ -57,9 +57,9 @@ class _SampleReader:
 
     def from_parts(self, parts: Sequence[DataPart], taken: Sequence[Counter[int]]) -> Iterator[Sample]:
         used = [(part, quota) for part, quota in zip(parts, taken, strict=True) if quota]
-        ahead = _read_ahead(part for part, _ in used) if used[0][0].image_for is not None else None
+        prefetched = _prefetch(part for part, _ in used) if used[0][0].image_for is not None else None
         for part, quota in used:
-            for bundle in next(ahead) if ahead else part.read():
+            for bundle in next(prefetched) if prefetched else part.read():
                 yield from self._from_bundle(bundle, quota)
                 if not +quota:
                     break
@@ -78,7 +78,7 @@ class _SampleReader:
                 return
 
     def finished(self, samples: Iterator[Sample]) -> Iterator[Sample]:
-        """Fill fixed batches, and say at the end what is doubtful about the data."""
+        """Fill fixed batches, and add warnings about the data at the end."""
         request, options = self._request, self._request.options
         checks = [QualityCheck(entry) for entry in request.entries]
         waiting: list[list[Sample]] = [[] for _ in request.entries]
@@ -116,33 +116,31 @@ class _SampleReader:
             if count := min(feed.cuts[0].pieces, quota[feed.entry]):
                 quota[feed.entry] -= count
                 streams.append(islice(self._from_feed(feed, bundle.origin), count))
-        return in_turn(streams)
+        return round_robin(streams)
 
     def _from_feed(self, feed: Feed, origin: str) -> Iterator[Sample]:
         inputs, count = self._request.entries[feed.entry].inputs, feed.cuts[0].pieces
-        steps = [
-            normaliser(stack, feed.entry, at, self._request, self._metadata) for at, stack in enumerate(feed.stacks)
-        ]
-        self._saw_scalable |= any(steps)
-        self._saw_images |= any(stack.pixels for stack in feed.stacks)
-        for row, pieces in enumerate(zip(*(stack.split(count) for stack in feed.stacks), strict=True)):
+        stacks, request = feed.stacks, self._request
+        transforms = [normaliser(stack, feed.entry, at, request, self._metadata) for at, stack in enumerate(stacks)]
+        self._saw_scalable |= any(transforms)
+        self._saw_images |= any(stack.pixels for stack in stacks)
+        for row, pieces in enumerate(zip(*(stack.split(count) for stack in stacks), strict=True)):
             where = f"sample {row} of {origin}" if count > 1 else origin
             values = []
-            for piece, cut, step, spec in zip(pieces, feed.cuts, steps, inputs, strict=True):
+            for piece, cut, transform, spec in zip(pieces, feed.cuts, transforms, inputs, strict=True):
                 shaped = piece.reshape(cut.shape)
-                values.append(convert(step(shaped) if step else shaped, spec, where))
+                values.append(convert(transform(shaped) if transform else shaped, spec, where))
             yield Sample(feed.entry, tuple(values))
 
     def _joined(self, rows: Sequence[Sample]) -> Sample:
         columns = list(zip(*(row.values for row in rows), strict=True))
         if any(len({value.shape for value in column}) > 1 for column in columns):
-            raise InputError(
-                f"samples of different lengths in {self._name} cannot share a batch. Pad them to one length."
-            )
+            advice = "Pad them to one length."
+            raise InputError(f"samples of different lengths in {self._name} cannot share a batch. {advice}")
         return Sample(rows[0].entry, tuple(map(np.concatenate, columns)))
 
 
-def _read_ahead(parts: Iterable[DataPart]) -> Iterator[list[Bundle]]:
+def _prefetch(parts: Iterable[DataPart]) -> Iterator[list[Bundle]]:
     """Decode a few images at a time, in order. A photo takes longer to decode than a small model takes to run."""
     from concurrent.futures import Future, ThreadPoolExecutor
 

@@ -25,7 +25,7 @@ class Stack:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     split: Callable[[int], Iterator[Array]]  # Into that many equal pieces, 1 or shape[0], in any shape.
-    pixels: bool = False  # Decoded from images, so 0 to 255 and red first.
+    pixels: bool = False  # Decoded from images, so 0 to 255 in RGB order.
 
     @classmethod
     def of(cls, array: Array) -> "Stack":
@@ -52,7 +52,7 @@ class Request:
     notes: list[Note] = field(default_factory=list)
 
     def note(self, text: str, warning: bool = False) -> None:
-        """Say it once, however many files give cause."""
+        """Add a note, unless the same one is already there."""
         with _NOTES_LOCK:
             if Note(text, warning) not in self.notes:
                 self.notes.append(Note(text, warning))

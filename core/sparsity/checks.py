@@ -1,4 +1,4 @@
-"""Ask the interpreter whether a sparse model computes what the dense one does, and what pruning cost."""
+"""Check on the interpreter that a sparse model matches the dense one, and measure the error from pruning."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusal
 from fqtool.core.runtime.workers import ordered_map, worker_count
 
 _KERNELS = (Kernels.XNNPACK, Kernels.BUILTIN)
-_SAME_DB = 20.0  # Kernels round differently, which deep int8 models amplify. Weights that are misread give about 0 dB.
+_MIN_SQNR_DB = 20.0  # Kernels round differently, which deep int8 models amplify. Misread weights give about 0 dB.
 _MARGIN_DB = 10.0
 
 
@@ -33,21 +33,21 @@ class OutputCost:
     agreement: float | None  # Top-1 agreement, for an output that is one vector.
 
 
-class Expectation:
-    """What the dense model gives for a few samples. Raises RuntimeRefusalError if the interpreter cannot run it."""
+class DenseReference:
+    """The dense model's outputs on a few samples. Raises RuntimeRefusalError if the interpreter cannot run it."""
 
     def __init__(self, dense: Graph, samples: Sequence[Sample], runtime: Runtime) -> None:
         self._samples, self._runtime = samples, runtime
         self._outputs = self._run(dense)
 
-    def is_met_by(self, sparse: Graph) -> bool:
-        """With XNNPACK and without, to within what the two differ by anyway."""
+    def matches(self, sparse: Graph) -> bool:
+        """Whether the outputs match with and without XNNPACK, allowing for the difference between those two."""
         try:
             outputs = self._run(sparse)
         except RuntimeRefusalError:
             return False
         return all(
-            max(_sqnr(first, actual), _sqnr(second, actual)) >= min(_SAME_DB, _sqnr(first, second) - _MARGIN_DB)
+            max(_sqnr(first, actual), _sqnr(second, actual)) >= min(_MIN_SQNR_DB, _sqnr(first, second) - _MARGIN_DB)
             for each in outputs
             for first, second, actual in zip(*self._outputs, each, strict=True)
         )
@@ -63,7 +63,7 @@ class Expectation:
 
 
 def made_up_samples(graph: Graph) -> list[Sample]:
-    """One for each way to call the model, unless arbitrary values could keep it looping."""
+    """A random sample for each entry point, or none if arbitrary values could make the model loop forever."""
     if any(op.kind == "WHILE" for op in graph.operators()):
         return []
     rng = np.random.default_rng(0)

@@ -1,6 +1,6 @@
 """The runtime's sparse format: a tree with one level for each axis, either dense or compressed (CSR).
 
-An axis that is cut into blocks has two levels: one that counts the blocks, and one inside them, after all others.
+An axis that is cut into blocks has two levels: the block index, and the offset in the block, which comes last.
 """
 
 import math

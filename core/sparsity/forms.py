@@ -55,7 +55,7 @@ def choose(weights: WeightTensor, allowed: Allowed) -> SparseForm | str:
     if "BATCH_MATMUL" in hybrid:
         return "XNNPACK miscomputes a hybrid BATCH_MATMUL whose weights are not a plain constant"
     mask, single = tensor.data != 0, (1,) * tensor.data.ndim
-    route = Route.DENSIFY_RESHAPE if _needs_hiding(weights) else Route.DENSIFY
+    route = Route.DENSIFY_RESHAPE if _needs_reshape(weights) else Route.DENSIFY
     native = [_form(tensor, Layout(b, 1), _count(mask, b), Route.KERNEL) for b in _kernel_blocks(weights, allowed)]
     best = min(native, key=_size, default=None)
     # The int8 kernel has one block shape, so for zeros that are scattered there is no kernel.
@@ -92,7 +92,7 @@ def _count(mask: Array, block: tuple[int, ...]) -> int:
 
 
 def _coarser(grid: Array) -> Iterator[Array]:
-    """Which blocks are occupied after each least step by which they can grow."""
+    """Which blocks are occupied after growing them by the smallest factor along each axis."""
     for axis, size in enumerate(grid.shape):
         if factor := next((n for n in (2, 3, 5, 7) if size % n == 0), None):
             yield occupied(grid, tuple(factor if each == axis else 1 for each in range(grid.ndim)))
@@ -114,7 +114,7 @@ def _kernel_blocks(weights: WeightTensor, allowed: Allowed) -> list[tuple[int, i
     return [(1, 16)] if types <= usable and (allowed.per_channel_kernel or quantization.scale.size == 1) else []
 
 
-def _needs_hiding(weights: WeightTensor) -> bool:
+def _needs_reshape(weights: WeightTensor) -> bool:
     def mishandled(op: Operator) -> bool:
         computes = op.outputs[0].dtype
         if op.kind == "FULLY_CONNECTED":
@@ -125,5 +125,5 @@ def _needs_hiding(weights: WeightTensor) -> bool:
 
 
 def _always_delegated(op: Operator) -> bool:
-    """XNNPACK takes over a DENSIFY and its DEQUANTIZE. If it then leaves the layer, it gives back only the second."""
+    """XNNPACK takes over a DENSIFY and its DEQUANTIZE. If it then rejects the layer, it skips the DENSIFY."""
     return op.kind in _XNNPACK_LAYERS and op.option("fusedActivationFunction") <= _LAST_CLAMP

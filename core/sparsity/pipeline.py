@@ -25,22 +25,22 @@ from fqtool.core.operators.targets import TARGETS
 from fqtool.core.passes.densify import expand
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Runtime, RuntimeRefusalError
-from fqtool.core.sparsity.checks import Expectation, OutputCost, made_up_samples, measure
+from fqtool.core.sparsity.checks import DenseReference, OutputCost, made_up_samples, measure
 from fqtool.core.sparsity.forms import Allowed, Route, SparseForm, choose
 from fqtool.core.sparsity.rewrite import stored_sparse
 from fqtool.core.sparsity.weights import WeightTensor, find_weights, prune_weights
 
-_CAUTIOUS = Allowed(integer_kernel=False, widening=False)
+_CONSERVATIVE = Allowed(integer_kernel=False, widening=False)
 _TRIAL_SAMPLES = 2
 
 
 @dataclass(frozen=True)
 class StoredWeights:
-    """What became of one tensor of weights."""
+    """How one weight tensor is stored."""
 
     name: str
     op: str
-    zeros: float  # Their share of its values.
+    zeros: float  # The fraction of its values that are zero.
     dense_bytes: int
     stored_bytes: int  # For a sparse tensor, with its indices and operators, to within a few bytes.
     block: tuple[int, ...] | None = None  # None if it stays dense,
@@ -94,16 +94,16 @@ def sparsify(options: SparsifyOptions) -> Sparsified:
             prune_weights(each, prune)
     elif not any(tensor.sparsity for tensor in source.tensors()):
         dense.source = source.source  # Nothing has changed, so the trial needs no copy of it in memory.
-    result, choices, notes = _stored(dense, weights, allowed, trial, runtime, options.on_progress)
+    result, decisions, notes = _stored(dense, weights, allowed, trial, runtime, options.on_progress)
     costs: tuple[OutputCost, ...] = ()
     if stream:
         samples = with_progress(chain(trial, stream.samples), "Comparing", stream.count, options.on_progress)
         costs, notes = measure(source, result, samples, runtime), [*stream.notes, *notes]
-    notes += _remarks(weights, choices, pruned=bool(prune), measured=bool(stream))
+    notes += _notes(weights, decisions, pruned=bool(prune), measured=bool(stream))
     assert isinstance(result.source, bytes)
     if options.output is not None:
         write_file(options.output, result.source)
-    return Sparsified(result.source, source.source_bytes, tuple(map(_row, weights, choices)), costs, tuple(notes))
+    return Sparsified(result.source, source.source_bytes, tuple(map(_row, weights, decisions)), costs, tuple(notes))
 
 
 def _allowed_on(name: TargetName) -> Allowed:
@@ -121,55 +121,52 @@ def _stored(
     runtime: Runtime,
     on_progress: Progress,
 ) -> tuple[Graph, list[SparseForm | str], list[Note]]:
-    """The sparse graph with its content, in plainer forms if the interpreter gets the best ones wrong."""
-    expectation = None
-    for attempt in (allowed, _CAUTIOUS):
-        choices = []
-        for each in weights:
-            choices.append(choose(each, attempt))
-            on_progress("Choosing blocks", len(choices), len(weights))
-        forms = {
-            each.tensor.key: form for each, form in zip(weights, choices, strict=True) if isinstance(form, SparseForm)
-        }
+    """The serialized sparse graph. Falls back to more conservative forms if the interpreter miscomputes the best."""
+    reference = None
+    for attempt in (allowed, _CONSERVATIVE):
+        tracked = with_progress(weights, "Choosing blocks", len(weights), on_progress)
+        decisions = [choose(each, attempt) for each in tracked]
+        pairs = zip(weights, decisions, strict=True)
+        forms = {each.tensor.key: form for each, form in pairs if isinstance(form, SparseForm)}
         result = stored_sparse(dense, forms)
         result.source = serialize(result)
         if not forms:
-            return result, choices, []
+            return result, decisions, []
         if not trial:
             text = "the result was not tried on the interpreter, since the model has a loop. Give --data."
-            return result, choices, [Note(text)]
+            return result, decisions, [Note(text)]
         try:
-            expectation = expectation or Expectation(dense, trial, runtime)
+            reference = reference or DenseReference(dense, trial, runtime)
         except RuntimeRefusalError as error:
-            return result, choices, [Note(f"the result was not tried, since {error}")]
-        if expectation.is_met_by(result):
-            return result, choices, []
+            return result, decisions, [Note(f"the result was not tried, since {error}")]
+        if reference.matches(result):
+            return result, decisions, []
     raise InputError(f"the interpreter computes something else once {dense.name} is sparse. Ship the dense model.")
 
 
-def _row(weights: WeightTensor, choice: SparseForm | str) -> StoredWeights:
+def _row(weights: WeightTensor, decision: SparseForm | str) -> StoredWeights:
     tensor = weights.tensor
     values = densify(tensor)
     assert tensor.data is not None
     facts = (tensor.name, weights.layers[0].kind, float(np.mean(values == 0)), tensor.data.nbytes)
-    if isinstance(choice, str):
-        return StoredWeights(*facts, tensor.data.nbytes, reason=choice)
-    return StoredWeights(*facts, choice.size, choice.layout.block, densify=choice.route is not Route.KERNEL)
+    if isinstance(decision, str):
+        return StoredWeights(*facts, tensor.data.nbytes, reason=decision)
+    return StoredWeights(*facts, decision.size, decision.layout.block, densify=decision.route is not Route.KERNEL)
 
 
-def _remarks(
-    weights: Sequence[WeightTensor], choices: Sequence[SparseForm | str], *, pruned: bool, measured: bool
+def _notes(
+    weights: Sequence[WeightTensor], decisions: Sequence[SparseForm | str], *, pruned: bool, measured: bool
 ) -> Iterator[Note]:
-    stored = [
-        (each.tensor, form.route) for each, form in zip(weights, choices, strict=True) if isinstance(form, SparseForm)
-    ]
+    pairs = zip(weights, decisions, strict=True)
+    stored = [(each.tensor, form.route) for each, form in pairs if isinstance(form, SparseForm)]
     if not stored:
-        reason = Counter(map(str, choices)).most_common(1)[0][0] if choices else "the model has no layer with weights"
+        reasons = Counter(map(str, decisions))
+        reason = reasons.most_common(1)[0][0] if reasons else "the model has no layer with weights"
         advice = " Prune it while training, or with --prune." if "larger" in reason and not pruned else ""
         yield Note(f"no tensor was made sparse: {reason}.{advice}", warning=True)
     if pruned and not measured:
         yield Note("pruning changes the model's results, and without --data the cost was not measured.", warning=True)
-    if hidden := [tensor.name for tensor, route in stored if route is Route.DENSIFY_RESHAPE]:
-        yield Note(f"XNNPACK cannot run the layers of {listing(hidden, 3)} in sparse form, so they may be slower.")
+    if reshaped := [tensor.name for tensor, route in stored if route is Route.DENSIFY_RESHAPE]:
+        yield Note(f"XNNPACK cannot run the layers of {listing(reshaped, 3)} in sparse form, so they may be slower.")
     if any(route is Route.KERNEL and t.quantization and t.quantization.scale.size > 1 for t, route in stored):
         yield Note("tflite-runtime will not load sparse per-channel weights. For it, use --target tflite-runtime.")

@@ -26,9 +26,9 @@ def stored_sparse(dense: Graph, forms: Mapping[str, SparseForm]) -> Graph:
         for op in subgraph.operators:
             for tensor in (each for each in op.present if each.key in forms):
                 if tensor not in read_as:
-                    steps = _store(tensor, forms[tensor.key], names, len(read_as))
-                    read_as[tensor] = steps[-1].outputs[0] if steps else tensor
-                    operators += steps
+                    expansion = _store(tensor, forms[tensor.key], names, len(read_as))
+                    read_as[tensor] = expansion[-1].outputs[0] if expansion else tensor
+                    operators += expansion
                 if read_as[tensor] is tensor:
                     per_channel = tensor.quantization and tensor.quantization.scale.size > 1
                     op.version = _PER_CHANNEL_VERSION if per_channel else _SPARSE_VERSION
@@ -45,13 +45,13 @@ def _store(tensor: Tensor, form: SparseForm, names: Names, number: int) -> list[
     assert tensor.data is not None
     tensor.data, tensor.sparsity = encode(tensor.data, form.layout)
 
-    def twin(stem: str) -> Tensor:  # Not named after the constant, whose name can be longer than its values.
+    def new_tensor(stem: str) -> Tensor:  # Not named after the constant, whose name can be longer than its values.
         return tensor.like(names.fresh(f"{stem}{number}"), tensor.dtype, tensor.quantization)
 
-    steps = []
+    expansion = []
     if form.route >= Route.DENSIFY:
-        steps.append(Operator("DENSIFY", [tensor], [twin("dense")]))
+        expansion.append(Operator("DENSIFY", [tensor], [new_tensor("dense")]))
     if form.route is Route.DENSIFY_RESHAPE:
         shape = Tensor.constant(names.fresh(f"shape{number}"), np.array(tensor.shape, np.int32))
-        steps.append(Operator("RESHAPE", [steps[0].outputs[0], shape], [twin("copy")]))
-    return steps
+        expansion.append(Operator("RESHAPE", [expansion[0].outputs[0], shape], [new_tensor("copy")]))
+    return expansion

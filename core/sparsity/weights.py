@@ -42,18 +42,18 @@ def find_weights(graph: Graph) -> list[WeightTensor]:
 
 
 def prune_weights(weights: WeightTensor, fraction: float) -> None:
-    """Make that share of a layer's weights zero, the smallest in real units. Lookup tables hold data, and stay."""
+    """Magnitude pruning: zero that fraction of a layer's weights, smallest real values first. Skips lookup tables."""
     tensor = weights.tensor
     assert tensor.data is not None
     count = min(int(np.ceil(fraction * tensor.data.size - 1e-6)), tensor.data.size)
     shifted = tensor.quantization and tensor.quantization.zero_point.any()
     if not count or shifted or not tensor.dtype.is_plain or any(op.kind in LOOKUPS for op in weights.layers):
         return
-    sizes = np.abs(real_constant(tensor)).ravel()
-    limit = np.partition(sizes, count - 1)[count - 1]
-    dropped = sizes < limit
+    magnitudes = np.abs(real_constant(tensor)).ravel()
+    limit = np.partition(magnitudes, count - 1)[count - 1]
+    dropped = magnitudes < limit
     # Integer weights tie often. Taking evenly spaced ones favours no channel, and is the same on every machine.
-    ties, missing = np.flatnonzero(sizes == limit), count - np.count_nonzero(dropped)
+    ties, missing = np.flatnonzero(magnitudes == limit), count - np.count_nonzero(dropped)
     if ties.size:
         dropped[ties[np.arange(missing) * ties.size // missing]] = True
     tensor.data = np.where(dropped.reshape(tensor.shape), tensor.data.dtype.type(0), tensor.data)

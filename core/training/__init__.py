@@ -1,4 +1,4 @@
-"""Rewrite a TensorFlow graph so that it trains with the rounding that it will meet when quantized."""
+"""Rewrite a TensorFlow graph for quantization-aware training (QAT)."""
 
 from fqtool.core.training.pipeline import quantize_training
 

@@ -50,7 +50,7 @@ def parse_graph_def(content: bytes, name: str, *, text: bool = False) -> GraphDe
 
 
 def check_graph_def(graph: GraphDef, name: str) -> None:
-    """Protobuf takes many byte strings for a GraphDef, so see that this one holds a graph."""
+    """Protobuf parses many unrelated byte strings as a GraphDef, so check that this one holds a graph."""
     if not graph.node:
         raise _not_a_graph(name, "it has no nodes")
     names: set[str] = set()

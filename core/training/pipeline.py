@@ -20,7 +20,7 @@ _PURPOSE: Final = "the training rewrite"
 
 
 def quantize_training(graph: GraphT, num_bits: int = 8, op_type: str = QUANTIZE_AND_DEQUANTIZE) -> GraphT:
-    """Rewrite a graph's forward pass so that it trains with rounded weights and activations.
+    """Rewrite a graph's forward pass so that it trains with fake-quantized weights and activations.
 
     `graph` is a `tf.Graph`, a `GraphDef` or a serialized `GraphDef`. It is left as it is, and the result is a new one
     of the same kind. `op_type` is "QuantizeAndDequantizeV2" (1 to 63 bits) or "FakeQuantWithMinMaxVars" (2 to 16).

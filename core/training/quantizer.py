@@ -1,4 +1,4 @@
-"""The nodes that round one tensor: its range, fixed or averaged, and the operator that applies it."""
+"""The nodes that fake-quantize one tensor: its range, fixed or averaged, and the operator that applies it."""
 
 from typing import Any, Final
 
@@ -11,14 +11,14 @@ INPUT: Final = "input"
 DECAY: Final = 0.999
 
 
-def quantizer_nodes(span: KnownRange, dtype: int, op_type: str, num_bits: int) -> list[NodeDef]:
-    """A small graph that starts at the placeholder INPUT, and whose last node is the rounded tensor."""
+def quantizer_nodes(known: KnownRange, dtype: int, op_type: str, num_bits: int) -> list[NodeDef]:
+    """A small graph that starts at the placeholder INPUT, and whose last node is the fake-quantized tensor."""
     import tensorflow as tf
 
     with tf.Graph().as_default() as graph:
         x = tf.raw_ops.Placeholder(dtype=dtype, name=INPUT)
         x = tf.cast(x, tf.float32, name="ToFloat")  # Adds no node for float32.
-        if span.bounds is None:
+        if known.bounds is None:
             axes = tf.range(tf.rank(x, name="Axes/Rank"), name="Axes")
             low = _moving_average(tf.raw_ops.Min(input=x, axis=axes, name="Min"))
             high = _moving_average(tf.raw_ops.Max(input=x, axis=axes, name="Max"))
@@ -26,7 +26,7 @@ def quantizer_nodes(span: KnownRange, dtype: int, op_type: str, num_bits: int) -
                 # This operator shifts a range that lacks zero, and gives NaN for a single value.
                 low, high = tf.minimum(low, 0.0, name="Min/WithZero"), tf.maximum(high, 0.0, name="Max/WithZero")
         else:
-            low, high = tf.constant(span.bounds[0], name="InputMin"), tf.constant(span.bounds[1], name="InputMax")
+            low, high = tf.constant(known.bounds[0], name="InputMin"), tf.constant(known.bounds[1], name="InputMax")
         if op_type == FAKE_QUANT:
             x = tf.raw_ops.FakeQuantWithMinMaxVars(inputs=x, min=low, max=high, num_bits=num_bits, name=op_type)
         else:
@@ -34,7 +34,7 @@ def quantizer_nodes(span: KnownRange, dtype: int, op_type: str, num_bits: int) -
                 input=x,
                 input_min=low,
                 input_max=high,
-                signed_input=span.signed,
+                signed_input=known.signed,
                 num_bits=num_bits,
                 range_given=True,
                 name=op_type,
@@ -44,7 +44,7 @@ def quantizer_nodes(span: KnownRange, dtype: int, op_type: str, num_bits: int) -
 
 
 def _moving_average(value: Any) -> Any:
-    """A variable that needs no initializer: the first run stores `value`, and later ones move towards it."""
+    """An exponential moving average of `value`. It needs no initializer, since the first run stores `value`."""
     import tensorflow as tf
 
     with tf.name_scope(f"{value.op.name}/"):
@@ -52,6 +52,6 @@ def _moving_average(value: Any) -> Any:
         started = tf.raw_ops.IsVariableInitialized(ref=average, name="IsInitialized")
         first, later = tf.raw_ops.Switch(data=value, pred=started, name="Switch")
         # In float32 and in this order, to agree with TensorFlow's rewrite bit for bit.
-        step = tf.subtract(average, later) * tf.subtract(1.0, DECAY, name="Rate")
-        updated, _ = tf.raw_ops.Merge(inputs=[first, tf.subtract(average, step, name="Moved")], name="Merge")
+        delta = tf.subtract(average, later) * tf.subtract(1.0, DECAY, name="Rate")
+        updated, _ = tf.raw_ops.Merge(inputs=[first, tf.subtract(average, delta, name="Moved")], name="Merge")
         return tf.raw_ops.Assign(ref=average, value=updated, name="AssignValue")

@@ -1,4 +1,4 @@
-"""What the operator that makes a tensor tells about the tensor's range."""
+"""Infer a tensor's range from the operator that produces it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -22,8 +22,8 @@ _MOST_BITS_THAT_RUN: Final = 61
 @dataclass(frozen=True)
 class Rewrite:
     graph: GraphDef
-    layers: tuple[str, ...]  # The operators that now read rounded inputs.
-    tensors: tuple[str, ...]  # The tensors that are rounded.
+    layers: tuple[str, ...]  # The operators that now read fake-quantized inputs.
+    tensors: tuple[str, ...]  # The tensors that are fake-quantized.
     variables: tuple[str, ...]  # The moving averages.
     saver: str | None  # The scope of the Saver that keeps them.
     notes: tuple[Note, ...]
@@ -40,8 +40,8 @@ def rewrite(original: GraphDef, num_bits: int, op_type: str, name: str) -> Rewri
         num_bits = _MOST_BITS_THAT_RUN
 
     @cache
-    def template(span: KnownRange, dtype: int) -> list[NodeDef]:
-        return quantizer_nodes(span, dtype, op_type, num_bits)
+    def template(known: KnownRange, dtype: int) -> list[NodeDef]:
+        return quantizer_nodes(known, dtype, op_type, num_bits)
 
     variables: list[str] = []
     for port, uses in readers.items():
@@ -62,7 +62,7 @@ def rewrite(original: GraphDef, num_bits: int, op_type: str, name: str) -> Rewri
 
 
 def _find_readers(graph: GraphDef, nodes: Nodes) -> tuple[dict[Port, list[tuple[NodeDef, int]]], list[Note]]:
-    """Each tensor to round, with the layers that read it and where; and warnings about what is left as it is."""
+    """Each tensor to quantize, with the layers that read it and where; and warnings about what is left as it is."""
     import tensorflow as tf
 
     readers: dict[Port, list[tuple[NodeDef, int]]] = defaultdict(list)

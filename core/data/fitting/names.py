@@ -28,7 +28,7 @@ def assign(bundle: Bundle, request: Request) -> dict[int, list[Stack]]:
 
 
 def spellings(entry: EntryPoint, spec: InputSpec) -> list[str]:
-    """The names that an input goes by, the most specific first."""
+    """The accepted names of an input, the most specific first."""
     names = [spec.name, spec.tensor_name, spec.tensor_name.removesuffix(":0")]
     return [f"{entry.key}/{name}" for name in names if entry.key] + names
 
@@ -41,13 +41,11 @@ def input_names(entries: Sequence[EntryPoint]) -> list[str]:
 def find_names(entry: EntryPoint, given: Mapping[str, object] | set[str]) -> list[str | None]:
     """The given name for each input. A tensor's name does not count where it is another input's signature name."""
     taken = {spec.name for spec in entry.inputs}
-    return [
-        next(
-            (name for name in spellings(entry, spec) if name in given and (name == spec.name or name not in taken)),
-            None,
-        )
-        for spec in entry.inputs
-    ]
+    found = []
+    for spec in entry.inputs:
+        usable = (name for name in spellings(entry, spec) if name == spec.name or name not in taken)
+        found.append(next((name for name in usable if name in given), None))
+    return found
 
 
 def _by_name(
@@ -67,9 +65,8 @@ def _by_name(
     if not fed:
         raise _wrong_names(origin, list(stacks), [], list(entries.values()))
     if unused:
-        request.note(
-            f"Ignored {listing(unused)} in the data: the model has no such input.", warning=len(fed) < len(entries)
-        )
+        some_unfed = len(fed) < len(entries)
+        request.note(f"Ignored {listing(unused)} in the data: the model has no such input.", warning=some_unfed)
     return {index: [stacks[name] for name in names] for index, names in fed.items()}
 
 
@@ -103,8 +100,8 @@ def _by_position(
     return {fitting[0]: stacks}
 
 
-def lone_input(origin: str, entries: Sequence[EntryPoint], what: str) -> InputSpec:
-    """The one input that a file with no names and no shape of its own can be for."""
+def only_input(origin: str, entries: Sequence[EntryPoint], what: str) -> InputSpec:
+    """The model's only input, for a file that carries no input name or shape. Fails if there are several."""
     inputs = [spec for entry in entries for spec in entry.inputs]
     if len(inputs) != 1:
         raise InputError(

@@ -10,11 +10,13 @@ from fqtool.core.data.fitting.shapes import image_axes
 from fqtool.core.data.stacks import Array, Request, Stack
 from fqtool.core.graph.signatures import InputSpec
 
-Step = Callable[[Array], Array]
+Transform = Callable[[Array], Array]
 
 
-def normaliser(stack: Stack, entry: int, position: int, request: Request, metadata: Mapping[str, bytes]) -> Step | None:
-    """What to do to each sample of this stack, once it has its input's shape."""
+def normaliser(
+    stack: Stack, entry: int, position: int, request: Request, metadata: Mapping[str, bytes]
+) -> Transform | None:
+    """The preprocessing for each sample of this stack, applied after reshaping it to the input's shape."""
     options, inputs = request.options, request.entries[entry].inputs
     spec = inputs[position]
     is_float, is_image = spec.dtype.kind == "f", _is_image(spec)
@@ -38,18 +40,17 @@ def normaliser(stack: Stack, entry: int, position: int, request: Request, metada
             "For 0 to 1 give --scale 1/255; for -1 to 1, --mean 127.5 --std 127.5; to confirm 0 to 255, --scale 1.",
             warning=stack.pixels,
         )
-    order = _blue_first(spec) if options.bgr else None
+    order = _bgr_order(spec) if options.bgr else None
 
-    def step(value: Array) -> Array:
+    def transform(value: Array) -> Array:
         if order is not None:
             value = value.take(order, _channel_axis(spec))
         if not source:
             return value
         with np.errstate(all="ignore"):  # In float64, so that --scale 1/255 gives exactly what x / 255 does.
-            result: Array = np.asarray((value.astype(np.float64) * scale - mean) / std)
-        return result
+            return np.asarray((value.astype(np.float64) * scale - mean) / std)
 
-    return step
+    return transform
 
 
 def _is_image(spec: InputSpec) -> bool:
@@ -75,7 +76,7 @@ def _per_channel(term: object, spec: InputSpec, source: str) -> Array:
     return values.reshape(-1, *[1] * (len(spec.shape) - 1 - axis))
 
 
-def _blue_first(spec: InputSpec) -> list[int]:
+def _bgr_order(spec: InputSpec) -> list[int]:
     if not _is_image(spec) or (channels := spec.shape[_channel_axis(spec)]) < 3:
         raise InputError(f'--bgr needs colour channels, and input "{spec.name}" has shape {spec.shape}. Leave it out.')
     return [2, 1, 0, 3][:channels]

@@ -1,4 +1,4 @@
-"""Warn about data that can be used, but says too little about the model."""
+"""Warn about data that is valid but unrepresentative: constant, or too few samples."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ SCARCE_BELOW = 10
 
 
 class QualityCheck:
-    """Sees the samples of one entry go by. It costs nothing once each input has varied."""
+    """Observes the samples of one entry point. It costs nothing once each input has varied."""
 
     def __init__(self, entry: EntryPoint) -> None:
         self._entry = entry
@@ -30,9 +30,8 @@ class QualityCheck:
         found = []
         inputs = self._entry.inputs
         if self._calls > 1 and len(self._unchanged) == len(inputs):
-            found.append(
-                f"All {self._calls} samples of {name} are the same, so the data is constant. Give varied ones."
-            )
+            advice = "Give varied ones."
+            found.append(f"All {self._calls} samples of {name} are the same, so the data is constant. {advice}")
         else:  # Integer inputs such as masks are often constant, and have no range to measure.
             for index in sorted(self._unchanged):
                 first = self._first[index]
@@ -44,6 +43,6 @@ class QualityCheck:
         if self._rows < SCARCE_BELOW:
             found.append(
                 f"Only {counted(self._rows, 'sample')} of {name} for "
-                f"{', '.join(spec.name for spec in inputs)}: too few to be typical. Give 100 or more."
+                f"{', '.join(spec.name for spec in inputs)}: too few to be representative. Give 100 or more."
             )
         return found

@@ -38,29 +38,26 @@ def image_axes(spec: InputSpec) -> ImageAxes | None:
 
 
 def cut_together(origin: str, shapes: Sequence[Shape], inputs: Sequence[InputSpec], one_call: bool) -> list[Cut]:
-    """The likeliest way to cut the arrays of one entry that gives as many samples of each."""
-    choices = [list(cuts(shape, spec, one_call)) for shape, spec in zip(shapes, inputs, strict=True)]
-    for options, shape, spec in zip(choices, shapes, inputs, strict=True):
+    """The likeliest way to split the arrays of one entry point into the same number of samples each."""
+    candidates = [list(cuts(shape, spec, one_call)) for shape, spec in zip(shapes, inputs, strict=True)]
+    for options, shape, spec in zip(candidates, shapes, inputs, strict=True):
         if not options:
-            raise InputError(
-                f'{origin} has shape {shape}, but input "{spec.name}" takes {describe(spec)}. {_hint(shape, spec)}'
-            )
-    kinds = [
-        [(cut.pieces, is_part(cut.shape, spec)) for cut in options]
-        for options, spec in zip(choices, inputs, strict=True)
-    ]
-    if shared := [kind for kind in kinds[0] if all(kind in others for others in kinds)]:
-        best = min(shared, key=lambda kind: (sum(others.index(kind) for others in kinds), -kind[0]))
-        return [options[others.index(best)] for options, others in zip(choices, kinds, strict=True)]
-    counts = ", ".join(f'{options[0].pieces} of "{spec.name}"' for options, spec in zip(choices, inputs, strict=True))
+            hint = _hint(shape, spec)
+            raise InputError(f'{origin} has shape {shape}, but input "{spec.name}" takes {describe(spec)}. {hint}')
+    by_input = list(zip(candidates, inputs, strict=True))
+    layouts = [[(cut.pieces, is_part(cut.shape, spec)) for cut in options] for options, spec in by_input]
+    if shared := [layout for layout in layouts[0] if all(layout in others for others in layouts)]:
+        best = min(shared, key=lambda layout: (sum(others.index(layout) for others in layouts), -layout[0]))
+        return [options[others.index(best)] for options, others in zip(candidates, layouts, strict=True)]
+    counts = ", ".join(f'{options[0].pieces} of "{spec.name}"' for options, spec in by_input)
     raise InputError(f"{origin} holds different numbers of samples: {counts}. Give as many for each input.")
 
 
 def cuts(shape: Shape, spec: InputSpec, one_call: bool = False) -> Iterator[Cut]:
-    """Every way in which the array could be meant, the likeliest first."""
+    """Every way to split the array into samples, the likeliest first."""
     rank = len(spec.shape)
     fits = _matches(shape, spec)
-    # The one free axis of a vector is more often time than a batch, and a batch may be run whole.
+    # The dynamic axis of a vector is more often time than a batch, and a batch may be run whole.
     if fits and (one_call or rank < 2 or not spec.dynamic[0]):
         yield Cut(1, shape)
     if shape and _matches(shape[1:], spec):

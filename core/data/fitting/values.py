@@ -1,4 +1,4 @@
-"""Give values the type of their input, and refuse those that it cannot hold."""
+"""Cast values to their input's dtype, and refuse those that it cannot represent."""
 
 import numpy as np
 

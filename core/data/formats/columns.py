@@ -1,4 +1,4 @@
-"""Samples from a table, in which a row is a whole sample or one step in time."""
+"""Samples from a table, in which a row is a whole sample or one time step."""
 
 import math
 import re
@@ -16,16 +16,16 @@ from fqtool.core.data.formats.sheets import Row, Sheet, open_sheet, read_lines
 from fqtool.core.data.stacks import Array, Bundle, Request, Stack
 from fqtool.core.graph.signatures import InputSpec
 
-_BESIDE_THE_DATA = re.compile(
+_NON_FEATURE_HEADER = re.compile(
     r"(|unnamed: \d+|#|no\.?|nr\.?|t|ms|time.*|date.*|index|idx|id|row|sample|frame|labels?|class|target|category)"
     r"( ?[(\[].*)?",
     re.I,
 )
-_SHORTEST_FLAT_WINDOW = 8  # Fewer rows to a flat input are more likely the wrong columns than steps in time.
+_SHORTEST_FLAT_WINDOW = 8  # Fewer rows to a flat input are more likely the wrong columns than time steps.
 
 
 def read_table(path: Path, request: Request) -> Bundle:
-    """For a lone input, all the columns that fit. For several, those named after each: `name`, or `name_0` and on."""
+    """A single input takes all columns that fit. With several, each takes the column `name`, or `name_0` onwards."""
     inputs = [(entry, spec) for entry in request.entries for spec in entry.inputs]
     if len(inputs) == 1 and inputs[0][1].dtype.kind in "SUO" and path.suffix.lower() == ".txt":
         return Bundle(str(path), [_lines_as_text(path)])
@@ -34,7 +34,7 @@ def read_table(path: Path, request: Request) -> Bundle:
     if sheet.header and "".join(sheet.header).isdecimal():
         request.note("Took a first row of 0, 1, 2 and so on as a header. If it is a sample, put a header above it.")
     if len(inputs) == 1:
-        return Bundle(str(path), [_lone_stack(sheet, inputs[0][1], request)])
+        return Bundle(str(path), [_single_input_stack(sheet, inputs[0][1], request)])
     stacks = {}
     for (entry, spec), key in zip(inputs, input_names(request.entries), strict=True):
         if columns := _named(sheet, spellings(entry, spec)):
@@ -84,19 +84,19 @@ def _named(sheet: Sheet, names: list[str]) -> list[int]:
     return []
 
 
-def _lone_stack(sheet: Sheet, spec: InputSpec, request: Request) -> Stack:
+def _single_input_stack(sheet: Sheet, spec: InputSpec, request: Request) -> Stack:
     if spec.dtype.kind in "SUO":
         columns = _named(sheet, [spec.name]) or sheet.filled
     else:
-        aside = [c for c in sheet.numeric if sheet.header and _BESIDE_THE_DATA.fullmatch(sheet.header[c])]
-        trimmed = sorted(set(sheet.numeric) - set(aside))
-        options = [trimmed, sheet.numeric]
+        non_features = [c for c in sheet.numeric if sheet.header and _NON_FEATURE_HEADER.fullmatch(sheet.header[c])]
+        features = sorted(set(sheet.numeric) - set(non_features))
+        options = [features, sheet.numeric]
         # Every column counts where that makes a row one sample, but a time column is no channel of a window.
         columns = next(
             (option for option in options if len(option) == math.prod(_sample_shape(spec))),
-            next((option for option in options if _window(len(option), spec) is not None), trimmed or sheet.numeric),
+            next((option for option in options if _window(len(option), spec) is not None), features or sheet.numeric),
         )
-        if doubtful := sorted(set(aside) & set(columns)) if len(trimmed) else []:
+        if doubtful := sorted(set(non_features) & set(columns)) if len(features) else []:
             request.note(f"Took {_quoted(sheet, doubtful)} as data, since the input needs that many columns.", True)
     stack = _stack(sheet, columns, spec, request)
     ignored = sorted(set(sheet.filled) - set(columns))
@@ -107,7 +107,7 @@ def _lone_stack(sheet: Sheet, spec: InputSpec, request: Request) -> Stack:
 
 
 def _sample_shape(spec: InputSpec) -> Shape:
-    """Without the batch axis, and with 0 for a free length."""
+    """Without the batch axis, and with 0 for a dynamic length."""
     lengths = [0 if free else length for length, free in zip(spec.shape, spec.dynamic, strict=True)]
     return tuple(lengths[len(lengths) > 1 :])
 
@@ -121,7 +121,7 @@ def _window(width: int, spec: InputSpec) -> int | None:
         return 0 if width == 1 else 1
     for axis in range(len(lengths) + 1):
         if math.prod(lengths[axis:]) == width and (axis < len(lengths) or not axis or spec.shape[-1] == 1):
-            return math.prod(lengths[:axis]) or (0 if axis == 1 else None)  # A free length must count the rows alone.
+            return math.prod(lengths[:axis]) or (0 if axis == 1 else None)  # A dynamic axis can only be the row count.
     if len(lengths) == 1 and not lengths[0] % width and lengths[0] // width >= _SHORTEST_FLAT_WINDOW:
         return lengths[0] // width
     return None
@@ -130,7 +130,7 @@ def _window(width: int, spec: InputSpec) -> int | None:
 def _stack(sheet: Sheet, columns: list[int], spec: InputSpec, request: Request) -> Stack:
     window, shape = _window(len(columns), spec), _sample_shape(spec)
     if window is None:
-        raise _misfit(sheet, columns, spec)
+        raise _shape_error(sheet, columns, spec)
     rows = sum(1 for _ in sheet.rows())
     window = window or rows
     count, surplus = divmod(rows, max(window, 1))
@@ -169,8 +169,8 @@ def _lines_as_text(path: Path) -> Stack:
     return Stack((count, 1), np.dtype(str), split)
 
 
-def _misfit(sheet: Sheet, columns: list[int], spec: InputSpec) -> InputError:
-    advice = "Give a whole sample in each row, or one step in time with a column for each channel."
+def _shape_error(sheet: Sheet, columns: list[int], spec: InputSpec) -> InputError:
+    advice = "Give a whole sample in each row, or one time step with a column for each channel."
     line, cells = next(sheet.rows())
     if texts := [column for column in sheet.filled if column not in sheet.numeric]:
         found = f'Line {line} has "{cells[texts[0]][:40]}" in {_quoted(sheet, texts[:1])}, which is no number.'

@@ -17,7 +17,7 @@ _SUFFIXES = {
     "text": ".txt .dat",
 }
 KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-_STRAY = re.compile(r"\..*|~\$.*|__MACOSX|__pycache__|@eaDir|Thumbs\.db|desktop\.ini|(readme|licen[sc]e)(\..*)?", re.I)
+_SKIP = re.compile(r"\..*|~\$.*|__MACOSX|__pycache__|@eaDir|Thumbs\.db|desktop\.ini|(readme|licen[sc]e)(\..*)?", re.I)
 _LABELS = re.compile(r"(labels?|classes)\.(npy|npz|csv|tsv|txt)", re.I)
 
 
@@ -37,12 +37,9 @@ def list_files(folder: Path, request: Request) -> list[Path]:
             "Give a folder of images or of .npy, .npz, .csv or .bin files."
         )
     if others:
-        request.note(
-            f"Read the {kind} files in {folder}, and skipped {listing((path.name for path in others), 3)}.",
-            warning=any(
-                kind_of(path) not in (None, "text") or path.suffix.lower() in (".heic", ".avif") for path in others
-            ),
-        )
+        skipped = listing((path.name for path in others), 3)
+        has_data = any(kind_of(p) not in (None, "text") or p.suffix.lower() in (".heic", ".avif") for p in others)
+        request.note(f"Read the {kind} files in {folder}, and skipped {skipped}.", warning=has_data)
     return [path for path in files if kind_of(path) == kind]
 
 
@@ -52,7 +49,7 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:  # A link that leads back up.
+    if (real := folder.resolve()) in above:  # A symlink loop.
         return
     try:
         with os.scandir(folder) as found:
@@ -60,7 +57,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}. Check the folder and its permissions.") from None
     for name, is_folder, is_file in sorted(items, key=lambda item: natural_key(item[0])):
-        if _STRAY.fullmatch(name):
+        if _SKIP.fullmatch(name):
             continue
         if is_folder:
             yield from _walk(folder / name, above | {real})

@@ -1,6 +1,7 @@
 """Decode an image to the size, layout and channels of a model's input."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,10 +65,8 @@ def _decode(path: Path, mode: str) -> Image.Image:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    try:
+    with suppress(Exception):  # Cameras write broken EXIF. Pillow rotates the pixels before it fails to rewrite that.
         ImageOps.exif_transpose(image, in_place=True)
-    except Exception:  # Cameras write broken EXIF beside sound pixels. Pillow turns them before it rewrites that.
-        return image
     return image
 
 

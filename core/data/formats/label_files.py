@@ -82,12 +82,12 @@ def _label_columns(sheet: Sheet, columns: list[int]) -> list[int]:
     if len(columns) == 1:
         return columns
     named = [column for column in columns if sheet.header and _LABEL.fullmatch(sheet.header[column])]
-    # "y" is a coordinate beside "x", and a class's number is surer than its name.
+    # "y" is a coordinate beside "x", and a class's number is more reliable than its name.
     named = [column for column in named if sheet.header[column].lower() != "y"] or named
     numbered = [column for column in named if column in sheet.numeric]
     if len(numbered) == 1 or len(named) == 1:
         return numbered or named
-    rest = [column for column in columns if not _counts_rows(sheet, column)]
+    rest = [column for column in columns if not _is_row_index(sheet, column)]
     if len(rest) == 1 or (rest and set(rest) <= set(sheet.numeric)):
         return rest
     raise InputError(
@@ -95,7 +95,7 @@ def _label_columns(sheet: Sheet, columns: list[int]) -> list[int]:
     )
 
 
-def _counts_rows(sheet: Sheet, column: int) -> bool:
+def _is_row_index(sheet: Sheet, column: int) -> bool:
     if sheet.header and (not sheet.header[column] or _INDEX.fullmatch(sheet.header[column])):
         return True
     if column != sheet.filled[0]:

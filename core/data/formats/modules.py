@@ -43,7 +43,7 @@ def read_module(reference: str, entries: Sequence[EntryPoint]) -> Iterator[Bundl
 
 @contextmanager
 def _running(module: ModuleType, reference: str) -> Iterator[None]:
-    """Let the module import its neighbours, as a script can, and report its failures as bad input."""
+    """Let the module import sibling modules, as a script can, and report its failures as bad input."""
     folder = str(Path(str(module.__file__)).parent)
     sys.path.insert(0, folder)
     sys.modules[module.__name__] = module
@@ -52,9 +52,8 @@ def _running(module: ModuleType, reference: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == module.__file__
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == module.__file__]
         raise InputError(
             f"{reference} failed{f' on line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}. "
             "The file must import cleanly, and the function must run with no arguments."

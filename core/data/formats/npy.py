@@ -22,13 +22,14 @@ MAX_ARRAYS = 10_000
 _HEADER_BYTES = 1 << 14
 _BLOCK_BYTES = 1 << 18
 _FORTRAN_BLOCK_BYTES = 1 << 26
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError, OSError)
+_RESAVE = "Copy or save it again."
+_CORRUPTION_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError, OSError)
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 def read_arrays(path: Path) -> dict[str, Stack]:
-    """The arrays of a NumPy file, whatever its suffix. That of an .npy is called arr_0, as np.savez would."""
+    """The arrays of a NumPy file, whatever its suffix. The array of an .npy is named arr_0, as in np.savez."""
     with reading(path) as file, _damage_reported(str(path)):
         start = file.read(6)
         if start == b"\x93NUMPY":
@@ -39,11 +40,8 @@ def read_arrays(path: Path) -> dict[str, Stack]:
             what = "is empty" if not start else "is a pickle" if start[:1] == b"\x80" else "is not a NumPy file"
             raise InputError(f"{path} {what}. Save the samples with np.save or np.savez.")
         with zipfile.ZipFile(file) as archive:
-            members = [
-                member
-                for member in archive.infolist()
-                if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/")
-            ]
+            npy_files = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            members = [member for member in npy_files if not member.filename.startswith("__MACOSX/")]
             if not 0 < len(members) <= MAX_ARRAYS:
                 raise InputError(
                     f"{path} holds {len(members)} arrays, and fqtool reads 1 to {MAX_ARRAYS}. "
@@ -55,7 +53,7 @@ def read_arrays(path: Path) -> dict[str, Stack]:
                 if member.compress_type not in (
                     zipfile.ZIP_STORED,
                     zipfile.ZIP_DEFLATED,
-                ):  # Others unpack without bound.
+                ):  # Others use unbounded memory.
                     raise InputError(f"{path} is not compressed as NumPy does it. Save it with np.savez_compressed.")
                 with archive.open(member) as content:
                     reopen = partial(_open_member, path, member)
@@ -79,9 +77,8 @@ def stored_stack(
         if size * dtype.itemsize > MAX_SAMPLE_BYTES:
             raise InputError(f"a sample of {origin} is larger than the limit of 1 GiB. Use smaller samples.")
         if fortran and count * dtype.itemsize > MAX_SAMPLE_BYTES:
-            raise InputError(
-                f"{origin} has too many samples to read in Fortran order. Save np.ascontiguousarray of it."
-            )
+            advice = "Save np.ascontiguousarray of it."
+            raise InputError(f"{origin} has too many samples to read in Fortran order. {advice}")
         with reopen() as file, _damage_reported(origin):
             if fortran:
                 yield from _fortran_rows(file, offset, shape if count > 1 else (1, *shape), dtype)
@@ -106,9 +103,7 @@ def _stack(origin: str, file: IO[bytes], size: int, reopen: Opener) -> Stack:
         raise InputError(f"{origin} holds values of type {dtype}. Save a plain numeric array.")
     needed, stored = math.prod(shape) * dtype.itemsize, size - start.tell()
     if stored < needed:
-        raise InputError(
-            f"{origin} is cut off: shape {shape} needs {needed} bytes, and it has {stored}. Copy or save it again."
-        )
+        raise InputError(f"{origin} is cut off: shape {shape} needs {needed} bytes, and it has {stored}. {_RESAVE}")
     return stored_stack(origin, reopen, start.tell(), shape, dtype, fortran)
 
 
@@ -124,16 +119,16 @@ def _header(origin: str, file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dty
             return shape, fortran, dtype
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError, tokenize.TokenError):
         pass
-    raise InputError(f"{origin} has a damaged NumPy header. Copy or save it again.")
+    raise InputError(f"{origin} has a damaged NumPy header. {_RESAVE}")
 
 
 def _fortran_rows(file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[Array]:
     """Each row is spread over the whole file, so one pass over it gathers as many as fit in a block."""
     count, size = shape[0], math.prod(shape[1:])
-    rows_a_pass = max(1, _FORTRAN_BLOCK_BYTES // max(1, size * dtype.itemsize))
+    rows_per_pass = max(1, _FORTRAN_BLOCK_BYTES // max(1, size * dtype.itemsize))
     step = max(1, _BLOCK_BYTES // (count * dtype.itemsize))
-    block = np.empty((min(rows_a_pass, count), size), dtype)
-    for first in range(0, count, rows_a_pass):
+    block = np.empty((min(rows_per_pass, count), size), dtype)
+    for first in range(0, count, rows_per_pass):
         rows = block[: count - first]
         file.seek(offset)
         for column in range(0, size, step):
@@ -162,5 +157,5 @@ def _damage_reported(origin: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except _DAMAGE as error:
-        raise InputError(f"{origin} is damaged or cut off ({error}). Copy or save it again.") from None
+    except _CORRUPTION_ERRORS as error:
+        raise InputError(f"{origin} is damaged or cut off ({error}). {_RESAVE}") from None

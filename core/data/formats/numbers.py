@@ -14,11 +14,11 @@ _SPELLINGS = {
     point: re.compile(rf"[+-]?(([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{point}\d*)?|\{point}\d+)(e[+-]?\d+)?", re.I)
     for point, group in (".,", ",.")
 }
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def parse(cell: str, point: str) -> float | None:
-    """The value of a cell whose decimal sign is `point`, or None."""
+    """The value of a cell whose decimal separator is `point`, or None."""
     text = _SPACED_GROUP.sub("", cell.translate(_PLAIN))
     if _SPELLINGS[point].fullmatch(text):
         return float(text.replace("," if point == "." else ".", "").replace(point, "."))
@@ -35,18 +35,20 @@ def is_missing(cell: str) -> bool:
 
 
 def decimal_sign(origin: str, delimiter: str, rows: Iterable[tuple[int, Sequence[str]]]) -> str:
-    """The sign that the first telling cell uses. 1,234 alone does not tell."""
-    doubtful = None
+    """The decimal separator of the first unambiguous cell. 1,234 alone is ambiguous."""
+    ambiguous = None
     for line, cells in rows:
         joined = "".join(cells)
-        for cell in cells if "." in joined or "," in joined else ():
-            if _EITHER_WAY.fullmatch(cell.translate(_PLAIN)):
-                doubtful = doubtful or ((line, cell) if "," in cell or delimiter == ";" else None)
+        if "." not in joined and "," not in joined:
+            continue
+        for cell in cells:
+            if _AMBIGUOUS.fullmatch(cell.translate(_PLAIN)):
+                ambiguous = ambiguous or ((line, cell) if "," in cell or delimiter == ";" else None)
             elif len(signs := [point for point in ".," if parse(cell, point) is not None]) == 1:
                 return signs[0]
-    if doubtful:
+    if ambiguous:
         raise InputError(
-            f'{origin} has "{doubtful[1]}" on line {doubtful[0]}, which may be a decimal or thousands. '
+            f'{origin} has "{ambiguous[1]}" on line {ambiguous[0]}, which may be a decimal or thousands. '
             "Save it with commas between cells, decimal points and no thousands separators."
         )
     return "."

@@ -80,12 +80,13 @@ def _is_ragged(value: Any) -> bool:
 
 
 def _flattened(arrays: Mapping[Any, Any]) -> dict[str, Any]:
-    """Spell {signature: {name: array}} as {"signature/name": array}."""
+    """Flatten {signature: {name: array}} to {"signature/name": array}."""
     flat: dict[str, Any] = {}
     for key, value in arrays.items():
-        flat |= (
-            {f"{key}/{name}": item for name, item in value.items()} if isinstance(value, Mapping) else {str(key): value}
-        )
+        if isinstance(value, Mapping):
+            flat |= {f"{key}/{name}": item for name, item in value.items()}
+        else:
+            flat[str(key)] = value
     return flat
 
 

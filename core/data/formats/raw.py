@@ -13,7 +13,7 @@ from fqtool.core.graph.signatures import InputSpec
 
 
 def read_raw(path: Path, spec: InputSpec, request: Request) -> Stack:
-    """One sample or several in a row; only one where its length is free."""
+    """One sample or several in a row; only one where its length is dynamic."""
     with reading(path) as file:
         size = file.seek(0, 2)
     batched = len(spec.shape) > 1

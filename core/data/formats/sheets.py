@@ -52,7 +52,7 @@ class Sheet:
 
 
 def open_sheet(path: Path, is_heading: Callable[[str], bool]) -> Sheet:
-    """`is_heading` knows the names of columns, which tell a header where the cells under it are text too."""
+    """`is_heading` recognises column names, to identify a header when the cells under it are text too."""
     delimiter = _delimiter(path)
     preview = _preview(_rows(path, delimiter))
     if not preview:
@@ -92,37 +92,33 @@ def _header(
         cells = [rows[at][column] for column in numeric if rows[at][column]]
         if not cells or any(map(is_heading, cells)):
             return False
-        return (
-            all(map(is_missing, cells))
-            or any(map(is_number, cells))
-            or (width == 1 and bool(_DECIMAL.search(cells[0])))
-        )
+        is_lone_decimal = width == 1 and bool(_DECIMAL.search(cells[0]))
+        return all(map(is_missing, cells)) or any(map(is_number, cells)) or is_lone_decimal
 
     def has_digits(at: int) -> bool:
         return any(_LONE_DIGIT.search(rows[at][column]) for column in numeric)
 
-    def likeness(at: int) -> tuple[int, bool, bool, int]:
+    def header_score(at: int) -> tuple[int, bool, bool, int]:
         """A title has fewer cells than the header, and a row of units comes after it."""
         return sum(map(bool, rows[at])), any(map(is_heading, rows[at])), not has_digits(at), at if width == 1 else -at
 
-    worded = [at for at in range(start) if not has_values(at) and 2 * likeness(at)[0] > len(numeric)]
-    if not worded:
+    candidates = [at for at in range(start) if not has_values(at) and 2 * header_score(at)[0] > len(numeric)]
+    if not candidates:
         for at in range(start + 1):
-            if _counts_columns(rows[at], rows[at + 1 :]):
+            if _is_column_index(rows[at], rows[at + 1 :]):
                 return at, at + 1
         return None, next((at for at in range(start) if has_values(at)), start)
-    header = max(worded, key=likeness)
+    header = max(candidates, key=header_score)
     return header, next((at for at in range(header + 1, start) if has_values(at) or has_digits(at)), start)
 
 
-def _counts_columns(cells: list[str], below: list[list[str]]) -> bool:
+def _is_column_index(cells: list[str], below: list[list[str]]) -> bool:
     """Whether the row is 0, 1, 2..., the header that pandas gives to unnamed columns."""
     cells = cells[not cells[0] :]  # Its index column has no name.
     if len(cells) < 2 or not below or cells != [str(number) for number in range(len(cells))]:
         return False
-    return (
-        len(cells) > 3 or len(cells) < len(below[0]) or any("." in cell or "," in cell for row in below for cell in row)
-    )
+    has_decimals = any("." in cell or "," in cell for row in below for cell in row)
+    return len(cells) > 3 or len(cells) < len(below[0]) or has_decimals
 
 
 def _holds_numbers(rows: list[list[str]], column: int) -> bool:
@@ -131,7 +127,7 @@ def _holds_numbers(rows: list[list[str]], column: int) -> bool:
 
 
 def _delimiter(path: Path) -> str:
-    """The first that splits most rows. A comma comes late, since it may be a decimal sign."""
+    """The first that splits most rows. A comma comes late, since it may be a decimal separator."""
     lines = [line for _, (line,) in _preview((0, [line]) for _, line in read_lines(path) if not _COMMENT.match(line))]
     body = [re.sub(r'"[^"]*"', "q", line) for line in lines[len(lines) // 2 :]]
     for delimiter in "\t;|,":

@@ -39,7 +39,7 @@ def test_a_model_can_start_in_the_middle(frozen, start, name, values):
     assert call(convert(frozen, inputs=start, outputs="best").model, **{name: values})["best"] == [1]
 
 
-def test_input_shape_closes_an_open_input(frozen):
+def test_input_shape_fixes_a_dynamic_input(frozen):
     done = convert(frozen, inputs="open", outputs="squashed", input_shape={"open": (2, 3)})
     assert read_model(done.model).subgraphs[0].outputs[0].shape == (2, 3)
 

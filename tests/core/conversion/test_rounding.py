@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.tensorflow, pytest.mark.usefixtures("in_process")]
 
 RNG = np.random.default_rng(0)
 KERNEL, WEIGHTS = RNG.normal(0.1, 0.3, (3, 3, 2, 4)).astype("f"), RNG.normal(0, 0.3, (36, 3)).astype("f")
-SAMPLES = RNG.normal(0, 2, (5, 1, 6, 6, 2)).astype("f")  # Wide enough to be clipped at both ends.
+SAMPLES = RNG.normal(0, 2, (5, 1, 6, 6, 2)).astype("f")  # Wide enough to be clipped at both min and max.
 
 
 def rounder(op, bits, narrow=False):
@@ -61,12 +61,12 @@ def test_the_converted_model_rounds_as_the_source_does(tmp_path, op, bits, narro
         np.testing.assert_allclose(call(model, x=x)["y"], source.run("y:0", {"x:0": x}), atol=3e-4)
 
 
-def test_learned_steps_reach_the_model_as_pairs(tmp_path):
+def test_learned_scales_reach_the_model_as_pairs(tmp_path):
     model, _ = converted(tmp_path, rounder("QuantizeAndDequantizeV2", 4))
     operators = list(read_model(model).operators())
-    steps = [op.present[0].quantization.scale[0] for op in operators if op.kind == "DEQUANTIZE"]
-    weight_steps = [max(w.max() / 7, w.min() / -8) for w in (KERNEL, WEIGHTS)]
-    assert sorted(steps) == pytest.approx(sorted([3 / 7, 3.1 / 15, *weight_steps]))
+    scales = [op.present[0].quantization.scale[0] for op in operators if op.kind == "DEQUANTIZE"]
+    weight_scales = [max(w.max() / 7, w.min() / -8) for w in (KERNEL, WEIGHTS)]
+    assert sorted(scales) == pytest.approx(sorted([3 / 7, 3.1 / 15, *weight_scales]))
     assert [op.kind for op in operators].count("MAXIMUM") == 1  # The ReLU bounds the second activation.
     assert all(op.outputs[0].shape for op in operators)
 

@@ -33,12 +33,12 @@ def layer(kind, form, block):
     return pruned_layer(kind, form, block=block, per_channel=per_channel)
 
 
-def assert_same_outputs(dense, sparse, samples, step=0.0):
-    """Kernels differ in the order of their sums, and integer ones by a step in how they round."""
+def assert_same_outputs(dense, sparse, samples, lsb=0.0):
+    """Kernels differ in the order of their sums, and integer ones by one LSB in how they round."""
     for xnnpack in (True, False):
         expected, actual = interpret(dense, samples, xnnpack), interpret(sparse, samples, xnnpack)
         for name in expected:
-            np.testing.assert_allclose(actual[name], expected[name], rtol=1e-4, atol=1.01 * step + 1e-5)
+            np.testing.assert_allclose(actual[name], expected[name], rtol=1e-4, atol=1.01 * lsb + 1e-5)
 
 
 @pytest.mark.parametrize("block", [1, 16])
@@ -115,7 +115,7 @@ def test_the_trial_run_catches_a_form_that_the_interpreter_gets_wrong(monkeypatc
 
 
 def test_a_result_that_cannot_be_made_right_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr(forms, "_needs_hiding", lambda weights: False)
+    monkeypatch.setattr(forms, "_needs_reshape", lambda weights: False)
     with pytest.raises(InputError, match="computes something else"):
         sparsify(pruned_layer("dense", "int8")[0], tmp_path / "out.tflite")
     assert not list(tmp_path.iterdir())

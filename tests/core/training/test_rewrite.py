@@ -170,7 +170,7 @@ def test_other_float_types(tf, dtype, op_type):
     tf.matmul(np.array([[0.4, 3]], dtype), np.array([[3], [3]], dtype), name="y")
     result = session(quantize_training(current(tf), 2 + (op_type == QDQ), op_type)).run("y:0")
     assert result.dtype == dtype
-    assert result == 9  # Steps of 1 round 0.4 away.
+    assert result == 9  # A scale of 1 rounds 0.4 away.
 
 
 @pytest.mark.parametrize("bits", [62, 63])

@@ -29,7 +29,7 @@ def test_a_shared_name_feeds_each_signature_unless_it_has_its_own():
     assert_array_equal(result.column(entry=1), -ramp(1, 1, 2))
 
 
-def test_extra_arrays_are_ignored_aloud():
+def test_extra_arrays_are_ignored_with_a_note():
     assert 'Ignored "labels"' in read({"x": ramp(3, 2), "labels": np.zeros(3)}, takes(1, 2)).said
 
 

@@ -108,7 +108,7 @@ def test_faults_and_doubts_are_named(table, text, width, message):
         ((8, 3), 2, (8, 3)),
     ],
 )
-def test_rows_as_steps_in_time(table, wanted, count, shape):
+def test_rows_as_time_steps(table, wanted, count, shape):
     text = "timestamp,ax,ay,az\n" + "".join(f"{t},{x},{y},{z}\n" for t, (x, y, z) in enumerate(ramp(17, 3)))
     result = read(table(text), takes(*wanted))
     assert_array_equal(result.column(), ramp(count, *shape), strict=True)
