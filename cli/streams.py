@@ -1,4 +1,4 @@
-"""Standard output and error that outlive their reader, as in `fqtool verify ... | head -1`."""
+"""Keep running when the reader of standard output or error exits early, as in `fqtool verify ... | head -1`."""
 
 import errno
 import io
@@ -7,11 +7,11 @@ from typing import Any
 
 from fqtool.core.base.errors import InputError
 
-_GONE = (errno.EPIPE, errno.EINVAL, errno.ECONNRESET)  # Windows gives EINVAL.
+_BROKEN_PIPE = (errno.EPIPE, errno.EINVAL, errno.ECONNRESET)  # Windows gives EINVAL.
 
 
-class _Forgiving(io.FileIO):
-    """Drops what nobody reads, so that the files are still written and the exit code still tells the verdict."""
+class _BrokenPipeSafeFile(io.FileIO):
+    """Discards output after a broken pipe, so that files are still written and the exit code is still correct."""
 
     _failed = False
 
@@ -20,15 +20,15 @@ class _Forgiving(io.FileIO):
             return len(data) if self._failed else super().write(data)
         except OSError as error:
             self._failed = True
-            if error.errno in _GONE or self.fileno() != 1:
+            if error.errno in _BROKEN_PIPE or self.fileno() != 1:
                 return len(data)
             raise InputError(f"cannot write to standard output: {error.strerror}. Send it elsewhere.") from None
 
 
-def forgive_closed_pipes() -> None:
+def ignore_broken_pipes() -> None:
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is not None and stream is getattr(sys, f"__{name}__") and not stream.isatty():
             stream.flush()
-            raw = io.BufferedWriter(_Forgiving(stream.fileno(), "w", closefd=False))
+            raw = io.BufferedWriter(_BrokenPipeSafeFile(stream.fileno(), "w", closefd=False))
             setattr(sys, name, io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True))

@@ -18,7 +18,7 @@ def calibrate(
         typer.Argument(metavar="MODEL | SHARDS...", help="A float .tflite file or, with --merge, calibration files."),
     ] = None,
     calib: Annotated[str | None, typer.Option("--calib", "--data", metavar="DATA", help="Calibration samples.")] = None,
-    merge: Annotated[bool, typer.Option("--merge", help="Add up calibration files of one model.")] = False,
+    merge: Annotated[bool, typer.Option("--merge", help="Merge calibration files of one model.")] = False,
     keep_samples: Annotated[
         int, typer.Option(metavar="N", min=0, help="Samples to store for tuning; 0 stores none of your data.")
     ] = 256,
@@ -26,13 +26,13 @@ def calibrate(
     quiet: options.Quiet = False,
     **keywords: Any,
 ) -> None:
-    """Measure a model on samples and save the statistics, for `quantize --calib`."""
+    """Collect a model's activation statistics on samples and save them, for `quantize --calib`."""
     from fqtool.core.calibration import pipeline
     from fqtool.core.calibration.stored import is_calibration_file
 
     shards = list(files or [])
     if not merge and len(shards) > 1:
-        raise typer.BadParameter("give one model, or add --merge to add up calibration files.")
+        raise typer.BadParameter("give one model, or add --merge to merge calibration files.")
     has_model = shards and (not merge or (shards[0].suffix == ".tflite" and not is_calibration_file(shards[0])))
     with progress() as advance:
         done = pipeline.calibrate(

@@ -9,27 +9,21 @@ from fqtool.cli.options import ExitCode, OutputPath, Quiet
 from fqtool.cli.render.console import progress, say, show_error, show_notes
 from fqtool.core.base.notes import counted
 
-_GRAPH, _CUSTOM, _CHECK = "GraphDef", "Custom operators", "The check against the source"
+_GRAPH, _CUSTOM, _CHECK = "GraphDef", "Custom operators", "Check against the source"
+_SOURCE_HELP = "A SavedModel folder, or a .keras, .h5, .pb, .pbtxt or .pt2 file."
 
 
 def convert(
-    source: Annotated[
-        Path,
-        typer.Argument(
-            metavar="SOURCE",
-            help="A SavedModel folder, or a .keras, .h5, .pb, .pbtxt or .pt2 file.",
-            show_default=False,
-        ),
-    ],
+    source: Annotated[Path, typer.Argument(metavar="SOURCE", help=_SOURCE_HELP, show_default=False)],
     output: OutputPath,
     input_shape: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=N,N,...", help="Fix the open sizes of an input. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME=N,N,...", help="Fix an input's dynamic dimensions. Repeatable.")
     ] = None,
     inputs: Annotated[
-        list[str] | None, typer.Option(metavar="NAME[,NAME]", help="Where the model starts.", rich_help_panel=_GRAPH)
+        list[str] | None, typer.Option(metavar="NAME[,NAME]", help="The input tensors.", rich_help_panel=_GRAPH)
     ] = None,
     outputs: Annotated[
-        list[str] | None, typer.Option(metavar="NAME[,NAME]", help="Where the model ends.", rich_help_panel=_GRAPH)
+        list[str] | None, typer.Option(metavar="NAME[,NAME]", help="The output tensors.", rich_help_panel=_GRAPH)
     ] = None,
     checkpoint: Annotated[
         Path | None,
@@ -51,12 +45,10 @@ def convert(
     ] = None,
     min_sqnr: Annotated[
         float | None,
-        typer.Option(
-            metavar="DB", help="Floor for each output: 40, or 15 if the model rounds inside.", rich_help_panel=_CHECK
-        ),
+        typer.Option(metavar="DB", help="Minimum per output: 40, or 15 for QAT models.", rich_help_panel=_CHECK),
     ] = None,
-    check: Annotated[bool, typer.Option(help="Whether to check at all.", rich_help_panel=_CHECK)] = True,
-    log: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep all that the converter prints.")] = None,
+    check: Annotated[bool, typer.Option(help="Whether to run the check.", rich_help_panel=_CHECK)] = True,
+    log: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the converter's full log.")] = None,
     quiet: Quiet = False,
 ) -> None:
     """Convert a TensorFlow, Keras or PyTorch model to TFLite, and check it against the source."""

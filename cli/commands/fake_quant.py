@@ -1,4 +1,4 @@
-"""`fqtool fake-quant`: round an array as a quantized model would, and say what that costs."""
+"""`fqtool fake-quant`: fake-quantize an array and report the quantization error."""
 
 from enum import Enum
 from pathlib import Path
@@ -30,19 +30,17 @@ def fake_quant(
         typer.Option(
             "--min",
             metavar=_BOUND,
-            help="The range's lower end: a number, one for each channel, an .npy file of them, or the data's own.",
+            help="The range's minimum: a number, one per channel, an .npy file of them, or data to measure it.",
             show_default="-6, or with --axis, data",
         ),
     ] = None,
     maximum: Annotated[
         str | None,
-        typer.Option("--max", metavar=_BOUND, help="Its upper end.", show_default="6, or with --axis, data"),
+        typer.Option("--max", metavar=_BOUND, help="The range's maximum.", show_default="6, or with --axis, data"),
     ] = None,
-    num_bits: Annotated[int, typer.Option(metavar="N", min=2, max=16, help="The integers' width.")] = 8,
+    num_bits: Annotated[int, typer.Option(metavar="N", min=2, max=16, help="The bit width.")] = 8,
     narrow_range: Annotated[bool, typer.Option("--narrow-range", help="Leave the lowest integer unused.")] = False,
-    axis: Annotated[
-        int | None, typer.Option(metavar="N", help="Give each slice along this axis its own range.")
-    ] = None,
+    axis: Annotated[int | None, typer.Option(metavar="N", help="The channel axis, for per-channel ranges.")] = None,
     device: Annotated[Device, typer.Option(case_sensitive=False, help="Where to compute.")] = Device.CPU,
     quiet: Quiet = False,
 ) -> None:
@@ -61,8 +59,8 @@ def fake_quant(
 
 
 def _show_ranges(simulation: "Simulation") -> None:
-    def described(low: Any, high: Any, step: Any, zero_point: Any) -> str:
-        return f"[{low!s}, {high!s}], step {step!s}, zero point {zero_point:.0f}"
+    def described(low: Any, high: Any, scale: Any, zero_point: Any) -> str:
+        return f"[{low!s}, {high!s}], scale {scale!s}, zero point {zero_point:.0f}"
 
     nudged = simulation.nudged
     if nudged.min.ndim == 0:
@@ -71,15 +69,13 @@ def _show_ranges(simulation: "Simulation") -> None:
     for channel, fields in zip(range(_CHANNELS_SHOWN), zip(*nudged, strict=True), strict=False):
         say(f"  Nudged range of channel {channel}: {described(*fields)}")
     if (others := nudged.min.size - _CHANNELS_SHOWN) > 0:
-        say(f"  ... and {others} more; the steps go from {nudged.step.min()!s} to {nudged.step.max()!s}")
+        say(f"  ... and {others} more; the scales go from {nudged.step.min()!s} to {nudged.step.max()!s}")
 
 
 def _show_error(simulation: "Simulation") -> None:
     if not simulation.finite:
         say("  Error: there is no finite value to measure it on")
         return
-    say(
-        f"  Error: largest {simulation.max_abs_error:.6g}, RMS {simulation.rms_error:.6g}, "
-        f"SQNR {simulation.sqnr_db:.1f} dB"
-    )
+    errors = f"largest {simulation.max_abs_error:.6g}, RMS {simulation.rms_error:.6g}"
+    say(f"  Error: {errors}, SQNR {simulation.sqnr_db:.1f} dB")
     say(f"  Outside the range: {simulation.clipped:,} of {simulation.values.size:,} values")

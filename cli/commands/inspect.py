@@ -27,7 +27,7 @@ def inspect(
     tensors: Annotated[bool, typer.Option("--tensors", help="List every tensor with its scale.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show a model's inputs, outputs, signatures, operators and scales, and where its bytes go."""
+    """Show a model's inputs, outputs, signatures, operators and scales, and a size breakdown."""
     from fqtool.core.inspection import inspect_model
 
     found = inspect_model(model, target=target)
@@ -79,7 +79,7 @@ def _tensor_cells(tensor: "TensorInfo") -> tuple[str, ...]:
 
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Without the columns that are empty; nothing at all without rows."""
+    """Print a table, omitting empty columns. Prints nothing if there are no rows."""
     from rich.table import Column, Table
 
     cells = [[plain(cell) for cell in row] for row in rows]

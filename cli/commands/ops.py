@@ -17,7 +17,7 @@ def ops(
     ] = TargetName.LITERT,
     as_json: options.AsJson = False,
 ) -> None:
-    """List the operators that can be quantized, with their types and forms of weights."""
+    """List the operators that can be quantized, with their types and weight formats."""
     from rich.table import Table
 
     from fqtool.core.operators.listing import SCHEMA, supported_ops

@@ -16,17 +16,17 @@ def qat(
     ],
     output: OutputPath,
     num_bits: Annotated[
-        int, typer.Option(metavar="N", help="Bits to round to: 1 to 63, or 2 to 16 for FakeQuantWithMinMaxVars.")
+        int, typer.Option(metavar="N", help="The bit width: 1 to 63, or 2 to 16 for FakeQuantWithMinMaxVars.")
     ] = 8,
     op_type: Annotated[
-        str, typer.Option(metavar="OP", help="What rounds: QuantizeAndDequantizeV2 or FakeQuantWithMinMaxVars.")
+        str, typer.Option(metavar="OP", help="The quantizer: QuantizeAndDequantizeV2 or FakeQuantWithMinMaxVars.")
     ] = "QuantizeAndDequantizeV2",
     quiet: Quiet = False,
 ) -> None:
     """Rewrite a TensorFlow graph for quantization-aware training."""
     from fqtool.core.training.pipeline import rewrite_file
 
-    # Nothing is run here, so TensorFlow's greetings about the processor are noise.
+    # Nothing is run here, so TensorFlow's startup messages about the CPU are noise.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     done = rewrite_file(graph, output, num_bits=num_bits, op_type=op_type)

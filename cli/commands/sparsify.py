@@ -20,10 +20,10 @@ def sparsify(
     output: options.OutputPath,
     prune: Annotated[
         float | None,
-        typer.Option(metavar="FRACTION", help="First make this share of each layer's weights zero, the smallest."),
+        typer.Option(metavar="FRACTION", help="First prune this fraction of each layer's weights by magnitude."),
     ] = None,
     data: Annotated[
-        str | None, typer.Option("--data", metavar="DATA", help="Samples on which to measure what changed.")
+        str | None, typer.Option("--data", metavar="DATA", help="Samples on which to measure the output error.")
     ] = None,
     target: Annotated[
         TargetName, typer.Option(case_sensitive=False, help="The runtime that is to load the result.")
@@ -49,7 +49,7 @@ def sparsify(
     show_notes(done.notes)
     size, before = len(done.model), done.source_bytes
     say(f"Wrote {output}: {size:,} bytes, {size / before:.0%} of {before:,}", "bold")
-    say(f"  Sparse: {sum(each.block is not None for each in done.weights)} of {len(done.weights)} tensors of weights")
+    say(f"  Sparse: {sum(each.block is not None for each in done.weights)} of {len(done.weights)} weight tensors")
     _show_weights(done)
     for cost in done.outputs:
         change = f"SQNR {cost.sqnr_db:.1f} dB, largest error {cost.max_abs_error:.3g}"

@@ -156,7 +156,7 @@ def test_a_terminal_gets_a_progress_bar_unless_quiet():
 
 @posix
 @pytest.mark.parametrize("arguments", [VERIFY, ["--help"]], ids=["verify", "help"])
-def test_no_color_is_heeded(fqtool, monkeypatch, arguments):
+def test_no_color_is_respected(fqtool, monkeypatch, arguments):
     fqtool(*QUANTIZE)
     assert COLOUR.search(on_a_terminal(*arguments))
     monkeypatch.setenv("NO_COLOR", "1")

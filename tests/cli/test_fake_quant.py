@@ -23,7 +23,7 @@ def test_it_writes_the_result_and_prints_the_range_and_the_error(run):
     assert_same_bits(np.load("out.npy"), expected)
     noise = np.square(expected - X)
     assert done.stdout.splitlines()[1:] == [
-        "  Nudged range: [-1.0, 2.0], step 1.0, zero point 1",
+        "  Nudged range: [-1.0, 2.0], scale 1.0, zero point 1",
         f"  Error: largest 4, RMS {noise.mean() ** 0.5:.6g}, SQNR {10 * np.log10((X * X).sum() / noise.sum()):.1f} dB",
         "  Outside the range: 2 of 6 values",
     ]
@@ -32,10 +32,10 @@ def test_it_writes_the_result_and_prints_the_range_and_the_error(run):
 @pytest.mark.parametrize(
     ("options", "line"),
     [
-        ("", "Nudged range: [-6.0235295, 5.9764705], step 0.047058824, zero point 128"),
-        ("--num_bits 2 --narrow_range --device CPU", "Nudged range: [-6.0, 6.0], step 6.0, zero point 2"),
-        ("--min data --max 1 --num-bits 2", "Nudged range: [-2.0, 1.0], step 1.0, zero point 2"),
-        ("--axis 0 --num-bits 2", "Nudged range of channel 1: [0.0, 6.0], step 2.0, zero point 0"),
+        ("", "Nudged range: [-6.0235295, 5.9764705], scale 0.047058824, zero point 128"),
+        ("--num_bits 2 --narrow_range --device CPU", "Nudged range: [-6.0, 6.0], scale 6.0, zero point 2"),
+        ("--min data --max 1 --num-bits 2", "Nudged range: [-2.0, 1.0], scale 1.0, zero point 2"),
+        ("--axis 0 --num-bits 2", "Nudged range of channel 1: [0.0, 6.0], scale 2.0, zero point 0"),
     ],
 )
 def test_ranges(run, options, line):
@@ -51,7 +51,7 @@ def test_a_range_for_each_channel(run, maximum):
 
 def test_many_channels_are_summarised_and_may_be_all_zero(run):
     np.save("in.npy", np.arange(20) * 255)
-    assert "and 12 more; the steps go from 0.0 to 19.0" in run("--axis", "0").stdout
+    assert "and 12 more; the scales go from 0.0 to 19.0" in run("--axis", "0").stdout
     assert np.load("out.npy").tolist() == list(range(0, 20 * 255, 255))
 
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 
 QUANTIZE = ("quantize", "model.tflite", "--calib", "data.npz", "-o", "out.tflite", "--effort", "fast")
 
-# Runs SCRIPT, in place of a command, with a draft of out.tflite open. It is started by a fork or, as on Windows and
+# Runs SCRIPT, in place of a command, while out.tflite is half written. It is started by a fork or, as on Windows and
 # macOS, anew.
 STAND_IN = """
 import ctypes, os, signal, sys, time
@@ -57,7 +57,7 @@ def contents():
 
 def start(*command, environment=(), **options):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True} | options
-    # A test run in the background would pass on its deafness to Ctrl-C.
+    # A test run in the background would pass on that it ignores SIGINT.
     streams.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     return subprocess.Popen(command, text=True, env={**os.environ, **dict(environment)}, **streams)
 
@@ -114,7 +114,7 @@ def test_a_long_run_of_short_calls_is_left_alone(stand_in):
     ],
     ids=["ctrl-c", "interrupt", "terminate", "terminate-unheeded", "kill"],
 )
-def test_a_stop_reaches_the_child_and_leaves_no_draft(stand_in, send, number, script, code):
+def test_a_stop_reaches_the_child_and_leaves_no_temp_file(stand_in, send, number, script, code):
     before, process = contents(), stand_in(f"{script}os.write(1, b'ready\\n'); time.sleep(100)")
     process.stdout.readline()
     assert len(contents()) == len(before) + 1
