@@ -14,7 +14,7 @@ from tensorflow.lite.python.convert import mlir_sparsify
 
 from fqtool.core.graph.reader import read_model
 from fqtool.core.pipeline import quantize
-from fqtool.core.sparsity.checks import made_up_samples
+from fqtool.core.sparsity.checks import random_samples
 from fqtool.core.sparsity.pipeline import sparsify
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -46,7 +46,7 @@ def main():
         graph = read_model(path)
         if any(op.custom_code for op in graph.operators()):
             continue
-        values, pruned = made_up_samples(graph)[0].values, pruned_but_dense(path, 0.8)
+        values, pruned = random_samples(graph)[0].values, pruned_but_dense(path, 0.8)
         quantized = quantize(pruned, calib=[list(values)], effort="fast", check=False).model
         for name, dense in (("float", pruned), ("int8", quantized)):
             ours, theirs = sparsify(dense).model, mlir_sparsify(dense)

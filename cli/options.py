@@ -30,10 +30,6 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file
 OutputPath = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write the result.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", callback=_apply_quiet, help="Print only warnings and errors.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
-CustomOpLibraries = Annotated[
-    list[Path] | None,
-    typer.Option(metavar="FILE[:FUNCTION]", help="A shared library with kernels of custom operators. Repeatable."),
-]
 
 
 def flag(panel: str | None, text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
@@ -63,9 +59,12 @@ def with_flags(*groups: type) -> Callable[[Callable[..., None]], Callable[..., N
     return decorate
 
 
-class DataFlags:
-    """How stored data becomes samples; see docs/data.md."""
+class RunFlags:
+    """For each command that runs a model on samples. docs/data.md says how stored data becomes samples."""
 
+    custom_op_library: Annotated[
+        list[Path] | None, flag(None, "A shared library with custom operators' kernels. Repeatable.", "FILE[:FUNCTION]")
+    ] = None
     resize: Annotated[
         str | None, flag("Data", "How images are fitted to the input.", "stretch | center-crop | letterbox")
     ] = None

@@ -10,7 +10,7 @@ from fqtool.cli.render.console import progress, say, show_notes
 from fqtool.core.base.notes import counted
 
 
-@options.with_flags(options.DataFlags)
+@options.with_flags(options.RunFlags)
 def calibrate(
     output: options.OutputPath,
     files: Annotated[
@@ -22,7 +22,6 @@ def calibrate(
     keep_samples: Annotated[
         int, typer.Option(metavar="N", min=0, help="Samples to store for tuning; 0 stores none of your data.")
     ] = 256,
-    custom_op_library: options.CustomOpLibraries = None,
     quiet: options.Quiet = False,
     **keywords: Any,
 ) -> None:
@@ -41,7 +40,6 @@ def calibrate(
             calib=calib,
             merge=shards,
             keep_samples=keep_samples,
-            custom_op_library=custom_op_library or (),
             on_progress=advance,
             **keywords,
         )

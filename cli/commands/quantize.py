@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from fqtool.cli.options import CustomOpLibraries, DataFlags, ExitCode, OutputPath, Quiet, flag, with_flags
+from fqtool.cli.options import ExitCode, OutputPath, Quiet, RunFlags, flag, with_flags
 from fqtool.cli.render.console import progress, show_error, show_notes
-from fqtool.cli.render.quantize import show_quantized, show_trials
 from fqtool.core.base.choices import Effort, InferenceType, Mode, PortType, TargetName
 from fqtool.core.base.errors import BudgetError
 
@@ -58,10 +57,9 @@ class QuantizeFlags:
     ] = None
     inputs: Annotated[list[str] | None, flag(_SOURCE, "The inputs of a frozen GraphDef.", "NAMES")] = None
     outputs: Annotated[list[str] | None, flag(_SOURCE, "The outputs of a frozen GraphDef.", "NAMES")] = None
-    custom_op_library: CustomOpLibraries = None
 
 
-@with_flags(QuantizeFlags, DataFlags)
+@with_flags(QuantizeFlags, RunFlags)
 def quantize(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A float .tflite file, or what `convert` takes.")],
     output: OutputPath,
@@ -69,6 +67,7 @@ def quantize(
     **keywords: Any,
 ) -> None:
     """Quantize a float model, and check the result on the real interpreter."""
+    from fqtool.cli.render.quantize import show_quantized, show_trials
     from fqtool.core import pipeline
 
     check = not keywords.pop("no_check", False)

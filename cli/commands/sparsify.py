@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 20
 
 
-@options.with_flags(options.DataFlags)
+@options.with_flags(options.RunFlags)
 def sparsify(
     model: options.ModelPath,
     output: options.OutputPath,
@@ -28,7 +28,6 @@ def sparsify(
     target: Annotated[
         TargetName, typer.Option(case_sensitive=False, help="The runtime that is to load the result.")
     ] = TargetName.LITERT,
-    custom_op_library: options.CustomOpLibraries = None,
     quiet: options.Quiet = False,
     **keywords: Any,
 ) -> None:
@@ -37,14 +36,7 @@ def sparsify(
 
     with progress() as advance:
         done = pipeline.sparsify(
-            model,
-            output=output,
-            prune=prune,
-            data=data,
-            target=target,
-            custom_op_library=custom_op_library or (),
-            on_progress=advance,
-            **keywords,
+            model, output=output, prune=prune, data=data, target=target, on_progress=advance, **keywords
         )
     show_notes(done.notes)
     size, before = len(done.model), done.source_bytes

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fqtool.cli.options import AsJson, CustomOpLibraries, DataFlags, ExitCode, Quiet, flag, with_flags
+from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, flag, with_flags
 from fqtool.cli.render.console import progress, say, show_notes, stdout
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.notes import Note
@@ -47,10 +47,9 @@ class VerifyFlags:
     device_outputs: Annotated[
         Path | None, flag(None, "Judge these outputs, captured on a device: .npz or .npy.", "FILE")
     ] = None
-    custom_op_library: CustomOpLibraries = None
 
 
-@with_flags(VerifyFlags, DataFlags)
+@with_flags(VerifyFlags, RunFlags)
 def verify(
     original: Annotated[
         Path, typer.Argument(metavar="FLOAT", help="The original model or, alone, one with NumericVerify operators.")

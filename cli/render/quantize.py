@@ -3,20 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fqtool.cli.render.console import say, stdout
+from fqtool.core.algorithms.budget.criteria import Trial
 from fqtool.core.base.errors import listing
 from fqtool.core.base.notes import counted
-
-if TYPE_CHECKING:
-    from fqtool.core.algorithms.budget.criteria import Trial
-    from fqtool.core.pipeline import Quantized
+from fqtool.core.metrics.error import SQNR_EXPLAINED
+from fqtool.core.pipeline import Quantized
 
 _MOST_OUTPUTS = 12
 
 
-def show_quantized(done: "Quantized", output: Path) -> None:
+def show_quantized(done: Quantized, output: Path) -> None:
     size = len(done.model)
     say(f"Wrote {output}: {size:,} bytes, {size / done.source_bytes:.0%} of {done.source_bytes:,}", "bold")
     counts = ", ".join(f"{count} {dtype}" for dtype, count in sorted(done.operators.items(), key=lambda each: -each[1]))
@@ -28,10 +26,12 @@ def show_quantized(done: "Quantized", output: Path) -> None:
         say(f"  In float: {op} {listing(names, 3)}: {reason}")
     for name, sqnr in sorted(done.sqnr_db.items(), key=lambda each: each[1])[:_MOST_OUTPUTS]:
         say(f"  SQNR of {name}: {sqnr:.1f} dB on calibration samples")
+    if done.sqnr_db:
+        say(f"  {SQNR_EXPLAINED}", "dim")
     show_trials(done.trials)
 
 
-def show_trials(trials: Sequence["Trial"]) -> None:
+def show_trials(trials: Sequence[Trial]) -> None:
     """The trade-off that a search found."""
     if not trials:
         return
@@ -42,19 +42,10 @@ def show_trials(trials: Sequence["Trial"]) -> None:
     table = Table(*(Column(title, justify="right") for title in titles), "Budget", box=None, padding=(0, 0, 0, 2))
     for trial in trials:
         shares = [f"{share:.3f}" for share in (trial.agreement, trial.accuracy_drop) if share is not None]
-        verdict = (
-            "met, chosen" if trial.chosen else "met" if trial.safely else "met narrowly" if trial.met else "missed"
-        )
-        cells = [
-            str(trial.to_int16),
-            str(trial.to_float),
-            f"{trial.size:,}",
-            f"{trial.sqnr_db:.1f} dB",
-            *shares,
-            verdict,
-        ]
-        table.add_row(*cells, style="bold" if trial.chosen else "")
-    say(f"Operators moved, judged on {counted(trials[0].samples, 'sample')} that tuning did not see:")
+        verdict = "met" if trial.safely else "met narrowly" if trial.met else "missed"
+        cells = [str(trial.to_int16), str(trial.to_float), f"{trial.size:,}", f"{trial.sqnr_db:.1f} dB", *shares]
+        table.add_row(*cells, "met, chosen" if trial.chosen else verdict, style="bold" if trial.chosen else "")
+    say(f"Operators promoted, judged on {counted(trials[0].samples, 'sample')} that tuning did not see:")
     stdout.print(table)
     if any(trial.met and not trial.safely and not trial.chosen for trial in trials):
         say("  Met narrowly: by under three standard errors, so new samples may miss it; a wider margin is preferred.")

@@ -5,10 +5,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fqtool.cli.render.console import plain, say, stdout
-from fqtool.core.base.notes import short_name
 from fqtool.verify.reports import wording
 from fqtool.verify.reports.report import Report
-from fqtool.verify.reports.wording import figure
 
 _MOST_GATES = 30
 _MOST_TENSORS = 5
@@ -25,10 +23,9 @@ def show_summary(report: Report) -> None:
         say(f"     {finding.evidence}")
         say(f"     {finding.advice}")
     if tensors := wording.worst_tensors(report, _MOST_TENSORS):
-        table = _table("Largest own errors", "Operator", "Own SQNR", "Built up", "Steps", text_columns=2)
+        table = _table("Largest per-layer errors", *wording.TENSOR_COLUMNS[1:], text_columns=2)
         for each in tensors:
-            figures = figure(each.local_sqnr_db, "dB"), figure(each.sqnr_db, "dB"), figure(each.local_max_steps)
-            table.add_row(wording.printable(short_name(each.name)), wording.printable(each.op), *figures)
+            table.add_row(*map(wording.printable, wording.tensor_cells(each)))
         stdout.print(Padding(table, (1, 0, 0, 2), expand=False))
     say("")
     if samples := report.worst_samples[:_MOST_SAMPLES]:

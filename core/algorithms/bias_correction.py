@@ -1,6 +1,7 @@
 """Empirical bias correction, after Nagel et al., 2019 (arXiv:1906.04721).
 
 Quantization shifts each output channel's mean, and the bias takes that up: b += E[W x - Wq xq].
+Outputs that the activation flattens count less in that mean.
 """
 
 from dataclasses import dataclass, replace

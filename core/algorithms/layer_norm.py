@@ -27,8 +27,8 @@ _DIVISORS = np.array([1, 2, 3, 4, 5, 8, 15])  # An int8 constant holds 1 beside 
 _FITTED_SAMPLES = 32
 _FITTED_VALUES = 1 << 18
 _FEWEST_ROWS = 8
-_TOLERANCE = 2e-3  # Far below an int8 step. An epsilon that matters makes the fit miss it.
-_WIDEST = 1024  # The kernel's output step is 1/128, and a typical output is 1 / sqrt(channels).
+_TOLERANCE = 2e-3  # Far below an int8 LSB. An epsilon that matters makes the fit miss it.
+_WIDEST = 1024  # The kernel's output scale is 1/128, and a typical output is 1 / sqrt(channels).
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def _fit(region: NormRegion, rows: dict[Tensor, Array]) -> tuple[bool, list[tupl
 
 
 def _divisors(peaks: Array, rows: Array) -> Array:
-    """Those with the least noise: of rounding the input to its largest value, and of the kernel's fixed output step."""
+    """The divisors with the least noise from rounding the kernel's input and its fixed-scale output."""
     norm = float(np.median(np.linalg.norm(rows, axis=1)))
     bounds = peaks.max() * np.exp2(-np.arange(16) / 4)
     options: list[Array] = [_DIVISORS[np.searchsorted(_DIVISORS, peaks / bound - 1e-6)] for bound in bounds]

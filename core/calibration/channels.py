@@ -1,4 +1,4 @@
-"""Measure every activation channel by channel: its tails, its spread, and how often it is in play."""
+"""The per-channel observer: each channel's tails, its moments, and how often it is active."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,9 +11,9 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.kernels.reductions import channel_min_max
 
-_REACH = 3  # Tail widths past its record that a channel is expected to stay within.
+_REACH = 3  # Tail widths past its observed maximum that a channel is expected to stay within.
 _TAIL = 9  # How many samples' extremes describe a channel's tail.
-_EXPONENTIAL_GAP = 1.33  # The root mean square of a record's lead over the mean excess, in an exponential tail.
+_EXPONENTIAL_GAP = 1.33  # RMS gap between the two largest values over the mean excess, in an exponential tail.
 _PRIOR_GAPS = 2
 _ROWS = 16  # Of each sample, for the moments.
 _BATCH = 16
@@ -39,7 +39,7 @@ class ChannelStats:
 
     @cached_property
     def tail_width(self) -> Array:
-        """By how much the next sample that breaks a channel's record can be expected to break it."""
+        """By how much a sample that exceeds a channel's observed maximum can be expected to exceed it."""
         tails = self.tails.astype(np.float64)
         if tails.shape[1] < 3:
             return np.abs(tails[:, 0]) / 4
@@ -48,14 +48,14 @@ class ChannelStats:
         # That holds for an exponential tail. All channels' gaps together tell how much lighter or heavier this one is.
         shapes = np.append(gap[gap > 0] / excess[gap > 0] / _EXPONENTIAL_GAP, np.ones(_PRIOR_GAPS))
         heaviness = np.sqrt(np.mean(shapes**2))
-        return np.where(gap > 0, excess * heaviness, 0.0)  # A record that was met twice is a hard limit.
+        return np.where(gap > 0, excess * heaviness, 0.0)  # A maximum that was reached twice is a hard limit.
 
     @property
     def reach(self) -> Array:
         """[side, channel]: how far from zero each channel can be expected to go on other samples.
 
-        One channel's record says little, so each also gets the room by which records commonly beat their runners-up,
-        up to the reach of the widest. A channel that hardly ever woke may yet speak as loudly as the rest.
+        One channel's maximum is a weak estimate, so each also gets the usual ratio of largest to second largest value.
+        Rarely active channels get a floor on their range, since calibration may have missed their peaks.
         """
         own = np.maximum(self.extremes + _REACH * self.tail_width, 0)
         first, second = np.maximum(self.tails[:, :2].max(axis=0), 0)[[0, -1]]

@@ -31,9 +31,8 @@ def observe(graph: Graph, samples: Iterable[Sample], runtime: Runtime, *observer
         found: list[list[tuple[Tensor, Any]]] = [[] for _ in observers]
         for seen in probe.watch(runner, sample):
             for observer, summaries in zip(observers, found, strict=True):
-                summaries += [
-                    (t, observer.summarize(t, x)) for t, x in seen.items() if x.size and t in observer.tensors
-                ]
+                wanted = (tensor for tensor in seen if tensor in observer.tensors and seen[tensor].size)
+                summaries += [(tensor, observer.summarize(tensor, seen[tensor])) for tensor in wanted]
         return sample, found
 
     for sample, found in probe.program.map(summarize, samples):

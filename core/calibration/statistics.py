@@ -17,7 +17,7 @@ _DIGESTS = 8
 
 
 class TensorStats(NamedTuple):
-    """A tensor's least and greatest values."""
+    """A tensor's min and max."""
 
     low: float = math.inf
     high: float = -math.inf
@@ -30,14 +30,13 @@ class TensorStats(NamedTuple):
         if ours is not None and theirs is not None and ours.shape == theirs.shape:
             channels = np.stack([np.minimum(ours[0], theirs[0]), np.maximum(ours[1], theirs[1])])
         low, high = min(self.low, other.low), max(self.high, other.high)
-        return TensorStats(
-            low, high, min(self.least_peak, other.least_peak), channels, max(self.ordinary, other.ordinary)
-        )
+        least_peak, ordinary = min(self.least_peak, other.least_peak), max(self.ordinary, other.ordinary)
+        return TensorStats(low, high, least_peak, channels, ordinary)
 
 
 @dataclass
 class Statistics:
-    """Extremes over all samples, and a bounded few of the samples for tuning and for the last check.
+    """TensorStats over all samples, and a bounded number of the samples for tuning and for the final check.
 
     The samples kept are those with the smallest digests: a fair draw that depends neither on the order of the samples
     nor on how they were shared out. A model with state keeps the first ones instead, in order.

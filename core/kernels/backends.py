@@ -24,7 +24,7 @@ _MOST_THREADS = 8  # The kernels are memory-bound, and a few cores saturate the 
 NATIVE_INTEGERS = frozenset(map(np.dtype, (np.int8, np.uint8, np.int16)))
 
 
-def cpu_choices() -> tuple[str, ...]:
+def cpu_backends() -> tuple[str, ...]:
     """NumPy, then the instruction sets of the C extension that this processor has, the fastest last."""
     try:
         return ("numpy", *import_module(_NATIVE).instruction_sets())
@@ -33,7 +33,7 @@ def cpu_choices() -> tuple[str, ...]:
 
 
 def _selected() -> str:
-    available = cpu_choices()
+    available = cpu_backends()
     backend = os.environ.get(KERNELS_VARIABLE, "").lower() or available[-1]
     if backend not in available:
         raise InputError(f'{KERNELS_VARIABLE} is "{backend}", which is not available. {suggestion(backend, available)}')
@@ -90,7 +90,7 @@ def describe() -> list[str]:
     """A line for each back end, saying whether it is active and, if not, why."""
     if (backend := _selected()) != "numpy":
         native = f"{backend}, {counted(_threads(), 'thread')}"
-    elif len(cpu_choices()) > 1:
+    elif len(cpu_backends()) > 1:
         native = f"off ({KERNELS_VARIABLE} is numpy)"
     else:
         native = "off (the C extension is not built; install a C compiler, then fqtool again)"

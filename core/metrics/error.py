@@ -10,6 +10,7 @@ from fqtool.core.graph.model import Array
 from fqtool.core.kernels.reductions import error_sums
 
 LIMIT_DB = 200.0  # Stands for "identical", and its negative for "no signal", since JSON has no infinity.
+SQNR_EXPLAINED = "SQNR is the signal-to-quantization-noise ratio. Over 20 dB is usually good, and under 10 dB is poor."
 
 
 def decibels(signal: float, noise: float) -> float:

@@ -1,4 +1,4 @@
-"""Find the parts of an output that hold unlike quantities, such as boxes in pixels beside scores."""
+"""Find the slices of an output that hold quantities of different scales, such as boxes in pixels beside scores."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,7 +8,7 @@ import numpy as np
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import decibels
 
-_GAP = 10.0  # Columns of unlike quantities differ by this factor, with none in between.
+_GAP = 10.0  # Columns of different quantities differ by this factor, with none in between.
 _MOST_RUNS = 5  # With more, the sizes are scattered, as in an embedding or in interleaved coordinates.
 _NEGLIGIBLE = 1e-6  # Of the largest value.
 _FEWEST_ROWS = 8  # With fewer, a column can be small by chance.
@@ -37,7 +37,7 @@ class ColumnStats:
     def slices(self) -> list[slice]:
         whole = [slice(0, len(self.low))]
         peaks = np.maximum(-self.low.astype(np.float64), self.high)
-        # A unit that hardly ever fires, or that is zero but for rounding, is of no kind and joins its neighbours.
+        # A column that is rarely active, or zero but for rounding, tells nothing and joins its neighbours.
         informative = (self.nonzero > np.median(self.nonzero) / 2) & (peaks > _NEGLIGIBLE * peaks.max())
         if self.rows < _FEWEST_ROWS or np.count_nonzero(informative) < 2:
             return whole
@@ -47,7 +47,7 @@ class ColumnStats:
         tiers = np.searchsorted(ordered[1:][ordered[1:] >= _GAP * ordered[:-1]], peaks[columns], side="right")
         if np.count_nonzero(np.diff(tiers)) >= _MOST_RUNS:
             return whole
-        # Amid larger values, one small column is just a quiet one, such as the depth of the origin, unless a score.
+        # One small column amid larger ones, such as the depth of the origin, is no slice unless it is a score.
         isolated = (tiers[1:-1] < tiers[:-2]) & (tiers[:-2] == tiers[2:]) & ~(scores & (peaks > 0.1))[columns[1:-1]]
         tiers[1:-1][isolated] = tiers[:-2][isolated]
         edges = [0, *columns[1:][np.diff(tiers) != 0].tolist(), len(self.low)]
@@ -55,7 +55,7 @@ class ColumnStats:
 
 
 def distinct_slices(values: Array) -> list[slice]:
-    """The runs of the last axis that hold unlike quantities, or one for the whole of an ordinary output.
+    """The runs of the last axis that hold different quantities, or one for the whole of an ordinary output.
 
     `values` are a float model's outputs, with the samples along the leading axes.
     """

@@ -33,7 +33,9 @@ def obstacles(graph: Graph, target: Target) -> list[str]:
         found += [
             f"the file lists {kind} version {version}, which {target.name} refuses although no operator uses it"
             for kind, version in facts.codes
-            if (kind, version) not in used and version > target.versions.get(kind, math.inf) and not is_outgrown(target)
+            if (kind, version) not in used
+            and version > target.versions.get(kind, math.inf)
+            and not installed_is_newer(target)
         ]
     return found
 
@@ -102,7 +104,7 @@ def _data(op: Operator) -> list[Tensor]:
     return [t for t in tensors if t.dtype is FLOAT32 or (t.quantization and t.dtype in (INT8, UINT8, INT16))]
 
 
-def is_outgrown(target: Target) -> bool:
+def installed_is_newer(target: Target) -> bool:
     """Whether the installed runtime is newer than the one that the target describes, and so may support more."""
     try:
         installed = tuple(map(int, re.findall(r"\d+", metadata.version(target.package))[:2]))
@@ -113,7 +115,7 @@ def is_outgrown(target: Target) -> bool:
 
 def _unloadable(op: Operator, target: Target) -> str | None:
     highest = target.versions.get(op.kind, 0)
-    if op.kind != "CUSTOM" and op.version > highest and not is_outgrown(target):
+    if op.kind != "CUSTOM" and op.version > highest and not installed_is_newer(target):
         too_new = f"it is version {op.version}, and {target.name} loads up to {highest}"
         return too_new if highest else f"{target.name} does not have this operator"
     absent = [tensor.dtype for tensor in (*op.present, *op.outputs) if tensor.dtype in target.absent_types]
@@ -148,7 +150,7 @@ def _fault(op: Operator, target: Target) -> str | None:
     quantized = [tensor for tensor in _data(op) if tensor.quantization and tensor.dtype is not FLOAT32]
     if spec is None:
         misread = quantized and dtype in (INT8, INT16) and op.kind not in ("CUSTOM", "CAST", "STABLEHLO_COMPOSITE")
-        return f"{target.name} has no {dtype} kernel for it" if misread and not is_outgrown(target) else None
+        return f"{target.name} has no {dtype} kernel for it" if misread and not installed_is_newer(target) else None
     if _lacks_kernel(op, spec, dtype, target) and (quantized or dtype in target.only):
         return f"{target.name} has no {dtype} kernel for it"
     return (
@@ -163,7 +165,7 @@ def _lacks_kernel(op: Operator, spec: OpSpec, dtype: DType, target: Target) -> b
         return op.kind not in target.only[dtype]
     # Other tools can give these int16 data with int8 parameters, a form that the table does not have.
     mixed = dtype is INT16 and any(tensor.dtype is INT8 for tensor in op.present)
-    return dtype in (INT8, INT16) and dtype not in spec.versions and not mixed and not is_outgrown(target)
+    return dtype in (INT8, INT16) and dtype not in spec.versions and not mixed and not installed_is_newer(target)
 
 
 def _weights(op: Operator, spec: OpSpec, dtype: DType, target: Target) -> str | None:
@@ -195,7 +197,7 @@ def _weight_form(op: Operator, compute: DType, weights: Tensor, target: Target) 
         granularity = "tensor"  # The hybrid kernel takes equal scales for one.
     # The table says nothing of the rarer types, such as int2; the operator's version check covers those.
     known = weights.dtype.is_plain or weights.dtype is DType.INT4
-    if not known or target.takes_weights(op, compute, weights.dtype, granularity) or is_outgrown(target):
+    if not known or target.takes_weights(op, compute, weights.dtype, granularity) or installed_is_newer(target):
         return None
     how = "" if op.kind == "DEQUANTIZE" else f" with {compute} data in this shape"
     return f"{target.name} refuses or misreads per-{granularity} {weights.dtype} weights{how}"

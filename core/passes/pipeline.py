@@ -65,8 +65,9 @@ def _check_float(graph: Graph) -> None:
 
 def _check_numbers(graph: Graph) -> None:
     for op in graph.operators():
-        where = spec_of(op).weights
-        for tensor in (op.input(where.input), op.input(where.bias)) if where else ():
+        if not (where := spec_of(op).weights):
+            continue
+        for tensor in (op.input(where.input), op.input(where.bias)):
             if tensor and tensor.dtype is FLOAT32 and tensor.data is not None:
                 if np.isnan(tensor.data.max(initial=0)):
                     raise InputError(f'"{tensor.name}" in {graph.name} holds NaN. Check the training or the export.')

@@ -36,9 +36,8 @@ def replace_fake_quant(graph: Graph) -> list[Note]:
                 ]
             else:
                 result.data, result.shape = fake_quant_with_min_max_args(source.data, *grid), source.shape
-                graph.learned[result.key] = Quantization.of(
-                    (high - low) / (2**options.numBits - 1 - options.narrowRange)
-                )
+                levels = 2**options.numBits - 1 - options.narrowRange
+                graph.learned[result.key] = Quantization.of((high - low) / levels)
         subgraph.operators = operators
     return []
 
@@ -49,13 +48,8 @@ def fold_conversions(graph: Graph) -> list[Note]:
     for subgraph in graph.subgraphs:
         operators = []
         for op in subgraph.operators:
-            source = op.input(0)
-            if (
-                op.kind not in ("QUANTIZE", "DEQUANTIZE")
-                or source is None
-                or source.data is None
-                or op.outputs[0] in subgraph.outputs
-            ):
+            source = op.input(0) if op.kind in ("QUANTIZE", "DEQUANTIZE") else None
+            if source is None or source.data is None or op.outputs[0] in subgraph.outputs:
                 operators.append(op)
                 continue
             result, grid = op.outputs[0], op.outputs[0].quantization

@@ -1,4 +1,4 @@
-"""Find where an output joins quantities that no one int8 scale can hold, such as boxes in pixels and scores."""
+"""Find where an output joins quantities of very different scales, such as boxes in pixels and scores."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from fqtool.core.operators.roles import computed_inputs, data_inputs, spec_of
 from fqtool.core.operators.spec import Flow
 from fqtool.core.planning.ranges import Ranges
 
-SCALE_GAP = 48  # A part this many times narrower than its tensor is left with five steps or fewer.
+SCALE_GAP = 48  # A part this many times narrower than its tensor is left with five quantization steps or fewer.
 _MOST_UNITS = 4
 
 
@@ -29,12 +29,12 @@ def joining_operators(output: Tensor, links: Links, ranges: Ranges, seen: Tensor
 def _paths(
     output: Tensor, links: Links, passes: Callable[[Operator], bool], starts: Callable[[Operator], bool]
 ) -> list[Operator]:
-    """Each operator that `starts`, and reaches the output through those that `passes` allows, with those."""
+    """The operators that satisfy `starts` and reach the output through ones that satisfy `passes`, and those paths."""
     near = [op for op in [links.producer.get(output)] if op]
     readers: dict[Operator, list[Operator]] = {op: [] for op in near}
     for op in near:
-        for tensor in computed_inputs(op) if passes(op) else ():
-            if producer := links.producer.get(tensor):
+        for tensor in computed_inputs(op):
+            if passes(op) and (producer := links.producer.get(tensor)):
                 near += [] if producer in readers else [producer]
                 readers.setdefault(producer, []).append(op)
     found = [op for op in near if starts(op)]
@@ -64,7 +64,7 @@ def _joins(op: Operator, ranges: Ranges) -> bool:
 
 
 def _gives_units(op: Operator) -> bool:
-    """A product with a constant such as [640, 640, 640, 640, 1]: learned factors would not repeat."""
+    """Whether it converts units, as a product with [640, 640, 640, 640, 1] does. Learned factors do not repeat."""
     factors = [tensor.data for _, tensor in data_inputs(op) if tensor.data is not None]
     if not factors or not (spec_of(op).flow is Flow.MULTIPLIES or spec_of(op).divisor is not None):
         return False

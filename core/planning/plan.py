@@ -27,6 +27,9 @@ class OpPrecision:
         return self.compute is not FLOAT32
 
 
+Precisions = dict[Operator, OpPrecision]
+
+
 @dataclass(frozen=True, eq=False)
 class QuantizedWeights:
     """A layer's weights as integers, and the bias that goes with them."""
@@ -48,7 +51,7 @@ class OpPlan:
 
 @dataclass(frozen=True, eq=False)
 class ActivationGroup:
-    """Activations that share an encoding which nothing but their values decides."""
+    """Activations that share one scale and zero point, which no kernel or constant dictates."""
 
     tensors: list[Tensor]
     interval: Interval
@@ -61,7 +64,7 @@ class Plan:
     operators: dict[Operator, OpPlan]
     inputs: dict[Subgraph, list[QuantParams | None]]
     outputs: dict[Subgraph, list[QuantParams | None]]
-    effective_ranges: dict[Tensor, Interval]  # Of the tensors that are clipped because nothing downstream can tell.
+    effective_ranges: dict[Tensor, Interval]  # Of the tensors that are clipped without effect downstream.
     groups: list[ActivationGroup]
     notes: list[Note]
-    weights: dict[Operator, QuantizedWeights] = field(default_factory=dict)  # Where something beat rounding to nearest.
+    weights: dict[Operator, QuantizedWeights] = field(default_factory=dict)  # Those that were fitted.

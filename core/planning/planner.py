@@ -13,7 +13,7 @@ from fqtool.core.graph.signatures import calls
 from fqtool.core.operators.roles import data_inputs, hybrid_matrices, spec_of
 from fqtool.core.operators.spec import Recurrent
 from fqtool.core.planning import recurrent
-from fqtool.core.planning.plan import OpPlan, OpPrecision, Plan
+from fqtool.core.planning.plan import OpPlan, OpPrecision, Plan, Precisions
 from fqtool.core.planning.precision import UNREACHED, choose_precisions
 from fqtool.core.planning.ranges import Ranges, find_ranges
 from fqtool.core.planning.recipe import Recipe
@@ -43,22 +43,21 @@ def make_plan(
     for shared in shared_groups:
         compute = precisions.get(shared.operators[0], OpPrecision()).compute
         ports |= dict.fromkeys(shared.subgraphs, (compute, compute))
-    for call in calls(graph):
-        ports[graph.subgraphs[call.subgraph]] = (
-            recipe.port_type(recipe.input_type),
-            recipe.port_type(recipe.output_type),
-        )
+    for subgraph in (graph.subgraphs[call.subgraph] for call in calls(graph)):
+        ports[subgraph] = recipe.port_type(recipe.input_type), recipe.port_type(recipe.output_type)
 
     def port_params(subgraph: Subgraph, tensors: list[Tensor], side: int) -> list[QuantParams | None]:
         dtype = ports.get(subgraph, (FLOAT32, FLOAT32))[side]
-        for tensor in tensors if dtype is not FLOAT32 else ():
+        if dtype is FLOAT32:
+            return [FLOAT if tensor.dtype is FLOAT32 else None for tensor in tensors]
+        for tensor in tensors:
             interval = ranges.activations.get(tensor)
             if tensor.dtype is FLOAT32 and tensor.data is None and not (interval and width(interval) < 1e30):
                 raise InputError(
                     f'"{tensor.name}" of {graph.name} cannot be {dtype}: it has no finite range. '
                     "Give --calib with samples for every signature, or leave the inputs and outputs float."
                 )
-        return [None if t.dtype is not FLOAT32 else FLOAT if dtype is FLOAT32 else scales.of(t, dtype) for t in tensors]
+        return [scales.of(tensor, dtype) if tensor.dtype is FLOAT32 else None for tensor in tensors]
 
     return Plan(
         operators={op: _plan_operator(op, precision, scales, ranges) for op, precision in precisions.items()},
@@ -75,39 +74,32 @@ def _plan_operator(op: Operator, precision: OpPrecision, scales: Scales, ranges:
         inputs, outputs = (
             [FLOAT if t and t.dtype is FLOAT32 else None for t in side] for side in (op.inputs, op.outputs)
         )
-        for position, matrix in hybrid_matrices(op) if precision.hybrid else ():
-            inputs[position] = recurrent.matrix(matrix)
+        if precision.hybrid:
+            for position, matrix in hybrid_matrices(op):
+                inputs[position] = recurrent.matrix(matrix)
         return OpPlan(precision, inputs, outputs)
     outputs = [scales.of_output(op, tensor) if tensor.dtype is FLOAT32 else None for tensor in op.outputs]
     if spec_of(op).recurrent is Recurrent.LSTM and outputs[0]:
-        inputs = recurrent.lstm_inputs(
-            op, scales.of_input(op, 0), outputs[0], ranges.of_input(op, recurrent.CELL_STATE)
-        )
+        cell = ranges.of_input(op, recurrent.CELL_STATE)
+        inputs = recurrent.lstm_inputs(op, scales.of_input(op, 0), outputs[0], cell)
         return OpPlan(precision, inputs, outputs, recurrent.lstm_intermediates(outputs[0]))
     if spec_of(op).recurrent is Recurrent.SVDF:
-        return OpPlan(
-            precision, recurrent.svdf_inputs(op, scales.of_input(op, 0), ranges.of_input(op, recurrent.MEMORY)), outputs
-        )
+        memory = ranges.of_input(op, recurrent.MEMORY)
+        return OpPlan(precision, recurrent.svdf_inputs(op, scales.of_input(op, 0), memory), outputs)
     wanted = {position: scales.of_input(op, position) for position, _ in data_inputs(op)}
     return OpPlan(precision, [wanted.get(position) for position in range(len(op.inputs))], outputs)
 
 
-def _check(graph: Graph, precisions: dict[Operator, OpPrecision], recipe: Recipe, *, calibrated: bool) -> None:
+def _check(graph: Graph, precisions: Precisions, recipe: Recipe, *, calibrated: bool) -> None:
     unreached = [op.key for op, precision in precisions.items() if precision.reason == UNREACHED]
     if unreached and not calibrated:
         raise InputError(
             f"{graph.name} needs calibration data, for the ranges of {listing(unreached, 3)}. "
             "Give --calib DATA, or use --mode dynamic, which needs none."
         )
-    left = [
-        f'  {op.label} "{op.key}": {precision.reason}'
-        for op, precision in precisions.items()
-        if not precision.is_integer
-    ]
+    left = [f'  {op.label} "{op.key}": {each.reason}' for op, each in precisions.items() if not each.is_integer]
     if left and recipe.fully_quantize:
         more = [f"  and {len(left) - _MOST_LISTED} more"] if len(left) > _MOST_LISTED else []
-        way_out = (
-            "Drop --fully-quantize to leave them in float; --input-type and --output-type still give integer ends."
-        )
+        way_out = "Drop --fully-quantize to leave them in float. --input-type and --output-type can still be integer."
         heading = f"{graph.name} cannot be fully quantized, because these operators stay in float:"
         raise InputError("\n".join([heading, *left[:_MOST_LISTED], *more, way_out]))

@@ -17,7 +17,7 @@ from fqtool.core.operators.roles import computed_inputs, constant_weights, data_
 from fqtool.core.operators.spec import Flow
 from fqtool.core.operators.target import Granularity, Target
 from fqtool.core.planning.mixed_scale_outputs import joining_operators
-from fqtool.core.planning.plan import OpPrecision
+from fqtool.core.planning.plan import OpPrecision, Precisions
 from fqtool.core.planning.ranges import Ranges
 from fqtool.core.planning.recipe import Recipe
 from fqtool.core.planning.shared_precision import SharedPrecisionGroup
@@ -34,24 +34,19 @@ def choose_precisions(
     ranges: Ranges,
     observed: Mapping[str, TensorStats],
     recipe: Recipe,
-) -> tuple[dict[Operator, OpPrecision], list[Note]]:
-    """The style of each operator that touches float tensors."""
-    precisions = {
-        op: _precision(op, ranges, recipe) for op in graph.operators() if floats(op) and not is_conversion(op)
-    }
-    notes = [
-        *_keep_sentinels_float(precisions, ranges, recipe),
-        *_keep_mixed_scales_float(graph, links, precisions, ranges, observed, recipe),
-    ]
+) -> tuple[Precisions, list[Note]]:
+    """The precision of each operator that touches float tensors."""
+    operators = [op for op in graph.operators() if floats(op) and not is_conversion(op)]
+    precisions = {op: _precision(op, ranges, recipe) for op in operators}
+    notes = list(_keep_sentinels_float(precisions, ranges, recipe))
+    notes += _keep_mixed_scales_float(graph, links, precisions, ranges, observed, recipe)
     if not recipe.fully_quantize:
         _keep_singularities_float(links, precisions, ranges, recipe)
     for shared in shared_groups:
         _agree(shared, precisions, ranges)
     _float_idle_moves(links, precisions, recipe)
     if unreached := [op.key for op, precision in precisions.items() if precision.reason == UNREACHED]:
-        text = (
-            f"no calibration sample reached {listing(unreached, 3)}, so the ranges of what follows may be too narrow."
-        )
+        text = f"no calibration sample reached {listing(unreached, 3)}, so the ranges after it may be too narrow."
         notes.append(Note(f"{text} Add samples for every branch and signature.", warning=True))
     return {op: _weight_form(op, precision, recipe.runtime) for op, precision in precisions.items()}, notes
 
@@ -75,46 +70,40 @@ def _obstacle(op: Operator, dtype: DType, ranges: Ranges, target: Target) -> str
         return reason
     spec, outputs = target.spec(op.kind) or spec_of(op), [tensor for tensor in op.outputs if tensor.dtype is FLOAT32]
     needed = [position for position, tensor in data_inputs(op) if all(tensor.shape) and not tensor.is_variable]
-    intervals = [
-        *(ranges.of_input(op, n) for n in needed),
-        *(ranges.activations.get(t) for t in outputs if all(t.shape)),
-    ]
+    inputs = [ranges.of_input(op, position) for position in needed]
+    intervals = inputs + [ranges.activations.get(tensor) for tensor in outputs if all(tensor.shape)]
     if None in intervals:
         return UNREACHED
     if not all(interval and width(interval) < _LARGEST for interval in intervals):
         return "its values are infinite or too large"
     if spec.weights and (bias := op.input(spec.weights.bias)) and bias.data is None:
         return "its bias is computed while the model runs"
-    if dtype in spec.input_scales and (
-        given := [interval for interval in intervals[: len(needed)] if interval and width(interval)]
-    ):
+    if dtype in spec.input_scales and (given := [each for each in inputs if each and width(each)]):
         least, most = spec.input_scales[dtype]
         if not least <= QuantParams.covering(union(given), dtype).scale <= most:
             return f"its input's range is too narrow or too wide for the {dtype} kernel"
     if spec.divisor is not None and (interval := ranges.of_input(op, spec.divisor)):
-        divisor, step = op.present[spec.divisor].data, QuantParams.covering(interval, dtype).scale
+        divisor, scale = op.present[spec.divisor].data, QuantParams.covering(interval, dtype).scale
         nearest = max(interval[0], -interval[1]) / 8 if divisor is None else float(np.abs(divisor).min())
-        if nearest < step:
+        if nearest < scale:
             return "its divisor comes near zero, where the integer kernel fails"
     return None
 
 
-def _agree(shared: SharedPrecisionGroup, precisions: dict[Operator, OpPrecision], ranges: Ranges) -> None:
+def _agree(shared: SharedPrecisionGroup, precisions: Precisions, ranges: Ranges) -> None:
     members = [op for op in shared.operators if op in precisions]
     reason = shared.obstacle or next((precisions[op].reason for op in members if precisions[op].reason), "")
     if any(t.data is None and t not in ranges.activations for tie in shared.ties for t in tie):
         reason = reason or UNREACHED
     types = {precisions[op].compute for op in members}
-    for op in members:
-        if types != {FLOAT32}:
-            widest = INT16 if INT16 in types else INT8
-            precisions[op] = (
-                OpPrecision(reason=reason) if reason or FLOAT32 in types else replace(precisions[op], compute=widest)
-            )
+    if types != {FLOAT32}:
+        stays_float, widest = reason or FLOAT32 in types, INT16 if INT16 in types else INT8
+        for op in members:
+            precisions[op] = OpPrecision(reason=reason) if stays_float else replace(precisions[op], compute=widest)
 
 
-def _keep_sentinels_float(precisions: dict[Operator, OpPrecision], ranges: Ranges, recipe: Recipe) -> Iterator[Note]:
-    """A sentinel that could not be cut would leave the values beside it no step at all."""
+def _keep_sentinels_float(precisions: Precisions, ranges: Ranges, recipe: Recipe) -> Iterator[Note]:
+    """Beside a sentinel that could not be clipped, all other values would round to zero."""
     for op, precision in precisions.items():
         if precision.is_integer and (found := [tensor for tensor in floats(op) if tensor in ranges.sentinel_dominated]):
             problem = f'"{found[0].name}" holds a huge value, such as a mask, beside which the others round to zero'
@@ -124,15 +113,11 @@ def _keep_sentinels_float(precisions: dict[Operator, OpPrecision], ranges: Range
                 precisions[op] = _in_float(precision, problem, recipe)
 
 
-def _keep_singularities_float(
-    links: Links, precisions: dict[Operator, OpPrecision], ranges: Ranges, recipe: Recipe
-) -> None:
-    """A logarithm or a divisor needs the values under one step, so the magnitudes that lead to it stay in float."""
+def _keep_singularities_float(links: Links, precisions: Precisions, ranges: Ranges, recipe: Recipe) -> None:
+    """A logarithm or a divisor needs values under 1 LSB, so the magnitudes that lead to it stay in float."""
     for pole in list(precisions):
-        tensor, compute = (
-            pole.input(0 if spec_of(pole).logarithmic else spec_of(pole).divisor),
-            recipe.precision(pole).compute,
-        )
+        tensor = pole.input(0 if spec_of(pole).logarithmic else spec_of(pole).divisor)
+        compute = recipe.precision(pole).compute
         interval = ranges.activations.get(tensor) if tensor and compute is not FLOAT32 else None
         if not interval or not 0 <= interval[0] < QuantParams.covering(interval, compute).scale:
             continue
@@ -140,17 +125,12 @@ def _keep_singularities_float(
         for op in found:
             for each in [tensor] if op is pole and tensor else computed_inputs(op):
                 producer, is_magnitude = links.producer.get(each), ranges.activations.get(each, (-1, 0))[0] >= 0
-                if (
-                    producer in precisions
-                    and producer not in found
-                    and is_magnitude
-                    and not _is_learned_layer(producer)
-                ):
+                if producer in precisions and producer not in found and is_magnitude and not _is_trained(producer):
                     found.append(producer)
         precisions |= {op: OpPrecision(reason=reason) for op in found if precisions[op].is_integer}
 
 
-def _is_learned_layer(op: Operator) -> bool:
+def _is_trained(op: Operator) -> bool:
     """Unlike a bank of filters, such as a mel spectrogram's, it has negative weights."""
     found = constant_weights(op)
     return bool(found and found[1].data is not None and found[1].data.min(initial=0) < 0)
@@ -165,7 +145,7 @@ def _in_float(precision: OpPrecision, reason: str, recipe: Recipe) -> OpPrecisio
 def _keep_mixed_scales_float(
     graph: Graph,
     links: Links,
-    precisions: dict[Operator, OpPrecision],
+    precisions: Precisions,
     ranges: Ranges,
     observed: Mapping[str, TensorStats],
     recipe: Recipe,
@@ -175,28 +155,25 @@ def _keep_mixed_scales_float(
         joined = joining_operators(output, links, ranges, observed.get(output.key))
         if not (joined := [op for op in joined if op in precisions and precisions[op].compute is INT8]):
             continue
-        problem = f'output "{output.name}" joins quantities so unlike that one int8 scale rounds the smaller ones away'
+        problem = f'output "{output.name}" joins quantities of different sizes, and one int8 scale loses the smaller'
         if recipe.fully_quantize or recipe.port_type(recipe.output_type) is not FLOAT32:
             yield Note(f"{problem}. Leave the outputs float, use int16, or bound it with --output-range.", warning=True)
         else:
             precisions |= {op: _in_float(precisions[op], problem, recipe) for op in joined}
 
 
-def _float_idle_moves(links: Links, precisions: dict[Operator, OpPrecision], recipe: Recipe) -> None:
+def _float_idle_moves(links: Links, precisions: Precisions, recipe: Recipe) -> None:
     """Moving data in integers between float operators would only add conversions and rounding."""
     if recipe.fully_quantize or all(precision.is_integer for precision in precisions.values()):
         return
-    moves = {
-        op: None for op, precision in precisions.items() if precision.is_integer and spec_of(op).flow is Flow.MOVES
-    }
+    moves = {op: None for op, each in precisions.items() if each.is_integer and spec_of(op).flow is Flow.MOVES}
     ports = ((links.inputs, recipe.input_type), (links.outputs, recipe.output_type))
     integer_ports = {tensor for tensors, given in ports if recipe.port_type(given) is not FLOAT32 for tensor in tensors}
     while moves:
         island, neighbours = [moves.popitem()[0]], set()
         for op in island:
-            near = [links.producer.get(t) for _, t in data_inputs(op)] + [
-                c for t in op.outputs for c, _ in links.consumers(t)
-            ]
+            near = [links.producer.get(tensor) for _, tensor in data_inputs(op)]
+            near += [reader for tensor in op.outputs for reader, _ in links.consumers(tensor)]
             for other in (other for other in near if other in precisions):
                 if other in moves:
                     island.append(other)

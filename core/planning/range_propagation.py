@@ -1,4 +1,4 @@
-"""How ranges travel through an operator: forwards what it can give, and backwards what of its inputs can matter."""
+"""Interval arithmetic for one operator: its output range, and the effective range of each input."""
 
 import math
 
@@ -18,7 +18,7 @@ def fused_bounds(op: Operator) -> Interval:
 
 
 def propagate_forward(op: Operator, intervals: list[Interval]) -> Interval | None:
-    """What the operator can give for data inputs in these spans, where that is plain."""
+    """The output range for data inputs in these intervals, or None if it is not known."""
     flow = spec_of(op).flow
     if op.option("fusedActivationFunction"):
         return None
@@ -41,7 +41,7 @@ def propagate_forward(op: Operator, intervals: list[Interval]) -> Interval | Non
 def propagate_backward(
     op: Operator, position: int, own: Interval | None, other: Interval | None, after: Interval
 ) -> Interval:
-    """The bounds on an input that follow from those on the outputs. `other` is the span of a second operand."""
+    """An input's effective range, given the outputs'. `other` is the range of a second operand."""
     flow, (low, high) = spec_of(op).flow, after
     if after == UNBOUNDED or op.option("fusedActivationFunction") not in MONOTONE_ACTIVATIONS:
         return UNBOUNDED

@@ -1,4 +1,4 @@
-"""The range that each tensor's encoding has to cover: what was observed, less what nothing downstream can see."""
+"""The range to quantize each tensor over: the observed one, clipped to the effective range of its consumers."""
 
 import math
 from collections.abc import Mapping
@@ -17,20 +17,16 @@ from fqtool.core.operators.spec import Flow, Scale
 from fqtool.core.planning.range_propagation import MONOTONE_ACTIVATIONS, propagate_backward, propagate_forward
 from fqtool.core.planning.recipe import Recipe
 
-_DRASTIC = 32  # Plain min/max is overruled only where that makes the steps this many times finer.
+_DRASTIC = 32  # Without `clip_all`, min/max is clipped only where that makes the scale this many times finer.
 _GAP = 8  # Ordinary values stay this far under the least sentinel, unless the large ones are ordinary too.
 
 
 @dataclass
 class Ranges:
     activations: dict[Tensor, Interval] = field(default_factory=dict)  # Lacks those that no sample reached.
-    constants: dict[tuple[Operator, int], Interval] = field(
-        default_factory=dict
-    )  # For each use, which has its own copy.
+    constants: dict[tuple[Operator, int], Interval] = field(default_factory=dict)  # Each use has its own copy.
     effective: dict[Tensor, Interval] = field(default_factory=dict)  # Where that is less than what was observed.
-    sentinel_dominated: set[Tensor] = field(
-        default_factory=set
-    )  # Those in which a sentinel that matters drowns the rest.
+    sentinel_dominated: set[Tensor] = field(default_factory=set)  # A sentinel that cannot be clipped sets their range.
     notes: list[Note] = field(default_factory=list)
 
     def of_input(self, op: Operator, position: int) -> Interval | None:
@@ -39,13 +35,9 @@ class Ranges:
 
 
 def find_ranges(
-    graph: Graph,
-    links: Links,
-    observed: Mapping[str, TensorStats],
-    recipe: Recipe,
-    clip_all: bool,
+    graph: Graph, links: Links, observed: Mapping[str, TensorStats], recipe: Recipe, clip_all: bool
 ) -> Ranges:
-    """Unless `clip_all`, only drastic cuts are made."""
+    """Propagate effective ranges backwards through the graph, then the resulting ranges forwards."""
     propagation = _RangePropagation(graph, links, observed, recipe, clip_all)
     propagation.follow_sentinels(graph)
     for subgraph in graph.subgraphs:
@@ -63,9 +55,9 @@ def find_ranges(
 
 class _RangePropagation:
     def __init__(self, graph: Graph, links: Links, observed: Mapping[str, TensorStats], recipe: Recipe, clip_all: bool):
-        self._links, self._extremes, self._recipe, self._clip_all = links, observed, recipe, clip_all
-        self._applied_bounds: dict[tuple[Operator, int], Interval] = {}  # The cuts that are made.
-        self._tightest_bounds: dict[tuple[Operator, int], Interval] = {}  # All that could be.
+        self._links, self._observed, self._recipe, self._clip_all = links, observed, recipe, clip_all
+        self._applied_bounds: dict[tuple[Operator, int], Interval] = {}  # For each use of a tensor.
+        self._tightest_bounds: dict[tuple[Operator, int], Interval] = {}  # The same, as with `clip_all`.
         self.masked: set[Tensor] = set()  # Those that a sentinel reaches.
         self._capped: set[Tensor] = set()  # Those that stay under what was observed, once inputs are rounded.
         self.ranges = Ranges()
@@ -91,9 +83,7 @@ class _RangePropagation:
             if not marks:
                 continue
             is_new = any(t.data is not None and t.data.size == 1 for t in marks) and self._switch_on(op)
-            intervals = [
-                interval for position, _ in data_inputs(op) if (interval := self.ranges.of_input(op, position))
-            ]
+            intervals = [each for position, _ in data_inputs(op) if (each := self.ranges.of_input(op, position))]
             given = propagate_forward(op, intervals) if intervals and (is_new or not unseen.isdisjoint(marks)) else None
             for tensor in (tensor for tensor in op.outputs if tensor in found and tensor not in self.fixed):
                 if given and magnitude(found[tensor]) < SENTINEL <= magnitude(given):
@@ -103,7 +93,7 @@ class _RangePropagation:
                     self.masked.add(tensor)
 
     def _switch_on(self, op: Operator) -> bool:
-        """Whether the samples decide if the operator lets its sentinel through. A mask of only zeros gets its one."""
+        """Whether the samples decide if the sentinel gets through. A mask that was always 0 is widened to reach 1."""
         switch = next((tensor for tensor in op.present if tensor.data is None), None)
         if spec_of(op).flow is not Flow.MULTIPLIES:
             return spec_of(op).flow is Flow.MOVES and switch is not None and switch.dtype is not FLOAT32
@@ -111,15 +101,13 @@ class _RangePropagation:
             return False
         producer, one = self._links.producer.get(switch), 1.0
         if producer and len(operands := data_inputs(producer)) == 2:  # Such as 1 - keep, or keep - 1.
-            given = propagate_forward(
-                producer, [(0.0, 0.0) if t.data is None else min_max(t.data) for _, t in operands]
-            )
-            one = -1.0 if given == (-1, -1) else 1.0
+            at_zero = [(0.0, 0.0) if t.data is None else min_max(t.data) for _, t in operands]
+            one = -1.0 if propagate_forward(producer, at_zero) == (-1, -1) else 1.0
         self.ranges.activations[switch] = hull((0.0, one))
         return True
 
     def is_sentinel_dominated(self, tensor: Tensor) -> bool:
-        interval, seen = self.ranges.activations.get(tensor), self._extremes.get(tensor.key)
+        interval, seen = self.ranges.activations.get(tensor), self._observed.get(tensor.key)
         return bool(interval and seen and 0 < seen.ordinary * _GAP < SENTINEL <= magnitude(interval))
 
     def _bounds(self, tensor: Tensor, by_use: dict[tuple[Operator, int], Interval]) -> Interval:
@@ -129,11 +117,10 @@ class _RangePropagation:
         return self.fixed.get(tensor) or union(uses)
 
     def settle(self, tensor: Tensor) -> Interval:
-        """Cut a tensor to what its consumers, which have all been visited, can see, and return those bounds."""
+        """Clip a tensor to the effective range of its consumers, which have all been visited, and return that."""
         bounds, interval = self._bounds(tensor, self._applied_bounds), self.ranges.activations.get(tensor)
-        if interval and width(clamp(interval, least := self._bounds(tensor, self._tightest_bounds))) * _DRASTIC < width(
-            interval
-        ):
+        least = self._bounds(tensor, self._tightest_bounds)
+        if interval and width(clamp(interval, least)) * _DRASTIC < width(interval):
             bounds = clamp(bounds, least)
         if interval is None and math.isfinite(width(bounds)) and self._is_learned(tensor):
             self.ranges.activations[tensor] = bounds
@@ -148,7 +135,7 @@ class _RangePropagation:
         )
 
     def backward(self, op: Operator) -> None:
-        """Work out what the operator can see of each input."""
+        """Work out the effective range of each input."""
         after = union([self.settle(tensor) for tensor in op.outputs] or [UNBOUNDED])
         tightest = union([self._bounds(tensor, self._tightest_bounds) for tensor in op.outputs] or [UNBOUNDED])
         for position, tensor in data_inputs(op):
@@ -165,11 +152,11 @@ class _RangePropagation:
             self._applied_bounds[op, position], self._tightest_bounds[op, position] = bounds, least
 
     def _own_bounds(self, op: Operator, tensor: Tensor) -> Interval:
-        """What the operator ignores whatever follows it."""
-        spec, seen = spec_of(op), self._extremes.get(tensor.key)
+        """The effective range that the operator itself sets, whatever follows it."""
+        spec, seen = spec_of(op), self._observed.get(tensor.key)
         results = [interval for each in op.outputs if (interval := self.ranges.activations.get(each))]
         compute = self._recipe.precision(op).compute
-        resolution = math.log(512 if compute is INT8 else 131072)  # Of half an output step.
+        resolution = math.log(512 if compute is INT8 else 131072)  # Of half an output LSB.
         if spec.saturates:
             return -resolution / spec.saturates - 1, resolution / spec.saturates + 1
         if spec.flow is Flow.PICKS and results and op.option("fusedActivationFunction") in MONOTONE_ACTIVATIONS:
@@ -183,12 +170,7 @@ class _RangePropagation:
         if spec.exponential and results and 0 < results[0][1] < math.inf:
             return math.log(results[0][1]) - resolution - 1, math.inf
         drops = spec.flow is Flow.MOVES or spec.ranks
-        if (
-            drops
-            and seen
-            and self.is_sentinel_dominated(tensor)
-            and all(magnitude(interval) < SENTINEL for interval in results)
-        ):
+        if drops and seen and self.is_sentinel_dominated(tensor) and all(magnitude(x) < SENTINEL for x in results):
             return -1.25 * seen.ordinary, 1.25 * seen.ordinary  # A sentinel still ranks past every real value.
         return spec.effective_range
 
@@ -199,7 +181,7 @@ class _RangePropagation:
         return propagate_backward(op, position, self.ranges.of_input(op, position), other, after)
 
     def forward(self, op: Operator) -> None:
-        """Narrow the outputs to what the inputs, as they will be stored, can give."""
+        """Narrow the outputs' ranges to what the quantized inputs can give."""
         spec, found = spec_of(op), self.ranges.activations
         if is_conversion(op) and op.outputs[0].dtype is FLOAT32:
             found[op.outputs[0]] = QuantParams.of(op.present[0]).interval

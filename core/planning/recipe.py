@@ -110,10 +110,8 @@ class Recipe:
         if kind not in _COMPUTE and self.computes_in_integers:
             reason = "--keep-float, the recipe or the budget says so"
         weights = _FLOAT_WEIGHTS.get(kind, INT4 if bits == 4 else INT8)
-        hybrid = kind is LayerType.DYNAMIC
-        return OpPrecision(
-            _COMPUTE.get(kind, FLOAT32), weights, granularity, self.block_size or 0, hybrid, reason=reason
-        )
+        compute, hybrid = _COMPUTE.get(kind, FLOAT32), kind is LayerType.DYNAMIC
+        return OpPrecision(compute, weights, granularity, self.block_size or 0, hybrid, reason=reason)
 
     def fixed_range(self, label: str | None, tensor: Tensor) -> Interval | None:
         """The range that a rule gives to a tensor, which the operator `label` writes; a model's input has no label."""

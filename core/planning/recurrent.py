@@ -34,9 +34,8 @@ def lstm_inputs(
             if bias:
                 by_position[_FIRST_BIAS + position - 1] = QuantParams(INT32, data.scale * by_position[position].scale)
     exponent = math.ceil(math.log2(max(1.0, *map(abs, cell or (64.0,))) * _CELL_HEADROOM))
-    by_position[CELL_STATE] = QuantParams(
-        INT16, 2.0 ** (min(max(exponent, _CELL_EXPONENTS[0]), _CELL_EXPONENTS[1]) - 15)
-    )
+    exponent = min(max(exponent, _CELL_EXPONENTS[0]), _CELL_EXPONENTS[1])
+    by_position[CELL_STATE] = QuantParams(INT16, 2.0 ** (exponent - 15))
     return [by_position.get(position) for position in range(len(op.inputs))]
 
 

@@ -1,4 +1,4 @@
-"""Give each activation and data constant an encoding that covers its range and that the kernels accept."""
+"""Give each activation and data constant a scale and zero point that cover its range and that kernels accept."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -14,7 +14,7 @@ from fqtool.core.kernels.reductions import min_max
 from fqtool.core.operators.roles import constant_weights, data_inputs, is_conversion, spec_of
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.target import Target
-from fqtool.core.planning.plan import ActivationGroup, OpPrecision
+from fqtool.core.planning.plan import ActivationGroup, Precisions
 from fqtool.core.planning.ranges import Ranges
 from fqtool.core.planning.shared_precision import SharedPrecisionGroup
 
@@ -24,7 +24,7 @@ _ROUNDS = 8  # Raising a scale can raise an earlier one through a loop or a vari
 
 @dataclass(eq=False)
 class _SharedParams:
-    """Tensors that share one encoding."""
+    """Tensors that share one scale and zero point."""
 
     dtype: DType
     members: list[Hashable]
@@ -35,7 +35,7 @@ class _SharedParams:
 
     @property
     def pinned(self) -> QuantParams | None:
-        """The pin that holds every member. Without one, the pinned members are converted to and fro."""
+        """The fixed parameters that cover every member. Without any, the fixed members are requantized."""
         for pin in sorted(self.pins, key=lambda pin: (pin.scale, pin.zero_point)):
             (low, high), interval = pin.interval, self.interval or (0.0, 0.0)
             holds = low - 1.5 * pin.scale <= interval[0] and interval[1] <= high + 1.5 * pin.scale
@@ -52,23 +52,18 @@ class _SharedParams:
 
 
 class Scales:
-    """A tensor that is used in two integer types has an encoding in each."""
+    """A tensor that is used in two integer types has parameters for each."""
 
     def __init__(
-        self,
-        links: Links,
-        ranges: Ranges,
-        precisions: dict[Operator, OpPrecision],
-        shared_groups: list[SharedPrecisionGroup],
-        target: Target,
+        self, links: Links, ranges: Ranges, precisions: Precisions, shared: list[SharedPrecisionGroup], target: Target
     ):
         self._links, self._ranges, self._precisions = links, ranges, precisions
         self._groups: dict[tuple[Hashable, DType], _SharedParams] = {}
         self.notes: dict[str, Note] = {}
         integer = [op for op, precision in precisions.items() if precision.is_integer]
         self._specs = {op: target.spec(op.kind) or spec_of(op) for op in integer}
-        for shared in shared_groups:
-            self._tie_shared(shared)
+        for each in shared:
+            self._tie_shared(each)
         for op in sorted(integer, key=lambda op: len(data_inputs(op)) > 1):
             self._tie(op)
         for _ in range(_ROUNDS):
@@ -87,14 +82,13 @@ class Scales:
         return QuantParams(dtype, *fixed[dtype]) if dtype in fixed else self.of(tensor, dtype)
 
     def free_groups(self) -> list[ActivationGroup]:
-        """The groups whose range an accuracy technique may choose: those without constants or a fixed encoding."""
+        """The groups whose range an algorithm may choose: those without constants or fixed parameters."""
         found = []
         for group in dict.fromkeys(self._groups.values()):
             tensors = [member for member in group.members if isinstance(member, Tensor) and member.data is None]
             if len(tensors) == len(group.members) and group.interval and width(group.interval) and not group.pinned:
-                found.append(
-                    ActivationGroup(tensors, group.interval, group.dtype, group.symmetric or group.dtype is INT16)
-                )
+                symmetric = group.symmetric or group.dtype is INT16
+                found.append(ActivationGroup(tensors, group.interval, group.dtype, symmetric))
         return found
 
     def _group(self, tensor: Tensor, dtype: DType) -> _SharedParams:
@@ -162,13 +156,8 @@ class Scales:
         others = any(spec_of(reader).scale is not Scale.SAME for reader in readers)
         others |= not self._links.outputs.isdisjoint(tensors)
         is_tied = any(spec_of(reader).control or spec_of(reader).accesses_variable for reader in readers)
-        if (
-            not others
-            or is_tied
-            or not group.interval
-            or not result.interval
-            or 2 * width(group.interval) >= width(result.interval)
-        ):
+        loses_a_bit = group.interval and result.interval and 2 * width(group.interval) < width(result.interval)
+        if not others or is_tied or not loses_a_bit:
             return group
         copy = self._groups[(op, position), group.dtype] = _SharedParams(group.dtype, [(op, position)], group.interval)
         return copy

@@ -13,7 +13,7 @@ from fqtool.core.operators.spec import Control
 
 @dataclass(eq=False)
 class SharedPrecisionGroup:
-    """Operators that must all run in one type, and groups of tensors that must then share one encoding."""
+    """Operators that must all run in one type, and sets of tensors that must then share their parameters."""
 
     operators: list[Operator] = field(default_factory=list)
     ties: list[list[Tensor]] = field(default_factory=list)
@@ -26,7 +26,7 @@ def find_shared_precision(graph: Graph, links: Links) -> list[SharedPrecisionGro
 
 
 def _controls(graph: Graph) -> list[SharedPrecisionGroup]:
-    """Operators that share a subgraph share a bond."""
+    """Operators that share a subgraph are in one group."""
     foreign = {call.subgraph for call in calls(graph)}
     foreign.update(n for op in graph.operators() if not spec_of(op).control for n in callees(op))
     shared_groups: dict[Subgraph, SharedPrecisionGroup] = {}

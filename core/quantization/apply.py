@@ -1,4 +1,4 @@
-"""Build the quantized graph that a plan describes, with a conversion wherever two encodings meet and nowhere else."""
+"""Build the quantized graph that a plan describes, converting a tensor only where its parameters change."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ _FEWEST_HALVES = 16  # Smaller constants save less than their DEQUANTIZE costs.
 class Applied:
     graph: Graph
     quantized_ops: dict[Operator, Operator]  # The new operator for each of the plan's.
-    widened: dict[str, int]  # By layer, the channels that needed coarser steps for the sake of their bias.
+    widened: dict[str, int]  # By layer, the channels that needed a coarser scale for their bias to fit.
 
     @property
     def notes(self) -> list[Note]:
@@ -111,13 +111,8 @@ class _Rewriter:
         self._operators.append(new)
 
     def _input(self, tensor: Tensor, params: QuantParams | None, op_plan: OpPlan | None) -> Tensor:
-        if (
-            op_plan
-            and op_plan.precision.weights is FLOAT16
-            and params
-            and tensor.data is not None
-            and _fits_half(tensor.data)
-        ):
+        is_half = op_plan and op_plan.precision.weights is FLOAT16
+        if is_half and params and tensor.data is not None and _fits_half(tensor.data):
             if (tensor, FLOAT16) not in self._converted:
                 half = self._new(tensor, replace(tensor, dtype=FLOAT16, data=tensor.data.astype(np.float16)))
                 self._converted[tensor, FLOAT16] = self._convert(half, FLOAT)
@@ -142,9 +137,8 @@ class _Rewriter:
             if widened:
                 self._applied.widened[layer.op.key] = widened
         weights = self._new(layer.tensor, stored_weights(layer, rounded, layer.tensor.name))
-        new.inputs[layer.where.input] = (
-            weights if precision.is_integer or precision.hybrid else self._convert(weights, FLOAT)
-        )
+        reads_integers = precision.is_integer or precision.hybrid
+        new.inputs[layer.where.input] = weights if reads_integers else self._convert(weights, FLOAT)
         bias = layer.op.input(layer.where.bias)
         if precision.is_integer and weights.quantization:
             self._bias(layer.op, new, layer.op_plan, weights.quantization.scale, rounded.bias)
@@ -164,14 +158,12 @@ class _Rewriter:
         new.inputs[where.bias] = self._new(source, stored_bias(values, data, weight_scale, source.name))
 
     def _produce(self, tensor: Tensor, params: QuantParams | None) -> Tensor:
-        new = (
-            replace(tensor) if params is None else replace(tensor, dtype=params.dtype, quantization=params.quantization)
-        )
+        new = replace(tensor, dtype=params.dtype, quantization=params.quantization) if params else replace(tensor)
         self._produced[tensor] = self._new(tensor, new)
         return new
 
     def _form(self, tensor: Tensor, params: QuantParams | None) -> Tensor:
-        """The tensor in that encoding, or as it was produced."""
+        """The tensor with those parameters, or as it was produced."""
         if tensor not in self._produced:  # A constant, or the state of an operator.
             if tensor.data is None or tensor.dtype is not FLOAT32 or params in (None, FLOAT):
                 return self._converted.setdefault((tensor, params), self._retyped(tensor, params))
@@ -230,7 +222,7 @@ def _rounded(values: Array, params: QuantParams) -> Array:
     low, high = params.dtype.limits
     if params.dtype is INT32:
         return np.clip(np.rint(values.astype(np.float64) / params.scale), low, high).astype(np.int32)
-    low += params.zero_point == 0  # Kernels that take constants as weights assume a range without the extra step.
+    low += params.zero_point == 0  # Kernels that take constants as weights assume a narrow range.
     return quantize(values, params.scale, params.zero_point, low, high, params.dtype.numpy)
 
 

@@ -1,4 +1,4 @@
-"""The debug model: each quantized operator gets a float twin, and a NumericVerify that compares the two."""
+"""The debug model: each quantized operator gets a float copy, and a NumericVerify that compares the two."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -21,7 +21,7 @@ LEAST_TOLERANCE = 0.1  # The kernel checks nothing below it.
 def add_numeric_verify(applied: Applied, clipped: Collection[str], tolerance: float, log_if_failed: bool) -> int:
     """Edit the graph, and return how many tensors are checked. Those with a key in `clipped` may saturate freely."""
     options = bytes(flexbuffers.Dumps({"log_if_failed": log_if_failed, "tolerance": float(tolerance)}))
-    originals = {twin: op for op, twin in applied.quantized_ops.items()}
+    originals = {quantized: op for op, quantized in applied.quantized_ops.items()}
     names, count = Names(applied.graph.tensors()), 0
     for subgraph in applied.graph.subgraphs:
         builder, checks = _FloatReferences(names), []
@@ -29,9 +29,8 @@ def add_numeric_verify(applied: Applied, clipped: Collection[str], tolerance: fl
             builder.operators.append(op)
             original = originals.get(op)
             if original and not keeps_state(op) and not callees(op) and any(t.quantization for t in op.outputs):
-                for source, tensor, reference in zip(
-                    original.outputs, op.outputs, builder.twin(original, op), strict=True
-                ):
+                references = builder.float_copy(original, op)
+                for source, tensor, reference in zip(original.outputs, op.outputs, references, strict=True):
                     if tensor.quantization:
                         bounded = builder.clip(reference, tensor) if source.key in clipped else reference
                         difference = tensor.like("", FLOAT32)
@@ -54,7 +53,7 @@ class _FloatReferences:
         self._names = names
         self._floats: dict[Tensor, Tensor] = {}
 
-    def twin(self, original: Operator, quantized: Operator) -> list[Tensor]:
+    def float_copy(self, original: Operator, quantized: Operator) -> list[Tensor]:
         """Run the float operator, with its float constants, on the quantized one's inputs."""
         pairs = zip(original.inputs, quantized.inputs, strict=False)  # The quantized one may have gained a bias.
         inputs = [source and tensor and self._as_float(source, tensor) for source, tensor in pairs]

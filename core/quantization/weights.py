@@ -20,7 +20,7 @@ from fqtool.core.planning.plan import OpPlan, OpPrecision, QuantizedWeights
 from fqtool.core.planning.scales import MOST_RATIO
 
 _BIAS_BITS = {INT8: 30, INT16: 44}  # One bit short of the accumulator, for the sum that joins the bias.
-_FINEST_RATIO = 2.0**-30  # Of an accumulator's step to the output's; kernels flush smaller multipliers to zero.
+_FINEST_RATIO = 2.0**-30  # Of an accumulator's scale to the output's; kernels flush smaller multipliers to zero.
 _FAR = 16
 _LEAST_SCALE = 1e-20
 _LEAST_HALF = 2.0**-14  # XNNPACK refuses subnormal float16 scales.
@@ -37,12 +37,8 @@ class Layer:
 
     @classmethod
     def of(cls, op: Operator, op_plan: OpPlan) -> "Layer | None":
-        found = constant_weights(op)
-        if (
-            not found
-            or op_plan.precision.weights not in (INT4, INT8)
-            or (op_plan.precision.is_integer and not found[0].required)
-        ):
+        found, precision = constant_weights(op), op_plan.precision
+        if not found or precision.weights not in (INT4, INT8) or (precision.is_integer and not found[0].required):
             return None
         return cls(op, op_plan, *found)
 
@@ -57,7 +53,7 @@ class Layer:
 
     @cached_property
     def bias(self) -> Array | None:
-        """One that saturates its channel whatever the input, as a mask does, is cut to the least that does so."""
+        """A bias that saturates its channel whatever the input, as a mask does, is clipped to the least that does."""
         tensor, output = self.op.input(self.where.bias), self.op_plan.outputs[0]
         bias = None if tensor is None else tensor.data
         if bias is None or output is None or magnitude(min_max(bias)) <= _FAR * magnitude(output.interval):
@@ -93,14 +89,13 @@ class Layer:
         unit = output.scale / self.input.scale
         least = np.maximum(least, unit * _FINEST_RATIO)
         if bias is not None:
-            least = np.maximum(
-                least, np.abs(bias.ravel()) / np.float64(self.input.scale) / 2.0 ** _BIAS_BITS[self.precision.compute]
-            )
+            most = 2.0 ** _BIAS_BITS[self.precision.compute]
+            least = np.maximum(least, np.abs(bias.ravel()) / np.float64(self.input.scale) / most)
         return least, unit * (MOST_RATIO + 5)
 
 
 def nearest(layer: Layer, learned: Quantization | None) -> tuple[QuantizedWeights, int]:
-    """Each weight at its nearest step, and how many channels needed coarser steps for the sake of their bias."""
+    """Round to nearest. Also counts the channels that needed a coarser scale for their bias to fit."""
     weights, axis, limit = layer.weights, layer.axis, layer.limit
     if layer.precision.granularity == "block":
         blocks = weights.reshape(-1, layer.precision.block_size)

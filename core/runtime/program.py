@@ -15,7 +15,7 @@ from fqtool.core.graph.reader import port_indices
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.graph.writer import serialize
-from fqtool.core.operators.stand_ins import with_stand_ins
+from fqtool.core.operators.float_fallbacks import with_float_fallbacks
 from fqtool.core.operators.target import Target
 from fqtool.core.runtime import interpreter
 from fqtool.core.runtime.workers import ordered_map, worker_count
@@ -47,7 +47,7 @@ class Program:
     """A graph in the form that interpreters load. One that was read from a file runs from that very file."""
 
     def __init__(self, graph: Graph, runtime: Runtime = Runtime()) -> None:
-        graph = with_stand_ins(graph, runtime.host) if runtime.host else graph
+        graph = with_float_fallbacks(graph, runtime.host) if runtime.host else graph
         self.graph, self.runtime = graph, runtime
         self.content = graph.source or serialize(graph)
         if isinstance(self.content, Path):

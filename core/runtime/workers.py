@@ -63,7 +63,7 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def side_by_side(work: Callable[[_Item], _Result], items: Sequence[_Item], size: int) -> list[_Result]:
+def parallel_map(work: Callable[[_Item], _Result], items: Sequence[_Item], size: int) -> list[_Result]:
     """`work(item)` for each item, in parallel if `size`, their total element count, is worth the threads."""
     workers = min(worker_count(), len(items)) if size >= _MIN_PARALLEL_SIZE else 1
     return list(ordered_map(lambda: None, lambda _, item: work(item), items, workers))

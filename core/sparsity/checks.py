@@ -62,7 +62,7 @@ class DenseReference:
         return results
 
 
-def made_up_samples(graph: Graph) -> list[Sample]:
+def random_samples(graph: Graph) -> list[Sample]:
     """A random sample for each entry point, or none if arbitrary values could make the model loop forever."""
     if any(op.kind == "WHILE" for op in graph.operators()):
         return []

@@ -25,7 +25,7 @@ from fqtool.core.operators.targets import TARGETS
 from fqtool.core.passes.densify import expand
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Runtime, RuntimeRefusalError
-from fqtool.core.sparsity.checks import DenseReference, OutputCost, made_up_samples, measure
+from fqtool.core.sparsity.checks import DenseReference, OutputCost, measure, random_samples
 from fqtool.core.sparsity.forms import Allowed, Route, SparseForm, choose
 from fqtool.core.sparsity.rewrite import stored_sparse
 from fqtool.core.sparsity.weights import WeightTensor, find_weights, prune_weights
@@ -84,7 +84,7 @@ def sparsify(options: SparsifyOptions) -> Sparsified:
         check_output(options.output, options.model, data, options.custom_op_library)
     source, runtime = read_model(options.model), Runtime(registerers=load_libraries(options.custom_op_library))
     stream = None if data is None else open_samples(data, entries(source), options=options, metadata=source.metadata)
-    trial = [*islice(stream.samples, _TRIAL_SAMPLES)] if stream else made_up_samples(source)
+    trial = [*islice(stream.samples, _TRIAL_SAMPLES)] if stream else random_samples(source)
 
     dense = source.copy()
     expand(dense)

@@ -13,7 +13,7 @@ from support.commands import PROGRAM, run_program
 from support.models import Net
 
 NAMES = [name.replace("_", "-") for name in COMMANDS]
-QUANTIZE = ["quantize", "model.tflite", "--calib", "calib.npy", "--effort", "fast", "-o", "int8.tflite"]
+QUANTIZE = ["quantize", "model.tflite", "--calib", "calib.npy", "-o", "int8.tflite"]
 VERIFY = ["verify", "model.tflite", "int8.tflite", "--data", "eval.npy"]
 COLOUR = re.compile(r"\x1b\[(\d+;)*[349][0-8](;\d+)*m")
 TERMINAL_VARIABLES = ("NO_COLOR", "FORCE_COLOR", "PY_COLORS", "GITHUB_ACTIONS", "TTY_COMPATIBLE", "TTY_INTERACTIVE")

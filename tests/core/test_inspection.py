@@ -13,7 +13,7 @@ from support.paths import SHARED
 
 def _quantized(**options):
     model, net = small_cnn()
-    return quantize(model, calib=net.samples(8), effort="fast", **options).model
+    return quantize(model, calib=net.samples(8), **options).model
 
 
 def test_inputs_and_outputs_agree_with_the_interpreter():

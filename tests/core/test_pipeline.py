@@ -34,7 +34,7 @@ STEPS = {
     **{kind: pool(kind) for kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D")},
     **{kind: unary(kind) for kind in ("RELU", "TANH", "LOGISTIC", "HARD_SWISH", "ABS", "NEG", "SIN")},
 }
-_ANY = {"effort": st.sampled_from(["fast", "fast", "fast", "balanced"]), "disable_per_channel": st.booleans()}
+_ANY = {"effort": st.sampled_from(["balanced", "fast"]), "disable_per_channel": st.booleans()}
 OPTIONS = st.fixed_dictionaries(
     {
         "inference_type": st.sampled_from(["int8", "uint8", "int16"]),

@@ -11,17 +11,17 @@ CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 both_efforts = pytest.mark.parametrize("effort", ["fast", "balanced"])
 
 
-def crossed(name, cases, ways=({},), tuned=()):
-    """Parametrizes `name` and `options`: every case in every way, and a few with tuning too, which is slower."""
-    pairs = [(case, way) for case in cases for way in ways] + [(case, {"effort": "balanced"}) for case in tuned]
+def crossed(name, cases, ways=({},)):
+    """Parametrizes `name` and `options`: every case in every way, at the default effort and with min/max."""
+    pairs = [(case, way | effort) for case in cases for way in ways for effort in ({}, {"effort": "fast"})]
     return pytest.mark.parametrize((name, "options"), pairs, ids=lambda each: getattr(each, "__name__", str(each)))
 
 
 def quantized(model, calib=None, **options):
-    """With plain min/max unless told otherwise, and with any Python warning as an error."""
+    """With any Python warning as an error."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        return quantize(model, calib=calib, **{"effort": "fast"} | options)
+        return quantize(model, calib=calib, **options)
 
 
 def holds(model, samples, floor, parts=(slice(None),), source=None, calib=None, **options):

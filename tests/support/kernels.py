@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from fqtool.core.kernels import backends, fake_quant, quantize_dequantize
 from support import cuda_on_cpu
 
-CPU_BACKENDS = backends.cpu_choices()
+CPU_BACKENDS = backends.cpu_backends()
 NATIVE_BACKENDS = CPU_BACKENDS[1:]
 CUDA_BACKENDS = (pytest.param("cuda-on-cpu", marks=pytest.mark.cc), pytest.param("cuda", marks=pytest.mark.gpu))
 BACKENDS = (*CPU_BACKENDS, *CUDA_BACKENDS)

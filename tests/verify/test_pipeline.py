@@ -102,7 +102,7 @@ def test_integer_and_boolean_outputs_are_judged_by_their_agreement():
     logits = net.dense(net.input("x", 1, 8), 6, name="logits")
     best = net.op("ARG_MAX", [logits, 1], (1,), "ArgMaxOptions", "best", INT32, outputType=INT32)
     model = net.model(best, net.op("LESS", [logits, [0.0]], name="negative", dtype=DType.BOOL))
-    quantized, data = fqtool.quantize(model, calib=net.samples(128), effort="fast").model, net.samples(64)
+    quantized, data = fqtool.quantize(model, calib=net.samples(128)).model, net.samples(64)
     assert verify_models(model, quantized, data, min_agreement=0.9).passed
     broken = coarsened(quantized, "logits/weights", by=240)
     expected, actual = interpret(model, data), interpret(broken, data)
@@ -116,7 +116,7 @@ def test_scalar_repeated_and_passed_through_outputs():
     x = net.input("x", 1, 8)
     total = net.mean(net.dense(x, 4, "relu", name="layer"), 0, 1, name="total")
     model, data = net.model(total, x, total), net.samples()
-    broken = coarsened(fqtool.quantize(model, calib=data, effort="fast").model, "layer/weights", by=240)
+    broken = coarsened(fqtool.quantize(model, calib=data).model, "layer/weights", by=240)
     report = verify_models(model, broken, data, min_sqnr=30, atol=10)
     assert [output.name for output in report.outputs] == ["total", "x"]
     assert report.findings[0].tensor == "layer"
@@ -156,7 +156,7 @@ def test_doubtful_runs_are_warned_of(cnn):
     def warnings(*arguments):
         return " ".join(note.text for note in verify_models(*arguments).notes if note.warning)
 
-    quantized = fqtool.quantize(cnn.model, calib=cnn.calib, effort="fast").model
+    quantized = fqtool.quantize(cnn.model, calib=cnn.calib).model
     assert "calibrated on these samples" in warnings(cnn.model, quantized, cnn.calib)
     assert "calibrated on" not in warnings(cnn.model, quantized, cnn.data)
     assert "swapped" in warnings(quantized, cnn.model, cnn.data)
@@ -180,7 +180,7 @@ def test_models_that_do_not_belong_together_are_refused(cnn):
 )
 def test_loops_branches_state_signatures_and_open_shapes_are_seen_into(name):
     model, data = SHARED / "traps" / name / "model.tflite", SHARED / "traps" / name / "eval.npz"
-    quantized = fqtool.quantize(model, calib=data.with_name("calib.npz"), effort="fast").model
+    quantized = fqtool.quantize(model, calib=data.with_name("calib.npz")).model
     report = verify_models(model, quantized, data)
     expected, actual = (interpret(each, dict(np.load(data))) for each in (model, quantized))
     truth = sorted(sqnr_db(expected[output], actual[output]) for output in expected)

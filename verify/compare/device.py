@@ -1,6 +1,6 @@
 """Outputs that were captured on a real device, read sample by sample."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +36,7 @@ class DeviceOutputs:
             self._stacks[known[name]] = stack
         if not stacks:
             raise InputError(f"{self.name} holds no arrays. Save one for each output, under its name.")
-        self._rows: dict[OutputPair, Iterator[Array]] = {
-            k: each.split(each.shape[0]) for k, each in self._stacks.items()
-        }
+        self._rows = {output: stack.split(stack.shape[0]) for output, stack in self._stacks.items()}
 
     def _check(self, name: str, output: OutputPair, stack: Stack) -> None:
         if not stack.shape or not stack.shape[0] or stack.dtype.kind not in "biuf":

@@ -58,16 +58,16 @@ class Matching:
         for op in reversed(operators):
             self._match_backwards(op)
         for op in operators:
-            if twin := self._twin(op):
-                for inner, outer in zip(callees(op), callees(twin), strict=False):
+            if counterpart := self._counterpart(op):
+                for inner, outer in zip(callees(op), callees(counterpart), strict=False):
                     left, right = self.quantized.graph.subgraphs[inner], self.reference.graph.subgraphs[outer]
                     sides = [(left.inputs, right.inputs), (left.outputs, right.outputs)]
                     self._match_subgraph(inner, outer, [each for side in sides for each in zip(*side, strict=False)])
 
     def _by_name(self, subgraph: Subgraph) -> dict[str, list[Tensor]]:
         named = defaultdict(list)
-        for op in subgraph.operators:
-            for root in op.outputs if op.kind not in CONVERSIONS else ():
+        for op in (op for op in subgraph.operators if op.kind not in CONVERSIONS):
+            for root in op.outputs:
                 for name in names_of(self.reference, root):
                     named[name].append(root)
         return named
@@ -79,7 +79,7 @@ class Matching:
             self.sources[root] = source
             self._taken.add(source)
 
-    def _twin(self, op: Operator) -> Operator | None:
+    def _counterpart(self, op: Operator) -> Operator | None:
         """The same operator in the reference, if it writes a value that this one is known to write."""
         producers = (self.reference.links.producer.get(self.sources[t]) for t in op.outputs if t in self.sources)
         return next((each for each in producers if each and each.label == op.label), None)
@@ -100,9 +100,9 @@ class Matching:
             self._anchors[root] = list(dict.fromkeys(anchors))[:_REACH]
 
     def _match_backwards(self, op: Operator) -> None:
-        if (twin := self._twin(op)) is None:
+        if (counterpart := self._counterpart(op)) is None:
             return
-        roots, sources = self.quantized.inputs(op), self.reference.inputs(twin)
+        roots, sources = self.quantized.inputs(op), self.reference.inputs(counterpart)
         if len(roots) == len(sources):
             for root, source in zip(roots, sources, strict=True):
                 writers = self.quantized.links.producer.get(root), self.reference.links.producer.get(source)

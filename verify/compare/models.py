@@ -24,7 +24,7 @@ class Models:
     runtime: Runtime
     output_ranges: dict[str, Interval]  # By the keys of the reference's outputs.
     tolerance: float | None  # The one that a debug model enforces itself.
-    unrounded_inputs: bool  # A debug model counts the rounding of an input as the first layer's own error.
+    unrounded_inputs: bool  # A debug model counts the rounding of an input as the first layer's error.
     xnnpack_refusal: str | None  # Why the default kernels do not load the quantized model.
     notes: list[Note]
 
@@ -72,7 +72,7 @@ def _order_warnings(reference: Graph, quantized: Graph) -> list[Note]:
 
 
 def _recorded_ranges(reference: Graph, quantized: Graph) -> dict[str, Interval]:
-    """What the quantizer was told of the outputs. It noted them under the names that both models still have."""
+    """The output ranges that `quantize` recorded, under the names that both models still have."""
     recorded = QuantizationMetadata.of(reference).output_ranges | QuantizationMetadata.of(quantized).output_ranges
     outputs = (output for call in align_calls(reference, quantized) for output in call.outputs)
     keys = ((output.reference.key, key) for output in outputs for key in (output.tensor.key, output.reference.key))

@@ -35,7 +35,7 @@ class Runners:
 
 @dataclass(frozen=True)
 class SubgraphRun:
-    """One run of a subgraph in both models. The arrays are lent, and but for `seen` in the source's units."""
+    """One run of a subgraph in both models. The next run overwrites the arrays. All but `seen` are in source units."""
 
     seen: TensorValues  # The reference's tensors.
     expected: dict[TensorPair, Array]
@@ -47,14 +47,14 @@ class PairedRunner:
     def __init__(self, pairing: Pairing, runtime: Runtime, first: Sample, unrounded_inputs: bool) -> None:
         self.pairing = pairing
         reference, quantized = pairing.reference.graph, pairing.quantized.graph
-        # The truth comes from the default kernels, but two quantized models meet on equal terms.
+        # A float reference runs on the default kernels. Two quantized models run on the same ones.
         is_float = not any(tensor.quantization and tensor.data is not None for tensor in reference.tensors())
         on_host = is_float or runtime.kernels is Kernels.MICRO
         self.host = Runtime(registerers=runtime.registerers) if on_host else runtime
         outputs = [output.reference for call in pairing.calls for output in call.outputs]
         self._reference = Probe(reference, [*outputs, *(pair.reference for pair in pairing.pairs)], self.host)
         self._quantized = Probe(quantized, (pair.tensor for pair in pairing.pairs), runtime)
-        self._unmodified = Program(quantized, runtime)  # Watching could change how the runtime fuses operators.
+        self._unmodified = Program(quantized, runtime)  # Probing could change how the runtime fuses operators.
         self._most_passes = 1 if runtime.kernels is Kernels.MICRO else None
         self._subgraph_of = {pair.reference: pair.subgraph for pair in pairing.pairs}
         self._quantized_subgraph_of = {pair.tensor: pair.subgraph for pair in pairing.pairs}
@@ -135,7 +135,7 @@ def errors_of(pair: TensorPair, run: SubgraphRun, with_histogram: bool) -> Tenso
 
 
 def _errors(pair: TensorPair, run: SubgraphRun, local: Array) -> tuple[Error, Error, float | None]:
-    """The last is the NumericVerify rule, but for the values that the quantizer chose to let saturate."""
+    """The cumulative error, the per-layer error, and NumericVerify's figure in LSB without intended saturation."""
     if pair.storage:
         cumulative, per_layer, max_lsb = stored_errors(run.actual.stored[pair], pair.storage, run.expected[pair], local)
         return Error(*cumulative), Error(*per_layer), max_lsb

@@ -57,9 +57,8 @@ class TensorPair:
             return None
         ours, theirs = (each.effective_range_in_source for each in (self.adjustment, self.reference_adjustment))
         effective_range = np.maximum(ours[0], theirs[0]), np.minimum(ours[1], theirs[1])
-        scales, low, high = map(
-            dense, np.broadcast_arrays(self.adjustment.to_source(dense([self.scale])), *effective_range)
-        )
+        scale = self.adjustment.to_source(dense([self.scale]))
+        scales, low, high = map(dense, np.broadcast_arrays(scale, *effective_range))
         limits = self.tensor.dtype.limits if self.adjustment.trimmed else UNBOUNDED
         return Storage(scales, dense(self.tensor.quantization.zero_point[:1]), (low, high), limits)
 
@@ -78,7 +77,7 @@ class TensorPair:
         return self.reference_adjustment.rescale(values)
 
     def clip(self, values: Array) -> Array:
-        """Without the parts that either quantizer found to change nothing downstream."""
+        """The values within the effective range that either quantizer recorded."""
         for each in (self.adjustment, self.reference_adjustment):
             if each.effective_range != UNBOUNDED:
                 values = np.clip(values, *each.effective_range_in_source)

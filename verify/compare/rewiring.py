@@ -84,7 +84,7 @@ class _IsolatedSubgraph:
 
 
 class IsolatedLayers:
-    """Each operator of the reference on the inputs that its quantized counterpart got: what that should have given."""
+    """Runs each operator of the reference on the inputs that its quantized counterpart got, for per-layer errors."""
 
     def __init__(self, pairing: Pairing, runtime: Runtime, shapes: Shapes, unrounded_inputs: bool) -> None:
         def choose(pair: TensorPair) -> TensorPair:
@@ -106,13 +106,13 @@ class IsolatedLayers:
         self.program = program_of(graph, subgraphs, runtime) if subgraphs else None
 
     def run(self, runner: Runner, subgraph: int, actual: DequantizedValues) -> dict[TensorPair, Array]:
-        """Lent arrays in the source's units."""
-        twin = self._isolated.get(subgraph)
-        if twin is None or any(pair not in actual for pair, _ in twin.feeds):
+        """Arrays in the source's units, which the next run overwrites."""
+        layers = self._isolated.get(subgraph)
+        if layers is None or any(pair not in actual for pair, _ in layers.feeds):
             return {}
-        inputs = [actual.stored[pair] if raw else pair.for_reference(actual[pair]) for pair, raw in twin.feeds]
+        inputs = [actual.stored[pair] if raw else pair.for_reference(actual[pair]) for pair, raw in layers.feeds]
         stored = runner.call(subgraph, inputs)
-        return {pair: pair.expected(value) for pair, value in zip(twin.results, stored, strict=True)}
+        return {pair: pair.expected(value) for pair, value in zip(layers.results, stored, strict=True)}
 
 
 def _decode_inside(subgraph: Subgraph, feeds: Mapping[Tensor, TensorPair]) -> list[tuple[TensorPair, bool]]:

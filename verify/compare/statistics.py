@@ -51,7 +51,7 @@ class MergeableHistogram:
         return float(self.counts[(edges[1:] < low) | (edges[:-1] > high)].sum() / self.counts.sum())
 
     def cropped(self, most_bins: int) -> tuple[float, float, list[int]]:
-        """The ends and the counts of the part that holds values."""
+        """The min, the max and the counts of the part that holds values."""
         first, last = np.flatnonzero(self.counts)[[0, -1]].tolist()
         group, width = (last - first) // most_bins + 1, 2.0 ** (self.exponent + 1) / _BINS
         counts = np.add.reduceat(self.counts[first : last + 1], np.arange(0, last - first + 1, group))

@@ -49,14 +49,14 @@ def summarize(measured: Measurements, conditions: Conditions) -> Results:
 def _samples(measured: Measurements) -> tuple[SampleResult, ...]:
     rows, counts, deciding = [], measured.accuracy, _deciding(measured)
     for bad in measured.worst_samples():
-        before, after = bad.classes if bad.classes and bad.output in deciding else (None, None)
+        wanted, picked = bad.classes if bad.classes and bad.output in deciding else (None, None)
         label = counts.label_of(bad.number) if counts and counts.output is bad.output else None
-        rows.append(SampleResult(bad.number, bad.output.name, _db(bad.error), bad.error.largest, before, after, label))
+        rows.append(SampleResult(bad.number, bad.output.name, _db(bad.error), bad.error.largest, wanted, picked, label))
     return tuple(rows)
 
 
 def caveats(measured: Measurements) -> Iterator[Note]:
-    """What limits the worth of the figures."""
+    """What limits how far the figures can be trusted."""
     if measured.calibration_share >= 0.25:
         text = "The model was calibrated on these samples, so its figures are optimistic. Verify on others."
         yield Note(text, warning=True)
@@ -71,11 +71,8 @@ def caveats(measured: Measurements) -> Iterator[Note]:
 
 
 def _deciding(measured: Measurements) -> set[OutputPair]:
-    return {
-        each.output
-        for each in class_outputs(measured.outputs.values())
-        if looks_like_classes(each.spec) or measured.accuracy
-    }
+    outputs = class_outputs(measured.outputs.values())
+    return {each.output for each in outputs if looks_like_classes(each.spec) or measured.accuracy}
 
 
 def _output(compared: MeasuredOutput, decides: bool) -> OutputResult:
@@ -99,7 +96,7 @@ def _output(compared: MeasuredOutput, decides: bool) -> OutputResult:
 
 
 def _tensor(pair: TensorPair, errors: TensorErrors) -> TensorResult:
-    tensor, step, has_own = pair.tensor, scale_of(pair.tensor), errors.per_layer.count > 0
+    tensor, step, has_per_layer = pair.tensor, scale_of(pair.tensor), errors.per_layer.count > 0
     histogram = None
     if errors.histogram:
         start, stop, counts = errors.histogram.cropped(_HISTOGRAM_BINS)
@@ -119,8 +116,8 @@ def _tensor(pair: TensorPair, errors: TensorErrors) -> TensorResult:
         sqnr_db=_db(errors.cumulative),
         max_abs_error=errors.cumulative.largest,
         mean_error=_mean(errors.cumulative),
-        local_sqnr_db=_db(errors.per_layer) if has_own else None,
-        local_max_abs_error=errors.per_layer.largest if has_own else None,
+        local_sqnr_db=_db(errors.per_layer) if has_per_layer else None,
+        local_max_abs_error=errors.per_layer.largest if has_per_layer else None,
         local_max_steps=errors.max_lsb,
         histogram=histogram,
     )

@@ -1,1 +1,1 @@
-"""Say where the damage starts, why, and what to do about it."""
+"""Say where the error starts, why, and what to do about it."""

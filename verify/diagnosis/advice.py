@@ -28,7 +28,7 @@ class Explanation:
     evidence: str
     advice: Advice
     pair: TensorPair | None = None  # Where the cause lies in another tensor than the one that shows it.
-    model_wide: bool = False  # The cause is a setting of the quantizer, so the advice mends every layer.
+    model_wide: bool = False  # The cause is a setting of the quantizer, so the advice applies to every layer.
 
     def finding(self, tensor: str, op: str, severity: str, effect_db: float | None = None) -> Finding:
         text, flags, fallback = self.advice.text, self.advice.flags, self.advice.fallback_flags
@@ -37,7 +37,7 @@ class Explanation:
 
 def try_flags(first: tuple[str, ...], why: str, second: tuple[str, ...] = (), before: str = "") -> Advice:
     if not first:  # There is no operator to name, as for an input that goes straight to an output.
-        return try_flags(SIXTEEN_BITS, "for finer steps", before=before)
+        return try_flags(SIXTEEN_BITS, "for a finer scale", before=before)
     second = () if second == first else second
     fallback = f" If that is not enough: {shlex.join(second)}" if second else ""
     return Advice(f"{before}Quantize with {shlex.join(first)} {why}.{fallback}", first, second)

@@ -1,4 +1,4 @@
-"""Find the operators that cost the outputs most, by halving the graph, so that few runs are needed."""
+"""Find the layers that cause the most output error, by bisecting the graph so that few runs are needed."""
 
 import heapq
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _MINOR = 0.15  # Of the worst operator's share. Less is not worth a finding.
 
 @dataclass(frozen=True, order=True)
 class Segment:
-    """The steps from `start` up to `stop`. The most to blame sorts first."""
+    """The layers from `start` up to `stop`. The noisiest segment sorts first."""
 
     rank: float
     start: int
@@ -26,7 +26,7 @@ class Segment:
 
 
 def worst_layers(replay: Replay, on_progress: Progress) -> list[Segment]:
-    """Single steps, the worst first."""
+    """Segments of one layer, the worst first."""
     if not replay.pairs:
         return []
     pending, found, runs = [_segment(replay, 0, len(replay.pairs))], list[Segment](), 0
@@ -37,7 +37,7 @@ def worst_layers(replay: Replay, on_progress: Progress) -> list[Segment]:
             middle, runs = (segment.start + segment.stop) // 2, runs + 1
             segment, other = sorted((_segment(replay, segment.start, middle), _segment(replay, middle, segment.stop)))
             heapq.heappush(pending, other)
-            on_progress("Tracing the damage", runs, None)
+            on_progress("Tracing the error", runs, None)
         found.append(segment)
     found = sorted([*found, *(segment for segment in pending if segment.stop - segment.start == 1)])
     return [segment for segment in found if segment.noise > _MINOR * found[0].noise][:_MOST_LAYERS]
@@ -45,8 +45,7 @@ def worst_layers(replay: Replay, on_progress: Progress) -> list[Segment]:
 
 def _segment(replay: Replay, start: int, stop: int) -> Segment:
     clean, before, after = replay.at(0), replay.at(start), replay.at(stop)
-    # A step that only stirs up values that were already ruined is less to blame than the one that ruined them.
+    # A segment's noise counts less where its inputs were already wrong, so that the first fault ranks highest.
     parts = zip(noises(before, after), noises(clean, before), strict=True)
-    return Segment(
-        -max(effect * (1 - _INHERITED_DISCOUNT * min(inherited, 1)) for effect, inherited in parts), start, stop
-    )
+    noise = max(effect * (1 - _INHERITED_DISCOUNT * min(inherited, 1)) for effect, inherited in parts)
+    return Segment(-noise, start, stop)

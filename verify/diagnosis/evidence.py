@@ -1,4 +1,4 @@
-"""Gather the evidence on a tensor: its values, those around it, and which part of its own error does the harm."""
+"""Gather the evidence on a layer: its values, its neighbours', and which kind of error reaches the outputs."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _MOSTLY = 0.75
 
 class ErrorKind(Enum):
     CLIPPING = auto()  # Values lie outside the tensor's range.
-    ROUNDING = auto()  # Its steps are too coarse.
+    ROUNDING = auto()  # Its scale is too coarse.
     OPERATOR = auto()  # What remains: weights, bias, constants and the kernel.
 
 
@@ -36,7 +36,7 @@ class LayerEvidence:
     pair: TensorPair
     effect: float
     error_kind: ErrorKind
-    residual: Array  # The part of the own error that is neither clipping nor rounding, as rows of channels.
+    residual: Array  # The part of the per-layer error that is neither clipping nor rounding, as rows of channels.
     values: dict[TensorPair, Array]  # The reference's, in the quantized tensors' units: its own and its neighbours'.
     computed: Array  # What the operator gave, in the rows of `residual`.
     clips_inherited_error: bool  # What it clips comes mostly from earlier errors, not from the original's values.
@@ -53,11 +53,11 @@ def inputs_of(pairing: Pairing, pair: TensorPair) -> list[TensorPair]:
 
 
 def same_scale(pairing: Pairing, pair: TensorPair) -> list[TensorPair]:
-    """The later tensors to which it hands on its scale, and which may therefore have dictated it."""
-    found, step = [pair], pair.scale
+    """The later tensors that must have its scale, and which may therefore have dictated it."""
+    found, scale = [pair], pair.scale
     for each in found:
         for op, _ in pairing.quantized.links.consumers(each.tensor):
-            later = (pairing.pair_of.get(tensor) for tensor in op.outputs if step and scale_of(tensor) == step)
+            later = (pairing.pair_of.get(tensor) for tensor in op.outputs if scale and scale_of(tensor) == scale)
             found += [other for other in later if other and other not in found and len(found) <= _MOST_NEIGHBOURS]
     return found[1:]
 
@@ -72,7 +72,7 @@ def examine(
     pairs = [_innermost(measured, replay.pairs[segment.start]) for segment in segments]
     nearby = {each for pair in pairs for each in (pair, *inputs_of(pairing, pair), *same_scale(pairing, pair))}
     rows: dict[TensorPair, list[Array]] = defaultdict(list)
-    own: dict[TensorPair, list[tuple[Array, Array]]] = defaultdict(list)
+    results: dict[TensorPair, list[tuple[Array, Array]]] = defaultdict(list)
     runners = paired.start()
     for run in (run for sample in replay.samples for run in paired.passes(runners, sample)):
         for pair in nearby & run.actual.keys():
@@ -81,24 +81,20 @@ def examine(
                 if pair in pairs:
                     actual = run.actual[pair].copy()
                     local = run.local.get(pair, run.expected[pair]).reshape(actual.shape)
-                    own[pair].append((np.where(np.isfinite(local), local, actual), actual))
+                    results[pair].append((np.where(np.isfinite(local), local, actual), actual))
     values = {pair: _stacked(each) for pair, each in rows.items() if each}
     layers = []
     for segment, pair in zip(segments, pairs, strict=True):
-        if own[pair] and values[pair].size:
-            stages = [list(stage) for stage in zip(*(_stages(pair, *each) for each in own[pair]), strict=True)]
+        if results[pair] and values[pair].size:
+            stages = [list(stage) for stage in zip(*(_stages(pair, *each) for each in results[pair]), strict=True)]
             can_feed = pair is replay.pairs[segment.start] and len(stages[0]) == len(replay.samples)  # Not in a loop.
             sizes = _effects(replay, segment, pair, stages) if can_feed and not by_size else _sizes(pair, stages)
-            error_kind = list(ErrorKind)[int(np.argmax(sizes))]
-            residual = _stacked(
-                [sampled_rows(pair, actual - rounded) for rounded, actual in zip(*stages[2:], strict=True)]
-            )
+            kind = list(ErrorKind)[int(np.argmax(sizes))]
+            residual = _stacked([sampled_rows(pair, got - rounded) for rounded, got in zip(*stages[2:], strict=True)])
             local, computed = (_stacked([sampled_rows(pair, each) for each in stages[stage]]) for stage in (0, 3))
-            clips_inherited_error = error_kind is ErrorKind.CLIPPING and _excess(pair, local) > _PUSHED * _excess(
-                pair, values[pair]
-            )
-            evidence = residual, values, computed, clips_inherited_error, on_calibration(measured)
-            layers.append(LayerEvidence(pairing, pair, segment.noise, error_kind, *evidence))
+            inherited = kind is ErrorKind.CLIPPING and _excess(pair, local) > _PUSHED * _excess(pair, values[pair])
+            evidence = residual, values, computed, inherited, on_calibration(measured)
+            layers.append(LayerEvidence(pairing, pair, segment.noise, kind, *evidence))
     return layers
 
 
@@ -112,7 +108,7 @@ def _excess(pair: TensorPair, values: Array) -> float:
 
 
 def _innermost(measured: Measurements, pair: TensorPair) -> TensorPair:
-    """For a loop or a branch, the tensor inside it with the largest own error."""
+    """For a loop or a branch, the tensor inside it with the largest per-layer error."""
     values = measured.pairing.reference
     op = values.producer(pair.reference)
     numbers = callees(op) if op and not pair.parent else []
@@ -124,10 +120,10 @@ def _innermost(measured: Measurements, pair: TensorPair) -> TensorPair:
 
 def _stages(pair: TensorPair, local: Array, actual: Array) -> tuple[Array, Array, Array, Array]:
     """From what the operator should have given to what it gave: exact, clipped, rounded, and as computed."""
-    if (ends := pair.range) is None:
+    if (limits := pair.range) is None:
         return local, local, local, actual
     adjustment, slack = pair.adjustment, (pair.scale or 0) / 2  # So little is rounding, not clipping.
-    low, high = np.float32(ends[0] - slack), np.float32(ends[1] + slack)
+    low, high = np.float32(limits[0] - slack), np.float32(limits[1] + slack)
     scaled = np.asarray(np.clip(adjustment.rescale(local), low, high))
     rounded = to_real(pair.tensor, to_stored(pair.tensor, scaled))
     return local, adjustment.to_source(scaled), adjustment.to_source(rounded), actual

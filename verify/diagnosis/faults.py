@@ -6,7 +6,7 @@ from fqtool.verify.diagnosis.evidence import inputs_of
 
 _BROKEN_DB = 10.0
 _SUSPICIOUS_DB = 20.0
-_FEW_STEPS = 4.0  # Rounding and intended saturation stay below this, however weak the signal is.
+_FEW_LSB = 4.0  # LSB. Rounding and intended saturation stay below this, however weak the signal is.
 
 
 def broken_operators(measured: Measurements) -> set[TensorPair]:
@@ -26,10 +26,14 @@ def origin_of(measured: Measurements, victim: TensorPair) -> TensorPair | None:
 
 def _starts_error(measured: Measurements, pair: TensorPair, below_db: float) -> bool:
     errors = measured.tensors[pair]
-    own, cumulative = errors.per_layer, errors.cumulative
-    if not own.noise or own.sqnr_db >= below_db or (errors.max_lsb is not None and errors.max_lsb < _FEW_STEPS):
+    per_layer, cumulative = errors.per_layer, errors.cumulative
+    if (
+        not per_layer.noise
+        or per_layer.sqnr_db >= below_db
+        or (errors.max_lsb is not None and errors.max_lsb < _FEW_LSB)
+    ):
         return False
-    # More own error than is left cancels earlier error, as a refitted layer does. Much less is mostly inherited.
-    is_its_own = cumulative.noise / 2 < own.noise < cumulative.noise * 2
+    # A per-layer error far over the cumulative one cancels earlier error, as after GPTQ. Far under, it is inherited.
+    starts_here = cumulative.noise / 2 < per_layer.noise < cumulative.noise * 2
     # Where the original gives nothing, as for the mean of centred values, the operator is fed only noise.
-    return is_its_own and own.signal < 2 * cumulative.signal
+    return starts_here and per_layer.signal < 2 * cumulative.signal

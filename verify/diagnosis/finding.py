@@ -34,7 +34,7 @@ class Cause(Choice):
 
 @dataclass(frozen=True)
 class Finding:
-    """Where damage starts and why. `flags` are for `fqtool quantize`, one argument each."""
+    """Where error starts and why. `flags` are for `fqtool quantize`, one argument each."""
 
     tensor: str
     op: str

@@ -34,26 +34,26 @@ _FAMILIAR_FACTORS = {
 
 
 def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Finding]) -> Iterator[Finding]:
-    """Inputs whose range is far off, or off at all where their clipping was `traced` to do harm."""
+    """Inputs whose range is far off, or off at all where output error was `traced` to their clipping."""
     if on_calibration(measured):
         return
     harmful = {each.tensor for rank, each in enumerate(traced) if not rank or each.cause == Cause.CLIPPED_RANGE}
     uneven = {each.tensor for each in traced if each.cause == Cause.UNEVEN_CHANNELS}
     for pair, errors in measured.tensors.items():
-        ends, seen = pair.range, errors.histogram
-        if not pair.is_input or not ends or not seen or errors.per_layer.sqnr_db >= _SOUND_INPUT_DB:
+        limits, seen = pair.range, errors.histogram
+        if not pair.is_input or not limits or not seen or errors.per_layer.sqnr_db >= _SOUND_INPUT_DB:
             continue
-        low, high = ends
+        low, high = limits
         reach = max(seen.high, 0) - min(seen.low, 0)
         factor, share = reach / (high - low), seen.share_outside(low, high)
         clips = share > RARE
         if factor > 1 / _GROSS and not (clips and (factor > _GROSS or pair.source_name in harmful)):
             continue
-        # The quantizer may cut deep into a minority of the values on purpose. Wrong data has most of them outside.
+        # The quantizer may clip a minority of the values on purpose. Wrong data has most of them outside.
         is_excused = pair.source_name in uneven or (share < _MOST and pair.source_name not in harmful)
         if clips and pair.adjustment.trimmed and factor < MOST_TRIMMED and is_excused:
             continue
-        fate = "are clipped" if clips else f"span {reach / (pair.scale or 1):.2g} of its steps"
+        fate = "are clipped" if clips else f"span {reach / (pair.scale or 1):.2g} LSB"
         evidence = (
             f"The model was calibrated for inputs from {interval_text(low, high)}, but these run from "
             f"{interval_text(seen.low, seen.high)} and {fate}."
@@ -82,7 +82,7 @@ def stretched_output(compared: MeasuredOutput, values: Array) -> Iterator[Findin
         low, high = (float(f"{end:.2g}") for end in (max(least, low - bulk / 2), min(most, high + bulk / 2)))
         flags = ("--output-range", f"{compared.output.reference.name}={low:g}:{high:g}")
         advice = (
-            "If the application has no use for the extremes, quantize with the ends that matter to it, "
+            "If the application has no use for the extremes, quantize with the range that matters to it, "
             f"as in {shlex.join(flags)}"
         )
         yield Finding(name, compared.spec.writer, Cause.OUTPUT_OUTLIERS, "warning", evidence, advice, flags)

@@ -1,4 +1,4 @@
-"""Why an operator computes something else than its float twin, even before its result is rounded."""
+"""Why an operator computes something other than the float one, even before its result is rounded."""
 
 import math
 from collections.abc import Callable
@@ -82,22 +82,21 @@ def _other_params(layer: LayerEvidence) -> Explanation | None:
     constants = filter(None, (_constant_pair(layer, position) for position in range(len(op.inputs) if op else 0)))
     if not op or any(Error.between(*map(real_constant, each)).sqnr_db < _SAME_DB for each in constants):
         return None
-    # The reference's operator rounds what it is fed to its own steps, so the cause may lie in an input.
+    # The reference's operator rounds its inputs with its own scale, so the cause may lie in an input.
     pair = max([layer.pair, *inputs_of(layer.pairing, layer.pair)], key=_scale_gap)
     if not _scale_gap(pair):
         return None
     first, second = (
-        f"{tensor.dtype} from {ranges.interval_text(*ends)}" if (ends := range_of(tensor)) else str(tensor.dtype)
+        f"{tensor.dtype} from {ranges.interval_text(*limits)}" if (limits := range_of(tensor)) else str(tensor.dtype)
         for tensor in (pair.reference, pair.tensor)
     )
-    advice = Advice("Verify each against the float model to see which of them errs.")
-    return Explanation(
-        Cause.OTHER_ENCODING, f"The first model holds it as {first}, the second as {second}.", advice, pair
-    )
+    evidence = f"The first model holds it as {first}, the second as {second}."
+    advice = Advice("Verify each against the float model to see which of them is wrong.")
+    return Explanation(Cause.OTHER_ENCODING, evidence, advice, pair)
 
 
 def _scale_gap(pair: TensorPair) -> float:
-    """How far a quantized reference's step is from the other model's."""
+    """How far a quantized reference's scale is from the other model's."""
     theirs, ours = scale_of(pair.reference), pair.scale
     return 0.0 if theirs is None else math.inf if ours is None else abs(math.log(theirs / ours))
 
@@ -108,7 +107,7 @@ def _wrong_scale(layer: LayerEvidence) -> Explanation | None:
     if not spec or not spec.weights or _cancels(layer, lambda error: error):
         return None
     (low, high), slack = layer.pair.range or UNBOUNDED, (layer.pair.scale or 0) / 2
-    # Values at an end, or cut off by an activation, tell nothing of the factor.
+    # Values that saturate, or that an activation clips, tell nothing of the factor.
     free = (np.minimum(got, wanted) > low + slack) & (np.maximum(got, wanted) < high - slack) & (got * wanted != 0)
     counts = np.maximum(free.sum(0), 1)
     x, y = ((each - (each * free).sum(0) / counts)[free] for each in (wanted, got))  # Without the bias.
@@ -119,12 +118,12 @@ def _wrong_scale(layer: LayerEvidence) -> Explanation | None:
     if not fits or gain <= 0 or 1 / _OFF_SCALE < gain < _OFF_SCALE:
         return None
     evidence = f"On the same inputs, its results are {gain:.2g} times the original's, so its weights' scales are off."
-    spared = keep_float(layer.pairing, layer.source_op)
-    return Explanation(Cause.WRONG_SCALE, evidence, try_flags(BEST_EFFORT, "to compute them afresh", spared))
+    in_float = keep_float(layer.pairing, layer.source_op)
+    return Explanation(Cause.WRONG_SCALE, evidence, try_flags(BEST_EFFORT, "to compute them afresh", in_float))
 
 
 def _cancels(layer: LayerEvidence, part: Callable[[Array], Array]) -> bool:
-    """Whether that part of the own error is gone from the built-up one, as in a layer that was refitted on purpose."""
+    """Whether that part of the per-layer error is gone from the cumulative one, as in a refitted layer."""
     expected = layer.values[layer.pair]
     left = part(layer.computed - np.clip(expected, *(layer.pair.range or UNBOUNDED)))
     return bool(np.square(left).sum() < 0.5 * np.square(part(layer.residual)).sum())
@@ -140,7 +139,7 @@ def _bias(layer: LayerEvidence) -> Explanation | None:
     misses = np.nan_to_num(got - wanted).astype(np.float64)
     worst = int(np.abs(misses).argmax())
     example = f"in channel {worst} it is {got.flat[worst]:.3g} instead of {wanted.flat[worst]:.3g}"
-    spared = keep_float(layer.pairing, layer.source_op)
+    in_float = keep_float(layer.pairing, layer.source_op)
     if np.mean(np.square(misses)) < 0.5 * np.mean(np.square(layer.residual)):
         return None
     most = INT32.limits[1] * tensor.quantization.scale if tensor.dtype is INT32 and tensor.quantization else np.inf
@@ -149,28 +148,27 @@ def _bias(layer: LayerEvidence) -> Explanation | None:
             f"In {over} of {wanted.size} channels, the bias {short_name(source.name)} does not fit 32 bits: {example}."
         )
         why = "or any other effort, since fqtool widens the weights' scale until the bias fits"
-        return Explanation(Cause.SATURATED_BIAS, evidence, try_flags(BEST_EFFORT, why, spared))
+        return Explanation(Cause.SATURATED_BIAS, evidence, try_flags(BEST_EFFORT, why, in_float))
     # A refitted bias differs too, but it leaves the channels' means where the original has them.
     shifts = np.square(layer.residual.mean(0)).mean() > _SHIFT * np.square(layer.residual).mean()
     if layer.pairing.is_ours and (not shifts or _cancels(layer, lambda error: error.mean(0))):
         return None
     evidence = f"The bias {short_name(source.name)} is not the original's: {example}."
-    return Explanation(Cause.WRONG_BIAS, evidence, try_flags(BEST_EFFORT, "to compute it afresh", spared))
+    return Explanation(Cause.WRONG_BIAS, evidence, try_flags(BEST_EFFORT, "to compute it afresh", in_float))
 
 
 def _scale_mismatch(layer: LayerEvidence) -> Explanation | None:
     pair, spec = layer.pair, OPERATORS.get(layer.pair.label)
-    ends = pair.range
-    others = [each for each in inputs_of(layer.pairing, pair) if each.range not in (None, ends)]
-    if not spec or spec.scale is not Scale.SAME or not ends or not others:
+    limits = pair.range
+    others = [each for each in inputs_of(layer.pairing, pair) if each.range not in (None, limits)]
+    if not spec or spec.scale is not Scale.SAME or not limits or not others:
         return None
     evidence = (
-        f"{pair.label} copies integers without rescaling them, yet its range is {ranges.interval_text(*ends)} and "
-        f"that of its input {others[0].source_name} is {ranges.interval_text(*(others[0].range or ends))}."
+        f"{pair.label} copies integers without rescaling them, yet its range is {ranges.interval_text(*limits)} and "
+        f"that of its input {others[0].source_name} is {ranges.interval_text(*(others[0].range or limits))}."
     )
-    return Explanation(
-        Cause.SCALE_MISMATCH, evidence, try_flags(BEST_EFFORT, "or any other effort, which ties the two")
-    )
+    advice = try_flags(BEST_EFFORT, "or any other effort, which gives both one scale")
+    return Explanation(Cause.SCALE_MISMATCH, evidence, advice)
 
 
 def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explanation | None:
@@ -197,22 +195,22 @@ def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explan
     evidence = f"Its weights {name} {told}."
     if uneven_input and not few_levels and tensor.dtype is not INT4:
         return uneven_input
-    spared, spec = keep_float(layer.pairing, layer.source_op), OPERATORS.get(pair.label)
+    in_float, spec = keep_float(layer.pairing, layer.source_op), OPERATORS.get(pair.label)
     per_tensor = one_scale and spec and spec.weights and spec.weights.required
     before = "Leave out --disable-per-channel if the target allows it. " if per_tensor else ""
     if tensor.dtype is INT4:
-        advice = try_flags(("--weight-bits", "8"), "for finer weights", spared, before)
+        advice = try_flags(("--weight-bits", "8"), "for finer weights", in_float, before)
     elif not spec or not spec.weights or not tensor.quantization or (layer.pairing.was_tuned and not few_levels):
-        advice = try_flags(spared, "to spare this operator", before=before)
+        advice = try_flags(in_float, "to keep this operator in float", before=before)
     else:
-        advice = try_flags(BEST_EFFORT, "to round the weights against their inputs", spared, before)
+        advice = try_flags(BEST_EFFORT, "to round the weights with GPTQ", in_float, before)
     return Explanation(Cause.COARSE_WEIGHTS, evidence, advice, model_wide=bool(per_tensor) or tensor.dtype is INT4)
 
 
 def _kernel(layer: LayerEvidence) -> Explanation:
-    largest, step = float(np.abs(layer.residual).max()), layer.pair.scale
-    size = f"{largest / step:.3g} steps" if step else f"{largest:.3g}"
+    largest, scale = float(np.abs(layer.residual).max()), layer.pair.scale
+    size = f"{largest / scale:.3g} LSB" if scale else f"{largest:.3g}"
     evidence = f"On the same inputs, it differs from the original's {layer.pair.label} by up to {size}."
     before = "Verify with other --kernels to see whether the runtime is at fault. "
-    advice = try_flags(keep_float(layer.pairing, layer.source_op), "to spare it", before=before)
+    advice = try_flags(keep_float(layer.pairing, layer.source_op), "to keep it in float", before=before)
     return Explanation(Cause.KERNEL_ERROR, evidence, advice)

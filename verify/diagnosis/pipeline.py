@@ -36,9 +36,7 @@ class _WeakSignature:
 
     entry: int
     worst_db: float
-    only: set[TensorPair] | None = (
-        None  # Its outputs are sound, so nothing but these broken operators is worth a finding.
-    )
+    only: set[TensorPair] | None = None  # If its outputs are sound: the broken operators, which alone get findings.
 
 
 def diagnose(
@@ -52,7 +50,7 @@ def diagnose(
         try:
             traced += _trace(measured, paired, call, severity, on_progress)
         except RuntimeRefusalError as error:
-            notes.append(Note(f"The damage could not be traced to an operator: {error.reason}", warning=True))
+            notes.append(Note(f"The error could not be traced to an operator: {error.reason}", warning=True))
     effects = {each.tensor: each.effect_db for each in traced}
     mismatched = model_checks.mismatched_inputs(measured, severity, traced)
     inputs = [replace(each, effect_db=effects.get(each.tensor)) for each in mismatched]
@@ -68,9 +66,8 @@ def _weak_signatures(measured: Measurements, failed: set[str | None], excused: s
     """The weak ones first, and of those the worst."""
     weaknesses, broken, calls = [], broken_operators(measured), measured.pairing.calls
     for entry, call in enumerate(calls):
-        comparisons = [
-            t for each in call.outputs if each.name not in excused and (t := measured.outputs[each]).error.noise
-        ]
+        outputs = (measured.outputs[each] for each in call.outputs if each.name not in excused)
+        comparisons = [each for each in outputs if each.error.noise]
         elsewhere = {other.reference_subgraph for other in calls} - {call.reference_subgraph}
         if weak := [t.worst_db for t in comparisons if t.worst_db < SOUND_DB or t.output.name in failed]:
             weaknesses.append(_WeakSignature(entry, min(weak)))
@@ -106,7 +103,7 @@ def _trace(
 def _with_origins(
     measured: Measurements, paired: PairedRunner, replay: Replay, layers: list[LayerEvidence]
 ) -> list[LayerEvidence]:
-    """Move the blame from tensors that clip an earlier operator's error to that operator.
+    """Replace each tensor that only clips an earlier operator's error with that operator.
 
     A replay misses it where float operators would undo the error, as a normalization undoes a shift.
     """
@@ -118,7 +115,7 @@ def _with_origins(
     segments = [Segment(0.0, place, place + 1) for pair, place in places.items() if pair not in known]
     known |= {each.pair: each for each in examine(measured, paired, replay, segments, by_size=True)}
     blamed: dict[TensorPair, LayerEvidence] = {}
-    for layer in layers:  # The worst comes first, and lends its effect.
+    for layer in layers:  # The worst comes first, and its effect is the one that is reported.
         origin = known.get(origins.get(layer.pair) or layer.pair, layer)
         blamed.setdefault(origin.pair, replace(origin, effect=layer.effect))
     return list(blamed.values())

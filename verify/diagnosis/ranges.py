@@ -1,4 +1,4 @@
-"""Why a tensor's range or steps do not suit its values."""
+"""Why a tensor's range or scale does not suit its values."""
 
 import math
 from collections.abc import Callable
@@ -28,7 +28,7 @@ from fqtool.verify.diagnosis.evidence import ErrorKind, LayerEvidence, same_scal
 from fqtool.verify.diagnosis.finding import Cause
 
 _STRETCHED = 6.0  # A range this many times what matters has lost over two bits.
-_SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its end.
+_SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its limit.
 RARE = 0.02  # The share of values that is still a tail.
 MOST_TRIMMED = 100.0  # The quantizer keeps at least 1/64 of a range, and new samples reach a little further.
 _BUDGET = ("--min-sqnr", "30")
@@ -43,23 +43,21 @@ def clipped(layer: LayerEvidence) -> Explanation:
         f"and {100 * share:.3g}% of them are clipped."
     )
     if not share:
-        evidence = (
-            f"Its range of {interval_text(low, high)} fits the original, but earlier errors push values out of it."
-        )
+        evidence = f"Its range of {interval_text(low, high)} fits the original, but earlier errors exceed it."
         return Explanation(Cause.CLIPPED_RANGE, evidence, try_flags(_BUDGET, "to find what must stay in float"))
     if _is_fixed(pair):
         return _fixed_range(layer, evidence)
     if uneven := _trimmed_channels(layer):
         return uneven
     if is_incidental(layer) or (pair.adjustment.trimmed and layer.on_calibration):
-        why = "to spare it; the quantizer cut this tail for finer steps"
+        why = "to keep it in float; the quantizer clipped this tail for a finer scale"
         return Explanation(Cause.OUTLIER_RANGE, evidence, try_flags(keep_tensor_float(layer.pairing, pair), why))
     advice = "Quantize again, with --calib on more samples that are like these and preprocessed in the same way."
     return Explanation(Cause.CLIPPED_RANGE, evidence, Advice(advice))
 
 
 def is_incidental(layer: LayerEvidence) -> bool:
-    """Whether all that it clips is a rare tail which was given up for finer steps, or the damage of others."""
+    """Whether all that it clips is a rare tail that was given up for a finer scale, or an inherited error."""
     share = _clipped_share(layer)
     return layer.error_kind is ErrorKind.CLIPPING and (not share or (layer.pair.adjustment.trimmed and share < RARE))
 
@@ -68,9 +66,7 @@ def too_coarse(layer: LayerEvidence) -> Explanation:
     rules: tuple[Callable[[LayerEvidence], Explanation | None], ...]
     rules = (sentinel, _shared_scale, _inherited_scale, _near_singularity, _ineffective_tail, _uneven, _outliers)
     if _is_fixed(pair := layer.pair):  # No choice of ranges can help.
-        evidence = (
-            f"Its range is {interval_text(*(pair.range or UNBOUNDED))}, in steps of {pair.scale:.3g}: too coarse here."
-        )
+        evidence = f"Its scale of {pair.scale:.3g}, for {interval_text(*(pair.range or UNBOUNDED))}, is too coarse."
         return _near_singularity(layer) or _fixed_range(layer, evidence)
     found = next(filter(None, (rule(layer) for rule in rules)), None)
     return found or _too_few_bits(layer)
@@ -83,13 +79,13 @@ def sentinel(layer: LayerEvidence) -> Explanation | None:
             far, share, rest = found
             op = layer.pairing.reference.producer(pair.reference)
             if op and (spec := OPERATORS.get(op.kind)) and spec.weights and spec.weights.bias is not None:
-                continue  # A layer computes its extremes; nobody put them there as a marker.
+                continue  # A layer computes its extremes, so they are no sentinel.
             constants = layer.pairing.reference.constants(op) if op else []
             origin = next((t for t in constants if np.abs(real_constant(t)).max(initial=0) >= abs(far) / 2), None)
             evidence = (
                 f"{share:.0%} of the values of {pair.source_name} are near {far:.3g}"
                 f"{f', from the constant {origin.name}' if origin else ''}, and the others are within {rest:.3g}. "
-                f"A step of {layer.pair.source_name} is therefore {layer.pair.scale or 0:.3g}."
+                f"The scale of {layer.pair.source_name} is therefore {layer.pair.scale or 0:.3g}."
             )
             if origin is None:
                 return Explanation(Cause.OUTLIER_RANGE, evidence, try_flags(_BUDGET, "to find what must stay in float"))
@@ -98,7 +94,7 @@ def sentinel(layer: LayerEvidence) -> Explanation | None:
 
 
 def uneven_channels(layer: LayerEvidence, pair: TensorPair) -> Explanation | None:
-    values, step = layer.values.get(pair), pair.scale
+    values, scale = layer.values.get(pair), pair.scale
     if values is None or values.shape[1] < 2 or len(values) < 8:
         return None
     peaks = np.abs(values).max(0)
@@ -108,9 +104,9 @@ def uneven_channels(layer: LayerEvidence, pair: TensorPair) -> Explanation | Non
     column = np.abs(values[:, widest])
     if np.mean(column > _STRETCHED * usual) < 0.05:  # It is wide only now and then, which is an outlier.
         return None
-    steps = f", which is {usual / step:.2g} steps" if step else ""
+    steps = f", which is {usual / scale:.2g} LSB" if scale else ""
     evidence = f"Channel {widest} reaches {peaks[widest]:.3g}, but a typical one only {usual:.3g}{steps}."
-    return Explanation(Cause.UNEVEN_CHANNELS, evidence, _tuning(layer, "to even out the channels", pair), pair=pair)
+    return Explanation(Cause.UNEVEN_CHANNELS, evidence, _tuning(layer, "to equalize the channels", pair), pair=pair)
 
 
 def interval_text(low: float, high: float) -> str:
@@ -126,7 +122,7 @@ def _clipped_share(layer: LayerEvidence) -> float:
 def _is_fixed(pair: TensorPair) -> bool:
     """Whether the kernel dictates the tensor's range."""
     spec = OPERATORS.get(pair.label)
-    # The table has no uint8, whose kernels have the steps of int8.
+    # The table has no uint8, whose kernels have the scales of int8.
     fixed = spec.fixed.get(INT16 if pair.tensor.dtype is INT16 else INT8) if spec else None
     return fixed is not None and math.isclose(pair.scale or 0, fixed[0], rel_tol=0.01)
 
@@ -141,7 +137,7 @@ def _fixed_range(layer: LayerEvidence, evidence: str) -> Explanation:
 
 
 def _trimmed_channels(layer: LayerEvidence) -> Explanation | None:
-    """The quantizer cut into a few wide channels, to leave the others some steps. Wrong data would clip those too."""
+    """The quantizer clipped a few wide channels, to keep the others resolved. Wrong data would clip those too."""
     pair, values = layer.pair, layer.values[layer.pair]
     (low, high), slack = pair.range or UNBOUNDED, (pair.scale or 0) / 2
     if not pair.adjustment.trimmed or np.ptp(values) > MOST_TRIMMED * (high - low):
@@ -150,13 +146,13 @@ def _trimmed_channels(layer: LayerEvidence) -> Explanation | None:
     is_wide = peaks > _STRETCHED * np.quantile(peaks[peaks > 0], 0.4, method="lower")
     if outside[:, ~is_wide].mean() > RARE or not (found := uneven_channels(layer, pair)):
         return None
-    cut = f" To leave it that many, the quantizer cut the range to {interval_text(low, high)}."
+    cut = f" To keep it that large, the quantizer clipped the range to {interval_text(low, high)}."
     return replace(found, evidence=found.evidence + cut)
 
 
 def _shared_scale(layer: LayerEvidence) -> Explanation | None:
     pairing, pair, own = layer.pairing, layer.pair, layer.values[layer.pair]
-    step, peak = pair.scale or 0, float(np.abs(own).max())
+    scale, peak = pair.scale or 0, float(np.abs(own).max())
     why = "to give each quantity a scale of its own, or make them separate outputs of the model"
     for other in same_scale(pairing, pair):
         spec = OPERATORS.get(other.label)
@@ -164,14 +160,14 @@ def _shared_scale(layer: LayerEvidence) -> Explanation | None:
         if spec and spec.scale is Scale.SAME and reach > _STRETCHED * peak:
             evidence = (
                 f"Its values reach {peak:.3g}, but {other.label} {other.source_name} joins them with values up to "
-                f"{reach:.3g} under one scale, whose step is {step:.3g}."
+                f"{reach:.3g} under one scale of {scale:.3g}."
             )
             flags = keep_tensor_float(pairing, pair, with_writer=pair.parent is None)
             return Explanation(Cause.SHARED_SCALE, evidence, try_flags(flags, why, SIXTEEN_BITS))
     last = [pair, *same_scale(pairing, pair)][-1]
     if len(parts := distinct_slices(own)) > 1 and (pair.label == "CONCATENATION" or _is_output(layer, last)):
         sizes = ", ".join(f"[{part.start}:{part.stop}] up to {np.abs(own[:, part]).max():.3g}" for part in parts)
-        evidence = f"Its last axis holds unlike quantities under one scale, whose step is {step:.3g}: {sizes}."
+        evidence = f"Its last axis holds different quantities under one scale of {scale:.3g}: {sizes}."
         return Explanation(Cause.SHARED_SCALE, evidence, try_flags(keep_tensor_float(pairing, pair), why, SIXTEEN_BITS))
     return None
 
@@ -190,14 +186,14 @@ def _inherited_scale(layer: LayerEvidence) -> Explanation | None:
 
 def _near_singularity(layer: LayerEvidence) -> Explanation | None:
     pair, values = layer.pair, np.abs(layer.values[layer.pair])
-    step, root = pair.scale or 0, layer.pairing.reference.root(pair.reference)
+    scale, root = pair.scale or 0, layer.pairing.reference.root(pair.reference)
     for op in layer.pairing.reference.readers(root):
         spec = spec_of(op)
         steep = spec.logarithmic or spec.pole or op.input(spec.divisor) is pair.reference
-        if steep and (share := float(np.mean(values < 2 * step))):
+        if steep and (share := float(np.mean(values < 2 * scale))):
             evidence = (
-                f"{share:.0%} of its values, down to {values.min():.3g}, are within two steps of zero (a step is "
-                f"{step:.3g}), where the {op.kind} that reads it is steepest."
+                f"{share:.0%} of its values, down to {values.min():.3g}, are within 2 LSB of zero (the scale is "
+                f"{scale:.3g}), where the {op.kind} that reads it is steepest."
             )
             return Explanation(Cause.SMALL_VALUES_LOST, evidence, try_flags(_BUDGET, "to find what must stay in float"))
     return None
@@ -216,9 +212,9 @@ def _ineffective_tail(layer: LayerEvidence) -> Explanation | None:
     steps = (seen_high - seen_low) / (pair.scale or 1)
     evidence = (
         f"Its range is {interval_text(low, high)}, though the {readers[0].kind} that reads it tells apart only "
-        f"{interval_text(seen_low, seen_high)}. That part gets {steps:.0f} steps."
+        f"{interval_text(seen_low, seen_high)}. That part gets {steps:.0f} quantization steps."
     )
-    return Explanation(Cause.OUTLIER_RANGE, evidence, _tuning(layer, "to cut off what nothing can see"))
+    return Explanation(Cause.OUTLIER_RANGE, evidence, _tuning(layer, "to clip it to that effective range"))
 
 
 def _uneven(layer: LayerEvidence) -> Explanation | None:
@@ -235,30 +231,30 @@ def _outliers(layer: LayerEvidence) -> Explanation | None:
         return None
     evidence = (
         f"Its range is {interval_text(low, high)}, but 98% of its values lie in {interval_text(bulk_low, bulk_high)}, "
-        f"which gets {bulk / (pair.scale or 1):.0f} steps."
+        f"which gets {bulk / (pair.scale or 1):.0f} quantization steps."
     )
     if np.ptp(values) * _STRETCHED < high - low:
-        evidence += " None comes near the ends, so the calibration data held outliers or was scaled otherwise."
-    return Explanation(Cause.OUTLIER_RANGE, evidence, _tuning(layer, "to choose the range by error, not by extremes"))
+        evidence += " None comes near the limits, so the calibration data held outliers or was scaled otherwise."
+    return Explanation(Cause.OUTLIER_RANGE, evidence, _tuning(layer, "to choose the range by MSE, not min/max"))
 
 
 def _too_few_bits(layer: LayerEvidence) -> Explanation:
     pair = layer.pair
     evidence = (
         f"Its range of {interval_text(*(pair.range or UNBOUNDED))} suits its values, but the outputs depend on "
-        f"differences finer than its step of {pair.scale or 0:.3g}."
+        f"differences finer than its scale of {pair.scale or 0:.3g}."
     )
-    spared = keep_tensor_float(layer.pairing, pair)
-    first = spared if pair.tensor.dtype is INT16 else SIXTEEN_BITS
-    return Explanation(Cause.COARSE_ACTIVATIONS, evidence, try_flags(first, "for finer steps", spared))
+    in_float = keep_tensor_float(layer.pairing, pair)
+    first = in_float if pair.tensor.dtype is INT16 else SIXTEEN_BITS
+    return Explanation(Cause.COARSE_ACTIVATIONS, evidence, try_flags(first, "for a finer scale", in_float))
 
 
 def _tuning(layer: LayerEvidence, why: str, pair: TensorPair | None = None) -> Advice:
     """Plain min/max models have most to gain from more effort. One that had it needs float."""
-    spared = keep_tensor_float(layer.pairing, pair or layer.pair)
+    in_float = keep_tensor_float(layer.pairing, pair or layer.pair)
     if layer.pairing.was_tuned or _is_fixed(pair or layer.pair):
-        return try_flags(spared, "to spare this tensor", SIXTEEN_BITS)
-    return try_flags(BEST_EFFORT, why, spared)
+        return try_flags(in_float, "to keep this tensor in float", SIXTEEN_BITS)
+    return try_flags(BEST_EFFORT, why, in_float)
 
 
 def _far_value(values: Array) -> tuple[float, float, float] | None:

@@ -62,7 +62,7 @@ class Replay:
         self._cuts = {0: self._deviation(self._expected), len(self.pairs): self._deviation(self._actual)}
 
     def at(self, cut: int) -> Deviation:
-        """With the first `cut` steps quantized."""
+        """With the first `cut` layers quantized."""
         if cut not in self._cuts:
             (self._cuts[cut],) = self.varied(cut, [{}])
         return self._cuts[cut]
@@ -117,9 +117,8 @@ class Replay:
             pairs = zip(self._traces, results, strict=True)
             values = [comparable(each.expected[position], got[position], comparison.spec.bounds) for each, got in pairs]
             if comparison.spec.is_real:
-                cuts = [[part.of(actual) for _, actual in values] for part in comparison.slices()] or [
-                    [a for _, a in values]
-                ]
+                whole = [actual for _, actual in values]
+                cuts = [[*map(part.of, whole)] for part in comparison.slices()] or [whole]
             else:
                 cuts = [[(expected != actual).astype(np.float32) for expected, actual in values]]
             for cut in cuts:
@@ -130,7 +129,7 @@ class Replay:
     def _deviation(self, parts: list[Array]) -> Deviation:
         deviations = []
         for values, expected, actual, weight in zip(parts, self._expected, self._actual, self._weights, strict=True):
-            # Float operators make infinities of inputs that the integer ones survive, so stay within the real damage.
+            # Float operators overflow on inputs that the integer ones survive, so stay within the measured error.
             with np.errstate(all="ignore"):
                 final, now = actual - expected, values - expected
             reach = max(np.abs(each).max(initial=0, where=np.isfinite(each)) for each in (final, expected))
@@ -141,7 +140,7 @@ class Replay:
 
 
 def _representative_samples(measured: Measurements, entry: int) -> list[Sample]:
-    """The worst and the first by turns; for a model with state, just the first, in their order."""
+    """The worst and the first, alternating; for a model with state, just the first, in their order."""
     first = [sample for sample in measured.first if sample.entry == entry]
     worst = [bad.sample for bad in measured.worst_samples() if bad.sample.entry == entry]
     if first and is_stateful(measured.pairing.reference.graph):

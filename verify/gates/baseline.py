@@ -96,7 +96,7 @@ class Baseline:
 
 
 def check_replaceable(path: PathLike) -> None:
-    """Refuse to write a baseline over a file of another kind. One that a merge left in pieces may go."""
+    """Refuse to write a baseline over a file of another kind. One with merge conflicts may be replaced."""
     if Path(path).is_file() and Path(path).stat().st_size:
         with reading(path) as file:
             if b"fqtool_baseline" not in file.read(4096).replace(b"\0", b""):

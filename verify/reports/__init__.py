@@ -1,1 +1,1 @@
-"""The report as plain data, and the forms in which it is written."""
+"""The report as plain data, and the formats in which it is written."""

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from fqtool.core.base.notes import short_name
 from fqtool.verify.diagnosis.finding import Finding
 from fqtool.verify.reports import wording
 from fqtool.verify.reports.content import ReportContent
@@ -30,22 +29,13 @@ def _blocks(report: ReportContent) -> Iterator[str]:
         yield from (_finding(number, finding) for number, finding in enumerate(report.findings, 1))
     remarks = [*(f"Warning: {note.text}" for note in report.notes if note.warning), *wording.facts(report)]
     yield "### Notes\n\n" + "\n".join(f"- {_text(remark)}" for remark in remarks)
-    tensors = [
-        (
-            short_name(each.name),
-            each.op,
-            figure(each.local_sqnr_db, "dB"),
-            figure(each.sqnr_db, "dB"),
-            figure(each.local_max_steps),
-        )
-        for each in wording.worst_tensors(report, _MOST_TENSORS)
-    ]
+    tensors = [wording.tensor_cells(each) for each in wording.worst_tensors(report, _MOST_TENSORS)]
     samples = [
         (str(each.index), each.output, figure(each.sqnr_db, "dB"), wording.sample_classes(each))
         for each in report.worst_samples
     ]
     for title, header, rows in (
-        ("Worst tensors", ("Tensor", "Operator", "Own SQNR", "Built up", "Steps"), tensors),
+        ("Worst tensors", wording.TENSOR_COLUMNS, tensors),
         ("Worst samples", ("Sample", "Output", "SQNR", ""), samples),
     ):
         if rows:

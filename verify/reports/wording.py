@@ -1,4 +1,4 @@
-"""The sentences and figures that every form of the report shares."""
+"""The sentences and figures that every format of the report shares."""
 
 import math
 import re
@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from fqtool.core.base.notes import counted, short_name
+from fqtool.core.metrics.error import SQNR_EXPLAINED
 from fqtool.verify.compare.results import SampleResult, TensorResult
 from fqtool.verify.diagnosis.finding import Finding
 from fqtool.verify.gates.gate import Gate
@@ -25,9 +26,7 @@ def verdict(report: ReportContent) -> str:
 
 def headline(report: ReportContent) -> str:
     failed, gates = sum(not gate.passed for gate in report.gates), counted(len(report.gates), "gate")
-    subject = (
-        report.quantized if report.quantized == report.reference else f"{report.quantized} against {report.reference}"
-    )
+    subject = " against ".join(dict.fromkeys([report.quantized, report.reference]))
     outcome = f"{failed} of {gates} failed" if failed else f"{gates} held"
     return f"{subject}: {outcome}, on {counted(report.samples, 'sample')}"
 
@@ -42,14 +41,16 @@ def figure(value: float | None, unit: str = "") -> str:
 
 def gate_cells(gate: Gate) -> tuple[str, str, str, str, str]:
     """The title, the figure, the limit, the verdict and what would have passed."""
-    measured, limit = figure(gate.measured, gate.unit), figure(gate.limit, gate.unit)
+    unit = "LSB" if gate.unit == "steps" else gate.unit  # "steps" is what the JSON report stores.
+    measured, limit = figure(gate.measured, unit), figure(gate.limit, unit)
     if measured == limit and not gate.passed and gate.measured is not None:
-        measured = f"{gate.measured:.6g} {gate.unit}".strip()
+        measured = f"{gate.measured:.6g} {unit}".strip()
     return gate.title, measured, limit, "ok" if gate.passed else "FAIL", gate.detail
 
 
 def effect(finding: Finding) -> str:
-    return "" if finding.effect_db is None else f", alone it leaves the outputs at {finding.effect_db:.1f} dB"
+    text = "; quantizing only this layer gives an output SQNR of"
+    return "" if finding.effect_db is None else f"{text} {finding.effect_db:.1f} dB"
 
 
 def finding_title(finding: Finding) -> str:
@@ -71,30 +72,39 @@ def facts(report: ReportContent) -> Iterator[str]:
             low, high = ("" if end is None else f"{end:g}" for end in output.output_range)
             yield f"{output.name} was clipped to {low}:{high} in both models."
         if output.agreement is not None:
-            yield f"The models agree on {output.agreement:.1%} of the choices of {output.name}."
+            yield f"Top-1 agreement of {output.name}: {output.agreement:.1%}."
         if output.host_sqnr_db is not None:
             yield (
                 f"{output.name} comes from the device. This machine reaches {figure(output.host_sqnr_db, 'dB')}, "
                 f"and the device is {figure(output.device_to_host_sqnr_db, 'dB')} from it."
             )
     if accuracy := report.accuracy:
-        yield f"Accuracy: {accuracy.reference:.1%} before, {accuracy.quantized:.1%} after."
+        yield f"Accuracy: {accuracy.reference:.1%} float, {accuracy.quantized:.1%} quantized."
     matched, conditions = report.matched, report.conditions
     found = matched.by_name + matched.by_structure
     yield (
         f"Matched {found} of {counted(found + len(matched.unmatched), 'tensor')}: {matched.by_name} by name, "
         f"{matched.by_structure} by structure. Ran on {conditions.runtime} with {conditions.kernels} kernels."
     )
+    yield f"{SQNR_EXPLAINED} An LSB is one quantization step."
 
 
 def sample_classes(sample: SampleResult) -> str:
-    """Such as "3 became 5, label 3"."""
-    before, after = sample.reference_class, sample.quantized_class
-    parts = [] if before is None else [f"class {before}" if before == after else f"class {before} became {after}"]
+    """Such as "float class 3, quantized 5, label 3"."""
+    wanted, got = sample.reference_class, sample.quantized_class
+    parts = [] if wanted is None else [f"class {wanted}" if wanted == got else f"float class {wanted}, quantized {got}"]
     return ", ".join([*parts, *([] if sample.label is None else [f"label {sample.label}"])])
 
 
 def worst_tensors(report: ReportContent, count: int) -> list[TensorResult]:
-    """By their operators' own error."""
+    """By their per-layer error."""
     measured = (each for each in report.tensors if each.local_sqnr_db is not None)
     return sorted(measured, key=lambda each: each.local_sqnr_db or 0)[:count]
+
+
+TENSOR_COLUMNS = ("Tensor", "Operator", "Per-layer SQNR", "Cumulative SQNR", "Max LSB")
+
+
+def tensor_cells(tensor: TensorResult) -> tuple[str, ...]:
+    figures = figure(tensor.local_sqnr_db, "dB"), figure(tensor.sqnr_db, "dB"), figure(tensor.local_max_steps)
+    return short_name(tensor.name), tensor.op, *figures

@@ -20,7 +20,7 @@ _Setting = TypeVar("_Setting")
 
 
 def activation_params(candidate: Candidate) -> dict[Tensor, QuantParams]:
-    """The coarsest integer encoding that each activation passes through."""
+    """The coarsest parameters that each activation is quantized with."""
     found: dict[Tensor, QuantParams] = {}
     for op, op_plan in candidate.plan.operators.items():
         for tensor, params in zip([*op.inputs, *op.outputs], [*op_plan.inputs, *op_plan.outputs], strict=True):
@@ -32,7 +32,7 @@ def activation_params(candidate: Candidate) -> dict[Tensor, QuantParams]:
 def isolated(
     candidate: Candidate, activations: Mapping[Tensor, QuantParams], layers: Collection[Operator] = ()
 ) -> Graph:
-    """The design's float graph with only these activations and these layers' weights rounded."""
+    """The candidate's float graph with only these activations and these layers' weights quantized."""
     graph, by_key = candidate.graph.copy(), {tensor.key: params for tensor, params in activations.items()}
     for original, op in zip(candidate.graph.operators(), graph.operators(), strict=True):
         if original in layers and (layer := Layer.of(original, candidate.plan.operators[original])):
@@ -72,9 +72,7 @@ def _round(tensor: Tensor, params: QuantParams, names: Names) -> list[Operator]:
 
 
 def _clip(tensor: Tensor, interval: Interval, names: Names) -> list[Operator]:
-    low, high = (
-        Tensor.constant(names.fresh(tensor.name), np.full((1,) * bool(tensor.shape), end, np.float32))
-        for end in interval
-    )
+    shape = (1,) * bool(tensor.shape)
+    low, high = (Tensor.constant(names.fresh(tensor.name), np.full(shape, limit, np.float32)) for limit in interval)
     raised, result = (tensor.like(names.fresh(tensor.name), FLOAT32) for _ in interval)
     return [Operator("MAXIMUM", [tensor, low], [raised]), Operator("MINIMUM", [raised, high], [result])]

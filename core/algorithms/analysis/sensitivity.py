@@ -66,10 +66,7 @@ def _back(
         return after * min(growth, 1)
     if spec.flow in (Flow.ADDS, Flow.SUBTRACTS):
         return after * growth
-    if spec.channels in (
-        Channels.KEEPS,
-        Channels.REDUCES,
-    ):  # An average of n values passes on 1 / n of each one's error.
+    if spec.channels in (Channels.KEEPS, Channels.REDUCES):  # A mean of n values passes on 1 / n of each error.
         return after * min(growth, 1) ** 2
     if spec.flow is Flow.MULTIPLIES and source.channels == result.channels:
         return np.asarray(after * growth * result.power / (source.power + 1e-30))
@@ -79,7 +76,7 @@ def _back(
 def rounding_noise(
     group: ActivationGroup, links: Links, channel_stats: Mapping[str, ChannelStats], sensitivity: Mapping[str, Array]
 ) -> list[Array]:
-    """For each tensor of a group, the noise that a step of 1 makes through each of its channels in one sample."""
+    """For each tensor of a group, the output noise from rounding each channel with a scale of 1, in one sample."""
     found = []
     for tensor in group.tensors:
         stats, producer = channel_stats[tensor.key], links.producer.get(tensor)

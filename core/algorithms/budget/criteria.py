@@ -29,7 +29,7 @@ _STANDARD_ERRORS = 3.0  # A few samples carry most of the noise, so a small draw
 class Trial:
     """A model that the search built, and how it did on the samples that it was not tuned on."""
 
-    to_int16: int  # How many operators were moved.
+    to_int16: int  # How many operators were promoted.
     to_float: int
     size: int  # In bytes.
     samples: int
@@ -37,7 +37,7 @@ class Trial:
     agreement: float | None
     accuracy_drop: float | None
     met: bool
-    safely: bool  # Met with room for the luck of the draw of samples.
+    safely: bool  # Met by three standard errors.
     chosen: bool = False
 
 
@@ -68,10 +68,10 @@ class Verdict:
     agreement: float | None
     accuracy_drop: float | None
     met: bool
-    safely: bool  # Met with room for the luck of the draw of samples.
+    safely: bool  # Met by three standard errors.
 
     def worse_of(self, tuned_on: "Verdict") -> "Verdict":
-        """The samples that a model was tuned on flatter it, so they count only where they show it to be worse."""
+        """Scores on the tuning samples are optimistic, so they count only where they are the worse ones."""
         if tuned_on.met:
             return self
         return Verdict(
@@ -98,7 +98,7 @@ class BudgetJudge:
 
     @property
     def sees_one_class(self) -> bool:
-        """Whether the budget counts choices where the float model always makes the same, as a regression seems to."""
+        """Whether the budget counts top-1 predictions although the float model always predicts one class."""
         return self._budget.needs_classes and np.unique(self._classes(self._reference.expected)).size < 2
 
     def __call__(self, graph: Graph) -> Verdict:
@@ -146,10 +146,8 @@ def labels_of_kept(
         raise InputError("--max-accuracy-drop needs labelled samples as --calib, for a model with one signature.")
     shape = _class_output(source)[1].shape
     classes, rows = max([2, *shape[-1:]]), max(math.prod(shape[:-1]), 1)
-    names = listed_classes(source.files, classes)
-    found, notes = read_labels(
-        labels, calib, options=options, class_names=names, entries=entries(source), classes=classes
-    )
+    names, points = listed_classes(source.files, classes), entries(source)
+    found, notes = read_labels(labels, calib, options=options, class_names=names, entries=points, classes=classes)
     if found is None:
         raise InputError("--max-accuracy-drop needs the classes of the calibration samples. Give --labels FILE.")
     if len(found) // rows != statistics.count:

@@ -1,4 +1,4 @@
-"""Rank what could be made more precise by the noise that it would remove for what it would cost."""
+"""Rank promotions to higher precision by the noise that each removes for its cost."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,21 +10,21 @@ import numpy as np
 
 from fqtool.core.algorithms.analysis.isolation import activation_params, isolated
 from fqtool.core.algorithms.candidate import Candidate
-from fqtool.core.graph.dtypes import FLOAT32, INT4, INT8, INT16
+from fqtool.core.graph.dtypes import INT4, INT8, INT16
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.planning.recipe import LayerType, Rule
 from fqtool.core.quantization.weights import Layer
 
-_MOST_MEASUREMENTS = 128  # Of activations, and of weights. A longer model is measured in stretches.
-_BYTE_WEIGHT = 3.0  # Doubling the file costs as much as moving every operator this many times.
+_MOST_MEASUREMENTS = 128  # Of activations, and of weights. A longer model is measured in chunks.
+_BYTE_WEIGHT = 3.0  # Doubling the file costs as much as promoting every operator this many times.
 
 _Item = TypeVar("_Item")
 
 
 class PromotionKind(IntEnum):
-    """What a move does to its operators."""
+    """What a promotion does to its operators."""
 
     WIDER_WEIGHTS = 1  # From 4 bits to 8.
     INT16 = 2
@@ -41,38 +41,26 @@ class Promotion:
 
 
 def rank_promotions(candidate: Candidate, reference: Reference, size: int) -> list[Promotion]:
-    """Every move that the recipe allows, the most worthwhile first."""
+    """Every promotion that the recipe allows, the most worthwhile first."""
     promotions = list(_measure(candidate, reference))
     ranked: list[Promotion] = []
-    moved: set[Operator] = set()
+    promoted: set[Operator] = set()
     left = sum((promotion.noise for promotion in promotions), np.zeros(1))
+
+    def cost(promotion: Promotion) -> float:
+        operators = (len(set(promotion.operators) - promoted) + 0.25) / len(candidate.plan.operators)
+        return operators + _BYTE_WEIGHT * promotion.size / size
+
     while promotions:
         focus = (left / (left.max() + 1e-300)) ** 2  # The worst outputs count the most.
-        costs = [
-            (len(set(promotion.operators) - moved) + 0.25) / len(candidate.plan.operators)
-            + _BYTE_WEIGHT * promotion.size / size
-            for promotion in promotions
-        ]
-        ranked.append(
-            promotions.pop(
-                int(
-                    np.argmax(
-                        [promotion.noise @ focus / cost for promotion, cost in zip(promotions, costs, strict=True)]
-                    )
-                )
-            )
-        )
-        moved.update(ranked[-1].operators)
+        ranked.append(promotions.pop(int(np.argmax([each.noise @ focus / cost(each) for each in promotions]))))
+        promoted.update(ranked[-1].operators)
         left = np.maximum(left - ranked[-1].noise, 0)
     if candidate.recipe.fully_quantize:
         return ranked
     # What is left once all that is done: saturation in int16, and the noise of weights that went from 4 bits to 8.
     further = {PromotionKind.INT16: PromotionKind.FLOAT, PromotionKind.WIDER_WEIGHTS: PromotionKind.FLOAT_WEIGHTS}
-    return ranked + [
-        replace(promotion, kind=further[promotion.kind], noise=0 * promotion.noise)
-        for promotion in ranked
-        if promotion.kind in further
-    ]
+    return ranked + [replace(p, kind=further[p.kind], noise=0 * p.noise) for p in ranked if p.kind in further]
 
 
 def rules_for(candidate: Candidate, promotions: Sequence[Promotion]) -> list[Rule]:
@@ -83,15 +71,8 @@ def rules_for(candidate: Candidate, promotions: Sequence[Promotion]) -> list[Rul
     for op, kind in furthest.items():
         if layer_type := _layer_type(candidate, op, kind):
             keys[layer_type].add(op.key)
-    rules = [
-        Rule(tensors=frozenset(keys[layer_type]), type=layer_type) for layer_type in LayerType if layer_type in keys
-    ]
-    wider = frozenset(
-        op.key
-        for promotion in promotions
-        if promotion.kind is PromotionKind.WIDER_WEIGHTS
-        for op in promotion.operators
-    )
+    rules = [Rule(tensors=frozenset(keys[each]), type=each) for each in LayerType if each in keys]
+    wider = frozenset(op.key for p in promotions if p.kind is PromotionKind.WIDER_WEIGHTS for op in p.operators)
     return [*rules, Rule(tensors=wider, weight_bits=8)] if wider else rules
 
 
@@ -124,28 +105,20 @@ def _measure(candidate: Candidate, reference: Reference) -> Iterator[Promotion]:
 
     for groups in chunks[0]:
         tensors = [tensor for group in groups for tensor in group]
-        near = [op for t in tensors for op in (links.producer.get(t), *(reader for reader, _ in links.consumers(t)))]
-        operators = tuple(
-            op
-            for op in dict.fromkeys(near)
-            if op in plans and op.outputs and plans[op].precision.compute is not FLOAT32
-        )
+        near = dict.fromkeys(op for t in tensors for op in (links.producer.get(t), *(c for c, _ in links.consumers(t))))
+        operators = tuple(op for op in near if op in plans and op.outputs and plans[op].precision.is_integer)
         kind = PromotionKind.INT16 if any(params[tensor].dtype is INT8 for tensor in tensors) else PromotionKind.FLOAT
         if operators and (kind is PromotionKind.INT16 or not candidate.recipe.fully_quantize):
             yield Promotion(kind, operators, noise(tensors, ()))
     for chunk in chunks[1]:
         narrow, operators = chunk[0].precision.weights is INT4, tuple(layer.op for layer in chunk)
         added = sum(layer.weights.size for layer in chunk) * (0.5 if narrow else 1)
-        yield Promotion(
-            PromotionKind.WIDER_WEIGHTS if narrow else PromotionKind.FLOAT_WEIGHTS,
-            operators,
-            noise([], operators),
-            added,
-        )
+        kind = PromotionKind.WIDER_WEIGHTS if narrow else PromotionKind.FLOAT_WEIGHTS
+        yield Promotion(kind, operators, noise([], operators), added)
 
 
 def _sharing(candidate: Candidate, tensors: list[Tensor]) -> list[list[Tensor]]:
-    """The tensors, with those that share an encoding together."""
+    """The tensors, grouped by the parameters that they share."""
     group_of: dict[Tensor, object] = {tensor: group for group in candidate.plan.groups for tensor in group.tensors}
     found: dict[object, list[Tensor]] = defaultdict(list)
     for tensor in tensors:

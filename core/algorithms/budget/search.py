@@ -1,4 +1,4 @@
-"""Search for the fewest moves to int16 or float that meet a budget."""
+"""Mixed-precision search: bisect on the number of promotions to int16 or float that meet a budget."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -21,7 +21,7 @@ from fqtool.core.metrics.reference import Reference
 from fqtool.core.planning.recipe import Recipe
 
 _RANKING_WORK = 1.5e8  # Activation values for each measurement.
-_CLOSE_ENOUGH = 0.1  # The search stops when it knows the number of moves to within this share.
+_CLOSE_ENOUGH = 0.1  # The search stops when it knows the number of promotions to within this share.
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _attempt(candidate: Candidate, base: Candidate, judge: Callable[[Graph], Ver
 
 
 def _first_guess(promotions: Sequence[Promotion], budget: Budget, base: Trial) -> int:
-    """How many moves it takes if their noise adds up."""
+    """How many promotions it takes if their noise adds up."""
     share = 10 ** (min(base.sqnr_db - budget.min_sqnr, 0) / 10) if budget.min_sqnr is not None else 0.5
     if not promotions:
         return 0

@@ -1,6 +1,6 @@
 """Choose the channel factors that make the least rounding noise in activations and weights together.
 
-A larger factor lifts a channel above the activation's rounding, but may stretch the range for all, and shrinks the
+A larger factor gives a channel more quantization steps, but may widen the range for all, and shrinks the
 weights that read it. Each source of noise is a product of sums of powers of the factors, with a high power in place
 of the maximum that sets a scale. That is convex in the factors' logarithms, and iterative scaling finds its minimum.
 """
@@ -30,14 +30,14 @@ _TINY = 1e-280
 
 @dataclass(frozen=True)
 class _ActivationNoise:
-    """Noise = (the largest of reach * f) ** 2 * sum(weight / f ** 2), for an activation."""
+    """An activation's rounding noise: max(reach * f) ** 2 * sum(weight / f ** 2)."""
 
     numbers: Array
-    reach: Array  # To the power; one row for each side of zero.
+    reach: Array  # Raised to _POWER; one row for each side of zero.
     weight: Array
 
     def add_gradient(self, factors: Array, up: Array, down: Array) -> None:
-        """Add how fast the noise grows, and how fast it falls, with each factor."""
+        """Add the positive and the negative part of the noise's gradient in the factors' logarithms."""
         f = factors[self.numbers]
         powers = self.reach * f**_POWER
         sums = powers.sum(axis=1, keepdims=True) + _TINY
@@ -52,7 +52,7 @@ class _WeightNoise:
 
     inputs: Array  # [group, input]
     outputs: Array  # [group, output]
-    sizes: Array  # [group, output, input], to the power.
+    sizes: Array  # [group, output, input], raised to _POWER.
     variance: Array  # Of the inputs.
     weight: Array  # Of the outputs.
     per_channel: bool
@@ -92,7 +92,7 @@ def choose_factors(
     ]
     for linear in groups.layers:
         precision = plan.operators[linear.op].precision
-        if not spec_of(linear.op).weights:  # A gain is stored as data is.
+        if not spec_of(linear.op).weights:  # A gain is quantized as an activation is.
             precision = replace(precision, weights=precision.compute, granularity="tensor")
         if precision.weights in (INT4, INT8, INT16) and {linear.input.key, linear.op.key} & moving:
             terms += _weight_terms(linear, precision, groups, channel_stats, sensitivity[linear.op.key] * weight_share)
@@ -124,25 +124,18 @@ def _activation_term(
     reach = 2 * reach.max(axis=0, keepdims=True) if group.symmetric else reach
     unit = reach.max() + 1e-30
     weight = np.concatenate(rounding_noise(group, links, channel_stats, sensitivity)) * (unit / (last - first)) ** 2
-    return _ActivationNoise(
-        np.concatenate([groups.numbers[t.key] for t in group.tensors]), (reach / unit) ** _POWER, weight
-    )
+    numbers = np.concatenate([groups.numbers[tensor.key] for tensor in group.tensors])
+    return _ActivationNoise(numbers, (reach / unit) ** _POWER, weight)
 
 
 def _weight_terms(
-    linear: Linear,
-    precision: OpPrecision,
-    groups: EqualizationGroups,
-    channel_stats: Mapping[str, ChannelStats],
-    weight: Array,
+    linear: Linear, precision: OpPrecision, groups: EqualizationGroups, stats: Mapping[str, ChannelStats], weight: Array
 ) -> list[_WeightNoise]:
-    sizes, per_channel = (
-        np.abs(linear.matrix(np.asarray(linear.tensor.data))).max(axis=2).astype(np.float64),
-        precision.granularity != "tensor",
-    )
+    sizes = np.abs(linear.matrix(np.asarray(linear.tensor.data))).max(axis=2).astype(np.float64)
+    per_channel = precision.granularity != "tensor"
     if per_channel and sizes.shape[2] == 1:  # A depthwise layer's own scales follow any factors.
         return []
-    source, result, unit = channel_stats[linear.input.key], channel_stats[linear.op.key], sizes.max() + 1e-30
+    source, result, unit = stats[linear.input.key], stats[linear.op.key], sizes.max() + 1e-30
     values = result.elements / result.samples / result.channels * linear.taps[0] * linear.taps[1]
     weight = weight * result.activity * values * (unit / precision.weights.limits[1]) ** 2 / 12
     variance = source.variance + 1e-2 * source.power + 1e-6 * np.median(source.power)

@@ -20,7 +20,7 @@ from fqtool.core.planning.plan import OpPrecision, Plan
 _HOMOGENEOUS = (0, 1)  # The fused activations that commute with a factor: none and ReLU.
 _RELU6 = 3
 _KEPT = (Channels.KEEPS, Channels.PADS, Channels.MIRROR_PADS, Channels.RESHAPES, Channels.REDUCES)
-_RELU6_MARGIN = 1.25  # A channel that may meet a ReLU6's ceiling cannot move; others must stay this far under it.
+_RELU6_MARGIN = 1.25  # A channel that may reach a ReLU6's ceiling is not rescaled; others stay this far under it.
 _MOST_UNDER_CEILING = 8
 
 _Tie = tuple[Array, Array]
@@ -29,7 +29,7 @@ _Tie = tuple[Array, Array]
 @dataclass(frozen=True)
 class EqualizationGroups:
     numbers: dict[str, Array]  # For each tensor's key, its channels' numbers.
-    least: Array  # The bounds on each number's factor; both are 1 where it cannot move.
+    least: Array  # The bounds on each number's factor; both are 1 where it is frozen.
     most: Array
     layers: list[Linear]
 
@@ -101,13 +101,10 @@ def _absorb(linear: Linear, before: Array | None, after: Array | None) -> None:
 
 
 def _is_coarse(plan: Plan, op: Operator) -> bool:
-    """A factor under a ReLU6 lowers its ceiling for samples yet to come. Only coarse rounding is worth that risk."""
+    """A factor under a ReLU6 lowers its ceiling for unseen samples. Only coarse rounding is worth that risk."""
     precision = plan.operators[op].precision if op in plan.operators else OpPrecision()
-    return (
-        precision.compute is INT8
-        or precision.weights is INT4
-        or (precision.weights is INT8 and precision.granularity == "tensor")
-    )
+    per_tensor = precision.weights is INT8 and precision.granularity == "tensor"
+    return precision.compute is INT8 or precision.weights is INT4 or per_tensor
 
 
 def _absorbs(linear: Linear, numbers: Mapping[str, Array], frozen: Collection[str]) -> bool:
@@ -117,13 +114,13 @@ def _absorbs(linear: Linear, numbers: Mapping[str, Array], frozen: Collection[st
 
 
 def _tied_channels(op: Operator, numbers: Mapping[str, Array]) -> tuple[list[_Tie], list[Tensor]] | None:
-    """The channels that the operator ties together and the inputs that it needs unscaled; None if it needs all so."""
+    """The channels that must share a factor, and the inputs that must stay unscaled. None if all must."""
     tensors = [tensor for _, tensor in float_inputs(op)]
     live = [tensor for tensor in tensors if tensor.data is None]
     if len(op.outputs) != 1 or not live or any(tensor.key not in numbers for tensor in (*live, *op.outputs)):
         return None
     spec, output = spec_of(op), numbers[op.outputs[0].key]
-    if spec.flow is Flow.MULTIPLIES:  # The factor rides on one side, and a gate on the other stays as it is.
+    if spec.flow is Flow.MULTIPLIES:  # One operand carries the factor, and the other, a gate, stays as it is.
         main = next((tensor for tensor in live if tensor.shape == op.outputs[0].shape), None)
         if main is None or live.count(main) > 1 or len(numbers[main.key]) != len(output):
             return None
@@ -159,7 +156,7 @@ def _kept(op: Operator, inputs: list[Array], output: Array) -> Iterator[_Tie]:
 
 
 def _connected_components(count: int, pairs: list[_Tie]) -> Array:
-    """For each number, the least that it is tied to, directly or not."""
+    """For each number, the smallest one in its connected component."""
     roots = np.arange(count)
     first, second = (np.concatenate([np.empty(0, np.intp), *(pair[side] for pair in pairs)]) for side in (0, 1))
     while (roots[first] != roots[second]).any():

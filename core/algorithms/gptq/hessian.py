@@ -3,7 +3,7 @@
 import numpy as np
 
 from fqtool.core.graph.model import Array
-from fqtool.core.runtime.workers import side_by_side
+from fqtool.core.runtime.workers import parallel_map
 
 _DAMPING = 0.003  # More keeps the weights nearer their float values, and corrects less.
 
@@ -24,7 +24,7 @@ def hessian_and_correction(inputs: Array, residual: Array, power: Array) -> tupl
         np.einsum("gii->gi", hessian)[:] += damping / 2
         return hessian, np.linalg.solve(hessian, x.swapaxes(1, 2) @ y).astype(np.float32)
 
-    hessians, changes = zip(*side_by_side(solve, halves, inputs.size), strict=True)
+    hessians, changes = zip(*parallel_map(solve, halves, inputs.size), strict=True)
     predictions = [(x @ change, y) for change, (x, y) in zip(changes[::-1], halves, strict=True)]
     covariance = sum(float(np.vdot(predicted, y)) for predicted, y in predictions)
     variance = sum(float(np.vdot(predicted, predicted)) for predicted, _ in predictions)

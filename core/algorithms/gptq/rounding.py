@@ -7,7 +7,7 @@ import numpy as np
 
 from fqtool.core.graph.model import Array
 from fqtool.core.quantization.weights import Layer, block_scales
-from fqtool.core.runtime.workers import side_by_side
+from fqtool.core.runtime.workers import parallel_map
 
 _BLOCK = 32
 _MOST_TRIES = 128
@@ -90,7 +90,7 @@ def search_scales(
     is_coarse = granularity == "tensor" or layer.limit < 127  # Then it pays to let the largest weights saturate.
     if is_coarse:
         candidates = [allowed(scales * ratio) for ratio in np.geomspace(1, 0.3 if granularity == "tensor" else 0.5, 9)]
-        scales = best(candidates, np.stack(side_by_side(plain_loss, candidates, weights.size)))
+        scales = best(candidates, np.stack(parallel_map(plain_loss, candidates, weights.size)))
     if granularity == "block":
         return np.repeat(scales, width, axis=2)
     tries = min(int(work / (weights.size * (size + 200))), _MOST_TRIES)
@@ -98,5 +98,5 @@ def search_scales(
         spread = min(0.08 * tries, 0.6) if is_coarse else min(0.02 * tries, 0.25)
         candidates = [allowed(scales * ratio) for ratio in np.exp(spread * (np.arange(tries) - tries // 3) / tries)]
         halves = [candidates[: tries // 2], candidates[tries // 2 :]]
-        scales = best(candidates, np.concatenate(side_by_side(rounded_loss, halves, weights.size * tries)))
+        scales = best(candidates, np.concatenate(parallel_map(rounded_loss, halves, weights.size * tries)))
     return scales

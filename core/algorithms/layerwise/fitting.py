@@ -41,22 +41,21 @@ def fit_layers(
         samples = [sample.values for sample in model.samples if numbers[sample.entry] == number]
         if not samples:
             continue
-        exact, actual = (LayerInputCache(graph, number, samples, model.runtime) for graph in (goal, applied.graph))
+        caches = [LayerInputCache(graph, number, samples, model.runtime) for graph in (goal, applied.graph)]
         for op in candidate.graph.subgraphs[number].operators:
             layer, linear = layers.get(op), Linear.of(op)
             if not (layer and linear and linear.has_rows and op.key in reached and linear.input.key in reached):
                 continue
             model.on_progress("Fitting weights", len(fitted), len(layers))
+            quantized = applied.quantized_ops[op]
             try:
-                inputs = _inputs(
-                    linear, originals[op.key], applied.quantized_ops[op], exact, actual, rows, len(samples)
-                )
+                inputs = _inputs(linear, originals[op.key], quantized, caches, rows)
             except RuntimeRefusalError:  # A piece cannot start at a tensor whose shape the file leaves out.
                 break
             if inputs and all(map(_is_bounded, (inputs.exact, inputs.actual, layer.weights))):
                 effective_range = clamp(fused_bounds(op), plan.effective_ranges.get(op.outputs[0], UNBOUNDED))
                 fitted[op] = fit(LayerData(layer, linear, inputs, effective_range))
-                _install(layer, fitted[op], applied.quantized_ops[op], links)
+                _install(layer, fitted[op], quantized, links)
     return replace(candidate, plan=replace(plan, weights=fitted))
 
 
@@ -65,16 +64,10 @@ def _is_bounded(values: Array) -> bool:
 
 
 def _inputs(
-    linear: Linear,
-    original: Operator,
-    quantized: Operator,
-    exact: LayerInputCache,
-    actual: LayerInputCache,
-    wanted: int,
-    samples: int,
+    linear: Linear, original: Operator, quantized: Operator, caches: list[LayerInputCache], wanted: int
 ) -> LayerInputs | None:
-    taps, stored = linear.taps[0] * linear.taps[1], quantized.present[0]
-    each = max(int(min(wanted, _MOST_VALUES / (taps * linear.channels)) / samples), 1)
+    (exact, actual), taps, stored = caches, linear.taps[0] * linear.taps[1], quantized.present[0]
+    each = max(int(min(wanted, _MOST_VALUES / (taps * linear.channels)) / exact.samples), 1)
     zero = QuantParams.of(stored).zero_point
     if not (exact.varies(original.present[0]) and actual.varies(stored)):
         return None

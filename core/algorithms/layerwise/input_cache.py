@@ -1,4 +1,4 @@
-"""Walk through a subgraph with all samples at once, so that each layer can be changed before the next is reached."""
+"""Run a subgraph layer by layer on all samples, so that each layer can be changed before the next is reached."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ class LayerInputCache:
         self._graph, self._subgraph, self._runtime = graph, graph.subgraphs[number], runtime
         subgraph = self._subgraph
         self._held = [{t: to_stored(t, x) for t, x in zip(subgraph.inputs, values, strict=True)} for values in inputs]
-        self._cut = 0
+        self._cut, self.samples = 0, len(inputs)
         self._place = {op: place for place, op in enumerate(subgraph.operators)}
         self._last_use = {tensor: place for op, place in self._place.items() for tensor in op.present}
         self._static: dict[Tensor, Operator] = {}  # Computed from constants, so the same for every sample.
@@ -62,10 +62,10 @@ class LayerInputCache:
 
         self._cut = place if advance else self._cut
         if not wanted:
-            return [step(None, number) for number in range(len(self._held))]
+            return [step(None, number) for number in range(self.samples)]
         others = self._graph.subgraphs[1:] if any(map(callees, part.operators)) else []
         program = Program(Graph([part, *others], name=self._graph.name), self._runtime)
-        return list(program.map(step, range(len(self._held))))
+        return list(program.map(step, range(self.samples)))
 
     def _part(self, stretch: list[Operator], wanted: list[Tensor]) -> Subgraph:
         operators = upstream(replace(self._subgraph, operators=stretch), wanted, self._held[0])

@@ -23,7 +23,7 @@ from fqtool.core.graph.params import QuantParams
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.planning.plan import ActivationGroup
 
-# Each rule, with a handicap for its noise. Trimming flatters itself, since it is judged on the samples that set it.
+# Each rule, with a penalty on its noise: a narrower range overfits, as it is judged on the samples that set it.
 _RULES: tuple[tuple[Callable[[RangeCosts], Interval], float], ...] = (
     (lambda each: each.by_mse(), 1.0),
     (lambda each: each.by_percentile(1e-3), 2.0),
@@ -34,7 +34,7 @@ _RULES: tuple[tuple[Callable[[RangeCosts], Interval], float], ...] = (
 _RANKING_SHARE = 0.25  # The share of the samples on which groups are ranked.
 _NOTABLE = 0.01  # The share of the noise from which a group's own range is worth a search.
 _LEAST_GAIN = 0.05
-_LEAST_INPUT_GAIN = 0.4  # An input's range is the application's to know.
+_LEAST_INPUT_GAIN = 0.4  # Clipping an input must gain much, as the application may rely on its range.
 _MOSTLY = 0.75  # An input that keeps less of its range gets a note.
 
 Intervals = dict[ActivationGroup, Interval]
@@ -102,7 +102,7 @@ class _RangeSelector:
         return intervals
 
     def _best_interval(self, costs: RangeCosts, interval: Interval, exact: Reference, least_gain: float) -> Interval:
-        """Rounding noise is measured once and then scaled with the width: measured anew for each, luck would decide."""
+        """Rounding noise is measured once and scaled with the width: separate measurements are too noisy to compare."""
 
         def saturating(interval: Interval) -> Graph:
             return clipped(self._candidate.graph, {tensor.key: interval for tensor in costs.group.tensors})

@@ -27,31 +27,27 @@ from fqtool.core.planning.plan import ActivationGroup, Plan
 from fqtool.core.planning.range_propagation import fused_bounds
 
 _BINS = 2048
-_INPUT_KEPT, _FORBIDDEN = (
-    0.75,
-    1e30,
-)  # An input's range is the application's to know: it is not trimmed for a small gain.
-_OUTER_CHANNELS = 256  # Only those nearest to an end can pass it.
+_INPUT_KEPT = 0.75  # An input is clipped to less than this or not at all, as the application may rely on its range.
+_FORBIDDEN = 1e30
+_OUTER_CHANNELS = 256  # Only the channels with the largest values can exceed a threshold.
 _KEPT_VALUES = 1 << 16
-_THRESHOLDS = np.exp2(np.arange(-6 * 16, 2 * 16 + 1) / 16)  # The candidates, as multiples of the extreme.
+_THRESHOLDS = np.exp2(np.arange(-6 * 16, 2 * 16 + 1) / 16)  # As multiples of the min or max.
 
 
 @dataclass(frozen=True, eq=False)
 class RangeCosts:
-    """For one group, what each candidate for its low and its high end is estimated to cost."""
+    """For one group, the estimated noise of each threshold on the low and on the high side."""
 
     group: ActivationGroup
     thresholds: Array  # [side, candidate], as rising distances from zero.
-    rounding: float  # The noise for a span of 1.
-    clipping: Array  # [side, candidate]: the noise of the samples' values that pass that end.
-    extrapolated: Array  # The same for samples yet to come.
-    clipped_share: Array | None = (
-        None  # The share of values that pass it. None where only these costs may set the range.
-    )
-    tails: Interval = (1.0, 1.0)  # By what share of itself the next record on each side is expected to pass the last.
+    rounding: float  # The noise for a range of width 1.
+    clipping: Array  # [side, candidate]: the noise of clipping the samples' values there.
+    extrapolated: Array  # The same for unseen samples.
+    clipped_share: Array | None = None  # Of the values. None where no percentile may set the range.
+    tails: Interval = (1.0, 1.0)  # By what share a new sample is expected to exceed the min and the max.
 
     def by_mse(self, weight: float = 1.0) -> Interval:
-        """`weight` says how much worse saturation is than rounding noise of the same power."""
+        """The range of least MSE. `weight` says how much worse clipping is than rounding noise of equal power."""
         saturation = self.clipping * (1.0 if self.clipped_share is None else weight) + self.extrapolated
         low, high = self.thresholds[0][:, None], self.thresholds[1]
         size = 2 * np.maximum(low, high) if self.group.symmetric else low + high
@@ -60,7 +56,7 @@ class RangeCosts:
         return -float(self.thresholds[0, first]), float(self.thresholds[1, second])
 
     def by_percentile(self, share: float) -> Interval:
-        """At most the range by error, and no more than holds all but `share` of the values on each side."""
+        """The range that clips at most `share` of the values on each side, and no wider than that of least MSE."""
         low, high = self.by_mse()
         if self.clipped_share is None:
             return low, high
@@ -72,9 +68,8 @@ def estimate_costs(candidate: Candidate, context: Context) -> list[RangeCosts]:
     """For each group of activations whose range can be chosen."""
     links, model = Links(candidate.graph), candidate.model
     stats, sensitivity = context.channel_stats(candidate), context.sensitivity(candidate)
-    groups = [
-        g for g in candidate.plan.groups if all(t.key in stats and t.key not in context.frozen for t in g.tensors)
-    ]
+    free = stats.keys() - context.frozen
+    groups = [group for group in candidate.plan.groups if all(tensor.key in free for tensor in group.tensors)]
     # Values that are ranked or compared are never clipped. Only int16 gives them headroom: a coarser scale makes ties.
     ranked = {g for g in groups if any(_is_ranked(t, links) for t in g.tensors)}
     groups = [g for g in groups if g.dtype is INT16 or g not in ranked]
@@ -115,7 +110,7 @@ def estimate_costs(candidate: Candidate, context: Context) -> list[RangeCosts]:
 def _saturation(
     thresholds: Array, interval: Interval, counts: Array, stats: ChannelStats, weight: Array, bounds: Interval
 ) -> Array:
-    """For one tensor, a Tradeoff's `clipping`, `extrapolated` and `clipped_share`."""
+    """For one tensor: `clipping`, `extrapolated` and `clipped_share` of RangeCosts."""
     edges, costs = np.linspace(*interval, _BINS + 1), np.zeros((3, *thresholds.shape))
     for side, sign in enumerate((-1, 1)):
         maxima = np.minimum(stats.extremes[side], bounds[side])
@@ -123,9 +118,8 @@ def _saturation(
         outer = np.argsort(maxima + 2 * widths)[-_OUTER_CHANNELS:]
         clipping, count = _clipping_noise(sign * (edges[:-1] + edges[1:])[::sign] / 2, counts[::sign], thresholds[side])
         costs[0, side] = clipping * weight[outer[-8:]].mean() / stats.samples
-        costs[1, side] = (
-            _extrapolated_noise(maxima[outer], widths[outer], thresholds[side]) @ weight[outer] / (stats.samples + 1)
-        )
+        extrapolated = _extrapolated_noise(maxima[outer], widths[outer], thresholds[side])
+        costs[1, side] = extrapolated @ weight[outer] / (stats.samples + 1)
         costs[2, side] = count / counts.sum()
     return costs
 
@@ -139,13 +133,9 @@ def _relative_tails(channel_stats: Sequence[ChannelStats]) -> Interval:
 
 
 def _is_ranked(tensor: Tensor, links: Links) -> bool:
-    """Whether an index or a truth value is made of it, which the largest values decide."""
-    return any(
-        result.dtype is not FLOAT32
-        for op, _ in links.consumers(tensor)
-        for result in op.outputs
-        if spec_of(op).reads_values
-    )
+    """Whether an index or a truth value is computed from it, which its largest values decide."""
+    readers = (op for op, _ in links.consumers(tensor) if spec_of(op).reads_values)
+    return any(result.dtype is not FLOAT32 for op in readers for result in op.outputs)
 
 
 def _logits(group: ActivationGroup, links: Links) -> tuple[Tensor, float] | None:
@@ -166,7 +156,7 @@ def _softmax_costs(group: ActivationGroup, thresholds: Array, logits: Array, bet
 
     logits = np.maximum(logits, group.interval[0] - 20 / beta)
     exact, spread = softmax(logits), logits.max(axis=1).std() / 2 + 0.5 / beta
-    shifts = np.array([-spread, 0, spread], np.float32)  # Stand in for samples yet to come.
+    shifts = np.array([-spread, 0, spread], np.float32)  # They stand in for unseen samples.
     moved, exact = np.concatenate([logits + shift for shift in shifts]), np.tile(exact, (3, 1))
     thresholds = thresholds[:, ::2]
     clipped = [
@@ -182,7 +172,7 @@ def _softmax_costs(group: ActivationGroup, thresholds: Array, logits: Array, bet
 
 
 def _pixel_range(values: Array, group: ActivationGroup) -> Interval | None:
-    """For an input that takes few, evenly spaced values, as pixels do: the range whose steps are theirs."""
+    """For an input with few, evenly spaced values, as pixels have: the range that represents them exactly."""
     levels = np.unique(values).astype(np.float64)
     if group.dtype is not INT8 or group.symmetric or not 2 <= len(levels) <= 256 or values.size < 8 * len(levels):
         return None
@@ -193,14 +183,14 @@ def _pixel_range(values: Array, group: ActivationGroup) -> Interval | None:
         return None
     step /= max(255 * step // (high - low) // 2, 1)
     if abs(levels[0] / step % 1 - 0.5) < 0.01:
-        # Every value lies halfway between two steps; this rounds them all towards zero, without noise.
+        # Every value lies halfway between two integers; this rounds them all towards zero, without noise.
         step *= 127.5 / 127
     stretch = 255 * step / (high - low)
     return low * stretch, high * stretch
 
 
 def _sources(group: ActivationGroup, links: Links) -> list[Tensor]:
-    """The tensors in which values first meet the group's range."""
+    """The tensors at which values are first rounded to the group's range."""
     producers = [(tensor, links.producer.get(tensor)) for tensor in group.tensors]
     sources = [tensor for tensor, op in producers if not op or spec_of(op).scale is not Scale.SAME]
     return sources or group.tensors[:1]
@@ -215,14 +205,14 @@ def _bounds(tensor: Tensor, plan: Plan, links: Links) -> Interval:
 
 
 def _clipping_noise(values: Array, counts: Array, thresholds: Array) -> tuple[Array, Array]:
-    """The summed squared excess over each end, and the count, of rising values that occur so often."""
+    """For a histogram of rising values: the summed squared excess over each threshold, and the count past it."""
     sums = [np.append(np.cumsum((counts * values**power)[::-1])[::-1], 0) for power in range(3)]
     count, total, square = (each[np.searchsorted(values, thresholds, side="right")] for each in sums)
     return np.maximum(square - 2 * thresholds * total + thresholds**2 * count, 0), count
 
 
 def _extrapolated_noise(maxima: Array, widths: Array, thresholds: Array) -> Array:
-    """[end, channel]: the expected squared excess of a value that passes the record by an exponential amount."""
+    """[threshold, channel]: the expected squared excess of a value that passes the maximum exponentially."""
     gap = maxima - thresholds[:, None]
     inside = np.maximum(gap, 0)
     chance = np.exp(np.minimum(gap, 0) / (widths + 1e-30))

@@ -1,4 +1,4 @@
-"""Find where one range's rounding and saturation cost the least together, in few measurements of saturation."""
+"""Line search for the range whose rounding and saturation cost least together, in few measurements."""
 
 import math
 from collections.abc import Callable
@@ -9,10 +9,10 @@ import numpy as np
 from fqtool.core.algorithms.range_search.costs import RangeCosts
 from fqtool.core.base.intervals import Interval, width
 
-MOST_PROBES = 6  # For each end.
+MOST_PROBES = 6  # For the min, and again for the max.
 _STRIDE = 2**0.125
 _MOST_STRIDES = 40
-_EXCEEDANCE = 0.03  # The chance allowed for that other samples reach further than these, by `ahead` strides.
+_EXCEEDANCE = 0.03  # The assumed chance that unseen samples reach `ahead` strides further than these.
 _TAIL_WIDTHS = -math.log(_EXCEEDANCE)  # How far that is in an exponential tail.
 _MOST_AHEAD = 4
 _NEGLIGIBLE = 0.01
@@ -21,7 +21,7 @@ _NEGLIGIBLE = 0.01
 def line_search(
     interval: Interval, costs: RangeCosts, rounding: float, saturation: Callable[[Interval], float], least_gain: float
 ) -> Interval:
-    """Move each end inwards, or out to the range by error, if that saves `least_gain` of the cost.
+    """Move the min and the max inwards, or out to the range of least MSE, if that saves `least_gain` of the cost.
 
     `rounding` is the cost of rounding over `interval`.
     """
@@ -45,7 +45,7 @@ def _moved(interval: Interval, side: int, strides: int, both: bool) -> Interval:
 def _cheapest(
     row: list[Interval], start: int, ahead: int, unit: float, saturation: Callable[[Interval], float], least_gain: float
 ) -> Interval:
-    """The best of ever narrower ranges, short of a cliff. `unit` is the cost of rounding over a width of 1.
+    """The best of ever narrower ranges. `unit` is the cost of rounding over a width of 1.
 
     Saturation grows smoothly, so it is interpolated, and measured only where the best seems to be.
     """
@@ -64,7 +64,7 @@ def _cheapest(
         wanted = [guess + ahead, guess]
         for below, above in pairwise(sorted(known)[1:]):
             if known[below] < _NEGLIGIBLE * rounding[below] and _EXCEEDANCE * known[above] > rounding[above]:
-                wanted.insert(0, (below + above) // 2)  # No curve tells where between them the cliff is.
+                wanted.insert(0, (below + above) // 2)  # The cost jumps somewhere between the two, so bisect.
         if not (unknown := [place for place in wanted if place not in known]):
             break
         known[unknown[0]] = saturation(row[unknown[0]])

@@ -9,7 +9,7 @@ from support.models import Net, small_cnn
 @pytest.fixture
 def model(tmp_path):
     source, net = small_cnn()
-    quantize(source, tmp_path / "int8.tflite", calib=net.samples(8), effort="fast", fully_quantize=True)
+    quantize(source, tmp_path / "int8.tflite", calib=net.samples(8), fully_quantize=True)
     return tmp_path / "int8.tflite"
 
 

@@ -92,12 +92,10 @@ def test_a_model_that_does_not_load_is_never_written(fqtool, folder, monkeypatch
 
     monkeypatch.setattr(pipeline, "serialize", spoiled)
     for data in (["--calib", "calib.npy"], ["--mode", "weight-only"]):
-        done = fqtool("quantize", "model.tflite", *data, "--effort", "fast", "-o", "out.tflite")
+        done = fqtool("quantize", "model.tflite", *data, "-o", "out.tflite")
         assert (done.returncode != 0, "cannot load" in done.stderr) == (True, True)
         assert (folder / "out.tflite").read_bytes() == b"precious"
-    done = fqtool(
-        "quantize", "model.tflite", "--calib", "calib.npy", "--effort", "fast", "--no-check", "-o", "out.tflite"
-    )
+    done = fqtool("quantize", "model.tflite", "--calib", "calib.npy", "--no-check", "-o", "out.tflite")
     assert (done.returncode, "SQNR" in done.stdout) == (0, False)
 
 
@@ -106,5 +104,5 @@ def test_a_ruined_output_is_warned_of_even_when_quiet(fqtool, folder):
     x = net.input("x", 1, 8)
     (folder / "model.tflite").write_bytes(net.model(net.add(net.add(x, 2000.0), -2000.0, name="y")))
     np.save("calib", net.samples()["x"])
-    done = fqtool("quantize", "model.tflite", "--calib", "calib.npy", "--effort", "fast", "--quiet", "-o", "out.tflite")
+    done = fqtool("quantize", "model.tflite", "--calib", "calib.npy", "--quiet", "-o", "out.tflite")
     assert (done.returncode, '"y" is probably RUINED' in done.stderr) == (0, True)

@@ -5,29 +5,16 @@ import pytest
 
 from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.algorithms.bias_correction import BiasCorrection, correct_bias
-from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
-from fqtool.core.algorithms.interface import Context
 from fqtool.core.algorithms.layerwise.layer_data import LayerData, LayerInputs
 from fqtool.core.base.choices import Mode
 from fqtool.core.base.intervals import UNBOUNDED
-from fqtool.core.calibration.min_max import tensor_stats
-from fqtool.core.data.spec import Sample
 from fqtool.core.graph.dtypes import INT4
-from fqtool.core.graph.links import activations
 from fqtool.core.graph.writer import serialize
-from fqtool.core.metrics.reference import Reference
 from fqtool.core.planning.plan import OpPlan, OpPrecision
-from fqtool.core.planning.recipe import Recipe
 from fqtool.core.quantization.weights import Layer, nearest
-from fqtool.core.runtime.program import Runtime
+from support.candidates import min_max_candidate
 from support.models import Net
 from support.oracle import interpret
-
-
-def min_max_candidate(graph, values, **settings):
-    samples, recipe, runtime = [Sample(0, (each,)) for each in values], Recipe(**settings), Runtime()
-    model = CalibratedModel(graph, tensor_stats(graph, activations(graph), samples, runtime), samples, runtime)
-    return Candidate.min_max(model, recipe), Context(model, recipe, Reference(graph, samples, runtime, {}))
 
 
 def layer_data(net, rows, granularity="channel", effective_range=UNBOUNDED):

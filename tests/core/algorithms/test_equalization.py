@@ -4,30 +4,20 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
 from fqtool.core.algorithms.equalization.factors import choose_factors
 from fqtool.core.algorithms.equalization.groups import find_groups, rescaled
-from fqtool.core.algorithms.interface import Context
 from fqtool.core.base.choices import InferenceType
 from fqtool.core.calibration.min_max import tensor_stats
-from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import activations
 from fqtool.core.graph.metadata import FACTOR_STEPS
 from fqtool.core.graph.writer import serialize
-from fqtool.core.metrics.reference import Reference
-from fqtool.core.planning.recipe import Recipe
 from fqtool.core.runtime.program import Runtime
+from support.candidates import min_max_candidate
 from support.models import Net
 from support.oracle import worst_sqnr
 
 POWER = 16  # Of the norm that stands in for a maximum.
-
-
-def min_max_candidate(graph, values, **settings):
-    samples, recipe, runtime = [Sample(0, (each,)) for each in values], Recipe(**settings), Runtime()
-    model = CalibratedModel(graph, tensor_stats(graph, activations(graph), samples, runtime), samples, runtime)
-    return Candidate.min_max(model, recipe), Context(model, recipe, Reference(graph, samples, runtime, {}))
 
 
 def grouped(graph, values, frozen=(), **settings):

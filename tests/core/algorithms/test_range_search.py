@@ -7,19 +7,12 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
-from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
-from fqtool.core.algorithms.interface import Context
 from fqtool.core.algorithms.range_search.algorithm import RangeSearch
 from fqtool.core.algorithms.range_search.costs import RangeCosts, estimate_costs
-from fqtool.core.calibration.min_max import tensor_stats
-from fqtool.core.data.spec import Sample
 from fqtool.core.graph.dtypes import INT8
-from fqtool.core.graph.links import activations
 from fqtool.core.graph.writer import serialize
-from fqtool.core.metrics.reference import Reference
 from fqtool.core.planning.plan import ActivationGroup
-from fqtool.core.planning.recipe import Recipe
-from fqtool.core.runtime.program import Runtime
+from support.candidates import min_max_candidate
 from support.models import Net
 from support.oracle import worst_sqnr
 
@@ -31,12 +24,6 @@ DRAWS = {
     "skewed": lambda rng, shape: rng.gumbel(size=shape),
 }
 each_distribution = pytest.mark.parametrize("distribution", DRAWS)
-
-
-def min_max_candidate(graph, values, **settings):
-    samples, recipe, runtime = [Sample(0, (each,)) for each in values], Recipe(**settings), Runtime()
-    model = CalibratedModel(graph, tensor_stats(graph, activations(graph), samples, runtime), samples, runtime)
-    return Candidate.min_max(model, recipe), Context(model, recipe, Reference(graph, samples, runtime, {}))
 
 
 @cache

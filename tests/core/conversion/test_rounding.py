@@ -102,7 +102,7 @@ def test_a_rewritten_graph_goes_straight_into_quantize(tmp_path, op_type):
     frozen = tf.compat.v1.graph_util.convert_variables_to_constants(running, running.graph_def, ["y"])
     source = save_graph(frozen, tmp_path / "frozen.pb")
     assert convert(source, inputs="x", outputs="y").outputs[0].sqnr_db > 100
-    done = fqtool.quantize(source, calib=SAMPLES, inputs="x", outputs="y", effort="fast")
+    done = fqtool.quantize(source, calib=SAMPLES, inputs="x", outputs="y")
     assert done.float_operators == ()
     expected = running.run("y:0", {"x:0": SAMPLES[0]})
     np.testing.assert_allclose(call(done.model, x=SAMPLES[0])["y"], expected, atol=0.03 * np.abs(expected).max())

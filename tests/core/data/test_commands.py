@@ -48,7 +48,7 @@ def test_every_form_gives_the_same_model(fqtool, forms):
 
 
 def test_subfolders_give_the_accuracy_that_a_label_file_does(fqtool, forms):
-    fqtool("quantize", MODEL, "--calib", EXAMPLE / "calib.npz", "--effort", "fast", "-o", forms / "int8.tflite")
+    fqtool("quantize", MODEL, "--calib", EXAMPLE / "calib.npz", "-o", forms / "int8.tflite")
     outputs = []
     for data, *flags in (["scaled.npy", "--labels", forms / "labels.npy"], ["images", "--scale", "1/255"]):
         arguments = ["--data", forms / data, *flags, "--max-accuracy-drop", "0.1", "--report", forms / "report.json"]

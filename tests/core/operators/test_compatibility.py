@@ -14,7 +14,7 @@ from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.schema import schema
 from fqtool.core.graph.writer import serialize, write_model
 from fqtool.core.operators.compatibility import cautions, obstacles, unregistered
-from fqtool.core.operators.stand_ins import with_stand_ins
+from fqtool.core.operators.float_fallbacks import with_float_fallbacks
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.sparsity.pipeline import sparsify
 from support.models import Net
@@ -166,7 +166,7 @@ def test_cautions():
 )
 def test_stand_ins_run_a_micro_model_where_its_kernel_is_lacking(target, name, options):
     graph = read_model(quantized(NAMED[name], MICRO, **options))
-    assert 35 < worst_sqnr(NAMED[name], serialize(with_stand_ins(graph, target)), KERNELS[target.name]) < 100
-    assert with_stand_ins(graph, MICRO) is graph
+    assert 35 < worst_sqnr(NAMED[name], serialize(with_float_fallbacks(graph, target)), KERNELS[target.name]) < 100
+    assert with_float_fallbacks(graph, MICRO) is graph
     checked = quantize(NAMED[name].model, calib=NAMED[name].samples, target="micro", **options)
     assert min(checked.sqnr_db.values()) > 35

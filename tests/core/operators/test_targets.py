@@ -11,7 +11,7 @@ from fqtool.core.graph.model import Graph, Operator, Quantization, Subgraph, Ten
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.schema import OPERATOR_CODES
 from fqtool.core.graph.writer import serialize
-from fqtool.core.operators.compatibility import is_outgrown, obstacles
+from fqtool.core.operators.compatibility import installed_is_newer, obstacles
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.core.operators.targets import TARGETS
@@ -43,7 +43,7 @@ def test_highest_versions_are_the_runtimes_own(target):
         return True
 
     assert [kind for kind, version in target.versions.items() if not loads(kind, version)] == []
-    if not is_outgrown(target):
+    if not installed_is_newer(target):
         unknown = [(kind, target.versions.get(kind, 0) + 1) for kind in OPERATOR_CODES if kind != "CUSTOM"]
         assert [code for code in unknown if loads(*code)] == []
 
@@ -55,7 +55,7 @@ def _lacking(target):
 
 @pytest.mark.parametrize(("target", "each", "dtype"), [p for target in TARGETS.values() for p in _lacking(target)])
 def test_lacking_kernel_goes_wrong(target, each, dtype, monkeypatch):
-    if is_outgrown(target):
+    if installed_is_newer(target):
         pytest.skip("a newer runtime may have the kernel")
     pretend(monkeypatch, target, lacks={})
     _check_reported_and_wrong(quantized(each, target, inference_type=str(dtype)), each, target)
@@ -138,7 +138,7 @@ def test_rank_limit_is_the_kernels_own(target, kind, most):
     assert obstacles(fits.graph(), target) == []
     assert not goes_wrong(None, fits, KERNELS[target.name], floor_db=90)
     assert obstacles(exceeds.graph(), target)
-    assert is_outgrown(target) or goes_wrong(None, exceeds, KERNELS[target.name], floor_db=90)
+    assert installed_is_newer(target) or goes_wrong(None, exceeds, KERNELS[target.name], floor_db=90)
 
 
 @pytest.mark.micro

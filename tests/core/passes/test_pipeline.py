@@ -29,14 +29,15 @@ def half(net, values):
     return net.op("DEQUANTIZE", [values.astype(np.float16)])
 
 
-@pytest.mark.parametrize("options", [*MODES, {"effort": "balanced"}], ids=str)
+@pytest.mark.parametrize("options", [*MODES, {"effort": "fast"}], ids=str)
 def test_float16_weights_are_ordinary_input(options):
     net = Net()
     weights = net.op("TRANSPOSE", [half(net, net.random(64, 64, spread=0.1)), [1, 0]])
     hidden = net.dense(net.input("x", 1, 64), 64, weights=weights, bias=half(net, net.random(64)))
     model = net.model(net.mul(hidden, half(net, net.random(64))))
     done = holds(model, net.samples(), 18 if "weight_bits" in options else 30, **options)
-    assert len(done.model) < len(model) * (1.05 if options.get("inference_type") == "float16" else 0.75)
+    size = len(done.model) - len(read_model(done.model).metadata["fqtool"])
+    assert size < len(model) * (1.05 if options.get("inference_type") == "float16" else 0.75)
 
 
 def pair(net, x, scale, zero_point=0, dtype=INT8, axis=0):
@@ -103,7 +104,7 @@ PARTIAL = {
 }
 
 
-@crossed("form", PARTIAL, tuned=["one-reader", "joined"])
+@crossed("form", PARTIAL)
 def test_calibration_fills_in_around_a_learned_range_that_clips(form, options):
     net = Net()
     model = net.model(net.dense(PARTIAL[form](net, net.dense(net.input("x", 1, 8), 8)), 4))

@@ -57,10 +57,10 @@ def detector(join):
     return net.model(join(net, net.dense(net.input("x", 1, 6, 8), 8, "relu"))), net.samples(48)
 
 
-@crossed("join", JOINS, tuned=["concat", "mul"])
-def test_unlike_quantities_are_joined_in_float(join, options):
+@crossed("join", JOINS)
+def test_quantities_of_different_sizes_are_joined_in_float(join, options):
     done = holds(*detector(JOINS[join]), 28, PARTS, **options)
-    assert any("unlike" in each.reason for each in done.float_operators)
+    assert any("different sizes" in each.reason for each in done.float_operators)
     assert done.operators["int8"]
 
 

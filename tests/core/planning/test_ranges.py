@@ -123,7 +123,7 @@ def test_a_mask_before_other_operators_that_ignore_it(normalize):
 
 
 @pytest.mark.parametrize("fill", [-1e4, -LARGEST])
-@crossed("form", ["selected", "selected-then-added", *PRODUCTS], tuned=["int-input"])
+@crossed("form", ["selected", "selected-then-added", *PRODUCTS])
 def test_a_mask_that_no_calibration_sample_used_still_masks(form, fill, options):
     model, samples = attention((MASKS | PRODUCTS)[form], fill)
     done = holds(model, samples, 22, calib=samples | {"keep": np.ones_like(samples["keep"])}, **options)
@@ -224,7 +224,7 @@ def test_a_mask_before_a_ranking_keeps_the_winner(kind):
 
 
 @pytest.mark.parametrize("epsilon", [1e-12, 1e-6])
-@crossed("form", ["rsqrt", "sqrt-div", "reciprocal", "maximum", "gain", "pow"], tuned=["gain"])
+@crossed("form", ["rsqrt", "sqrt-div", "reciprocal", "maximum", "gain", "pow"])
 def test_a_norm_survives_tokens_that_are_all_zero(form, epsilon, options):
     net = Net()
     x = net.input("x", 1, 5, 16)

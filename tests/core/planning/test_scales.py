@@ -37,7 +37,7 @@ READERS = {
 }
 
 
-@crossed("reader", READERS, [{}, {"inference_type": "int16"}], tuned=["conv", "concat", "zero-layer"])
+@crossed("reader", READERS, [{}, {"inference_type": "int16"}])
 def test_a_dead_tensor_harms_none_of_its_readers(reader, options):
     net = Net()
     x = net.input("x", 1, 4, 4, 3)
@@ -85,7 +85,9 @@ def test_a_bias_survives_weights_near_zero(kind, sizes, options):
 def test_a_bias_survives_an_input_near_zero(kind, inference_type):
     net = Net()
     model = net.model(layer(net, kind, net.mul(net.input("x", 1, 4, 4, 8), 1e-14), [1] * 8, net.random(8)))
-    assert "bias does not overflow" in said(holds(model, net.samples(32), 32, inference_type=inference_type))
+    samples = net.samples(32)
+    holds(model, samples, 32, inference_type=inference_type)
+    assert "bias does not overflow" in said(holds(model, samples, 32, inference_type=inference_type, effort="fast"))
 
 
 @both_efforts

@@ -100,7 +100,7 @@ def with_flow(flow):
     return net.model(net.dense(result, 4), callees=callees), {x.name: samples[x.name] for x in net.inputs}
 
 
-@crossed("flow", FLOWS, WAYS, tuned=["zero-state", "branch-in-loop"])
+@crossed("flow", FLOWS, WAYS)
 def test_control_flow_tracks_the_float_model(flow, options):
     done = holds(*with_flow(FLOWS[flow]), 18 if flow == "nested" else 22, **options)
     assert "mode" in options or not done.float_operators
@@ -177,7 +177,7 @@ def state_in_loop(net, callees, x):
     return net.add(loop(net, callees, [x], body)[0], net.add(read(net, "slow"), read(net, "loud")))
 
 
-@crossed("build", [two_variables, delay_line], WAYS, tuned=[two_variables])
+@crossed("build", [two_variables, delay_line], WAYS)
 def test_variables_each_keep_one_scale(build, options):
     done = holds(*with_variables(build, slow=0.0, loud=2.0), 24, **options)
     assert "mode" in options or not in_float(done.model)
@@ -227,7 +227,7 @@ RECURRENT = {
 }
 
 
-@crossed("form", RECURRENT, [{}, *WAYS[1:]], tuned=["stacked"])
+@crossed("form", RECURRENT, [{}, *WAYS[1:]])
 def test_fused_lstms(form, options):
     net = Net()
     done = holds(net.model(net.dense(RECURRENT[form](net, net.input("x", 1, 7, 6)), 4)), net.samples(24), 22, **options)

@@ -71,7 +71,7 @@ ENDS = {
 }
 
 
-@crossed("ends", ENDS, WAYS, tuned=["input-as-output", "output-twice", "constant-output"])
+@crossed("ends", ENDS, WAYS)
 def test_unusual_inputs_and_outputs_without_a_signature(ends, options):
     net = Net()
     x = net.input("x", 1, 8)
@@ -80,7 +80,7 @@ def test_unusual_inputs_and_outputs_without_a_signature(ends, options):
     assert names(done.model) == names(model)
 
 
-@crossed("name", ["", "same", "x/int8", 'é "\n[red]'], WAYS[:2], tuned=["", "same"])
+@crossed("name", ["", "same", "x/int8", 'é "\n[red]'], WAYS[:2])
 def test_names_that_repeat_or_are_empty(name, options):
     net = Net()
     hidden = net.mul(net.dense(net.input("x", 1, 8), 8, "relu"), 100.0)
@@ -101,7 +101,7 @@ def test_samples_of_different_lengths(options):
     assert load(done.model).get_input_details()[0]["shape_signature"].tolist() == [-1, -1, 8]
 
 
-@crossed("dtype", [DType.INT32, DType.INT64, DType.UINT8, DType.BOOL], WAYS, tuned=[DType.INT32])
+@crossed("dtype", [DType.INT32, DType.INT64, DType.UINT8, DType.BOOL], WAYS)
 def test_integer_and_boolean_inputs_keep_their_type(dtype, options):
     net = Net()
     given = net.input("given", 1, 8, dtype=dtype)

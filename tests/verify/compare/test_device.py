@@ -10,7 +10,7 @@ from support.oracle import interpret
 @pytest.fixture(scope="module")
 def device(cnn):
     """An integer model, its real outputs, and those as it stores them."""
-    quantized = fqtool.quantize(cnn.model, calib=cnn.calib, fully_quantize=True, effort="fast").model
+    quantized = fqtool.quantize(cnn.model, calib=cnn.calib, fully_quantize=True).model
     real = interpret(quantized, cnn.data)["scores"]
     return quantized, real, np.round(real * 256 - 128).astype(np.int8)
 

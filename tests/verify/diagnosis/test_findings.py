@@ -131,13 +131,13 @@ def test_the_factor_of_a_mismatch_is_named():
 
 def test_between_two_quantized_models_the_one_that_differs_is_not_taken_for_wrong():
     trap = damage.unseen_tail(1)
-    sound = quantize(trap.model, calib=trap.calib, effort="fast").model
+    sound = quantize(trap.model, calib=trap.calib).model
     assert first_finding(trap.broken, sound, trap.data) == ("expand", "other-encoding")
 
 
 def test_a_sound_model_has_no_findings_but_for_its_float_operators(cnn):
     assert verify_models(*cnn.pair, cnn.data).findings == ()
-    mixed = quantize(cnn.model, calib=cnn.calib, keep_float=["ADD"], effort="fast").model
+    mixed = quantize(cnn.model, calib=cnn.calib, keep_float=["ADD"]).model
     (finding,) = verify_models(cnn.model, mixed, cnn.data).findings
     assert (finding.tensor, finding.cause, finding.severity) == ("sum", "float-operators", "info")
 
@@ -214,10 +214,10 @@ def test_the_advice_for_a_fixed_range_works(kind, is_last):
     fixed = net.softmax(x, name="fixed") if kind == "SOFTMAX" else net.op(kind, [x], name="fixed")
     model = net.model(fixed if is_last else net.mul(fixed, [3.0]))
     data = {"x": net.samples(16)["x"] * np.float32(gain) + np.float32(shift)}
-    before = verify_models(model, quantize(model, calib=data, effort="fast").model, data, min_sqnr=25)
+    before = verify_models(model, quantize(model, calib=data).model, data, min_sqnr=25)
     finding = before.findings[0]
     assert (finding.tensor, finding.cause) == ("fixed", "fixed-range")
-    better = quantize(model, calib=data, effort="fast", keep_float=finding.flags[1::2]).model
+    better = quantize(model, calib=data, keep_float=finding.flags[1::2]).model
     assert worst_gate(verify_models(model, better, data)) > worst_gate(before) + 10
 
 

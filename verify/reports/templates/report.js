@@ -9,11 +9,11 @@ tensors.forEach((tensor, index) => {
   tensor.index = index;
   tensor.text = `${tensor.name} ${tensor.quantized_name} ${tensor.op} ${tensor.dtype}`.toLowerCase();
 });
-const ownDb = (tensor) => tensor.local_sqnr_db ?? Infinity;
-const worstOf = (list) => list.reduce((worst, each) => (ownDb(each) < ownDb(worst) ? each : worst), list[0]);
+const perLayerDb = (tensor) => tensor.local_sqnr_db ?? Infinity;
+const worstOf = (list) => list.reduce((worst, each) => (perLayerDb(each) < perLayerDb(worst) ? each : worst), list[0]);
 // A value that the model holds in several types has a row for each.
-const blamed = findings.map((finding) => worstOf(tensors.filter((each) => each.source_name === finding.tensor)));
-const flagged = new Set(blamed.filter((tensor, n) => tensor && findings[n].severity !== "info"));
+const named = findings.map((finding) => worstOf(tensors.filter((each) => each.source_name === finding.tensor)));
+const flagged = new Set(named.filter((tensor, n) => tensor && findings[n].severity !== "info"));
 
 const short = (x) => {
   if (x == null) return "-";
@@ -42,8 +42,8 @@ function drawHistogram(svg, { histogram, range }, width, height, withLabels) {
   });
   add(svg, "path", { class: "values", d: bars.join("") });
   if (range) {
-    const span = Math.max(x(range[1]) - x(range[0]), 1);
-    add(svg, "rect", { class: "range", x: x(range[0]), y: 0.5, width: span, height: height - 1 });
+    const size = Math.max(x(range[1]) - x(range[0]), 1);
+    add(svg, "rect", { class: "range", x: x(range[0]), y: 0.5, width: size, height: height - 1 });
   }
   for (const [share, anchor] of withLabels ? [[0, "start"], [0.5, "middle"], [1, "end"]] : []) {
     const value = low + share * (high - low);
@@ -66,9 +66,9 @@ function drawPlot() {
   add(svg, "text", { x: PLOT.left, y: PLOT.bottom + 18 }, "inputs");
   add(svg, "text", { x: PLOT.right, y: PLOT.bottom + 18, "text-anchor": "end" }, "outputs");
   add(svg, "path", { id: "cursor", class: "cursor" });
-  add(svg, "polyline", { class: "built", points: tensors.map((each) => `${placeOf(each.index)},${y(each.sqnr_db)}`).join(" ") });
-  const dots = tensors.filter((each) => each.local_sqnr_db !== null).map((each) => `M${placeOf(each.index)} ${y(ownDb(each))}h0`);
-  add(svg, "path", { class: "own", d: dots.join(""), "stroke-width": tensors.length > 300 ? 2.5 : 6 });
+  add(svg, "polyline", { class: "cumulative", points: tensors.map((each) => `${placeOf(each.index)},${y(each.sqnr_db)}`).join(" ") });
+  const dots = tensors.filter((each) => each.local_sqnr_db !== null).map((each) => `M${placeOf(each.index)} ${y(perLayerDb(each))}h0`);
+  add(svg, "path", { class: "per-layer", d: dots.join(""), "stroke-width": tensors.length > 300 ? 2.5 : 6 });
   for (const each of flagged) add(svg, "circle", { class: "finding", cx: placeOf(each.index), cy: y(each.local_sqnr_db ?? each.sqnr_db), r: 8 });
 
   const under = (event) => {
@@ -87,9 +87,9 @@ function preview(tensor) {
   if (!tensor) return;
   byId("chosen").textContent = byId("chosen").title = tensor.name;
   byId("cursor").setAttribute("d", `M${placeOf(tensor.index)} ${PLOT.top}V${PLOT.bottom}`);
-  const range = tensor.range ? `Range ${short(tensor.range[0])} to ${short(tensor.range[1])} in steps of ${short(tensor.scale)}. ` : "";
+  const range = tensor.range ? `Range ${short(tensor.range[0])} to ${short(tensor.range[1])}, scale ${short(tensor.scale)}. ` : "";
   byId("about").textContent = `${tensor.op}, ${tensor.dtype} [${tensor.shape.join(", ")}]. ${range}`
-    + `SQNR in dB: ${decibels(tensor.local_sqnr_db)} own, ${decibels(tensor.sqnr_db)} built up.`;
+    + `SQNR in dB: ${decibels(tensor.local_sqnr_db)} per-layer, ${decibels(tensor.sqnr_db)} cumulative.`;
   byId("histogram").replaceChildren();
   drawHistogram(byId("histogram"), tensor, 420, 180, true);
 }
@@ -107,9 +107,9 @@ const COLUMNS = [
   { title: "Tensor", key: "name", style: "name" },
   { title: "Operator", key: "op" },
   { title: "Type", key: "dtype" },
-  { title: "Own dB", key: "local_sqnr_db", format: decibels },
-  { title: "Built-up dB", key: "sqnr_db", format: decibels },
-  { title: "Own steps", key: "local_max_steps", format: short, largestFirst: true },
+  { title: "Per-layer dB", key: "local_sqnr_db", format: decibels },
+  { title: "Cumulative dB", key: "sqnr_db", format: decibels },
+  { title: "Max LSB", key: "local_max_steps", format: short, largestFirst: true },
   { title: "Largest error", key: "max_abs_error", format: short, largestFirst: true },
 ];
 const body = byId("tensors").tBodies[0];
@@ -159,7 +159,7 @@ byId("search").oninput = list;
 byId("scroller").onscroll = ({ target }) => {
   if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight) showMore();
 };
-for (const link of document.querySelectorAll("[data-finding]")) link.onclick = () => choose(blamed[link.dataset.finding]);
+for (const link of document.querySelectorAll("[data-finding]")) link.onclick = () => choose(named[link.dataset.finding]);
 drawPlot();
 choose([...flagged][0] ?? worstOf(tensors));
 list();

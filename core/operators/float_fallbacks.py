@@ -10,7 +10,7 @@ from fqtool.core.operators.target import Target
 from fqtool.core.operators.versions import needed_version
 
 
-def with_stand_ins(graph: Graph, host: Target) -> Graph:
+def with_float_fallbacks(graph: Graph, host: Target) -> Graph:
     """Replace each operator that `host` has no integer kernel for with DEQUANTIZE, the float operator and QUANTIZE."""
     missing = {op for op in graph.operators() if _is_missing(op, host)}
     if not missing:
