@@ -148,11 +148,11 @@ def main():
                         options.keep.mkdir(parents=True, exist_ok=True)
                         (options.keep / f"{seed}.tflite").write_bytes(content)
                         (options.keep / f"{seed}.{arguments[0]}.txt").write_text(f"{arguments}\n{printed}", "utf-8")
-        drafts = list(scratch.glob(".*"))
+        temporary = list(scratch.glob(".*"))
     for (name, result), count in sorted(counts.items()):
         print(f"{name:10}{result:14}{count:6}")
-    failures = len(drafts) + sum(count for (_, result), count in counts.items() if result.isupper())
-    print(f"{options.count} models, {failures} failures, {len(drafts)} drafts left; slowest run {slowest:.1f} s")
+    failures = len(temporary) + sum(count for (_, result), count in counts.items() if result.isupper())
+    print(f"{options.count} models, {failures} failures, {len(temporary)} files left; slowest run {slowest:.1f} s")
     return bool(failures)
 
 

@@ -9,7 +9,9 @@ import sys
 import pytest
 import typer
 
+import fqtool
 from fqtool.cli.app import app
+from fqtool.verify.diagnosis.finding import Cause
 from support.commands import run_program
 from support.paths import EXAMPLES, ROOT
 
@@ -69,6 +71,22 @@ def test_the_commands_run(clone):
 def test_the_python_runs(clone):
     script = "\n".join([*blocks(README, "python"), "assert report.passed"])
     subprocess.run([sys.executable, "-c", script], cwd=clone, check=True)
+
+
+def test_the_python_api_page_runs_and_names_every_export(clone):
+    page = ROOT / "docs" / "python-api.md"
+    subprocess.run([sys.executable, "-c", "\n".join(blocks(page, "python"))], cwd=clone, check=True)
+    assert [name for name in fqtool.__all__ if not re.search(rf"`{name}[`(]", prose(page))] == []
+
+
+def test_every_cause_is_explained():
+    assert [cause for cause in Cause if f"`{cause}`" not in prose(ROOT / "docs" / "verify.md")] == []
+
+
+@each_page
+def test_source_paths_exist(page):
+    paths = re.findall(r"`((?:cli|core|verify|tests)/[\w/.]*)`", prose(page))
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_the_readme_lists_every_page():

@@ -30,7 +30,7 @@ def show_summary(report: Report) -> None:
     say("")
     if samples := report.worst_samples[:_MOST_SAMPLES]:
         say(f"  Worst samples: {', '.join(f'{each.index} ({each.sqnr_db:.1f} dB)' for each in samples)}.")
-    for fact in wording.facts(report):
+    for fact in (*wording.facts(report), wording.LEGEND):
         say(f"  {fact}")
 
 

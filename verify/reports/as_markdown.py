@@ -28,7 +28,7 @@ def _blocks(report: ReportContent) -> Iterator[str]:
         yield "### Findings"
         yield from (_finding(number, finding) for number, finding in enumerate(report.findings, 1))
     remarks = [*(f"Warning: {note.text}" for note in report.notes if note.warning), *wording.facts(report)]
-    yield "### Notes\n\n" + "\n".join(f"- {_text(remark)}" for remark in remarks)
+    yield "### Notes\n\n" + "\n".join(f"- {_text(remark)}" for remark in [*remarks, wording.LEGEND])
     tensors = [wording.tensor_cells(each) for each in wording.worst_tensors(report, _MOST_TENSORS)]
     samples = [
         (str(each.index), each.output, figure(each.sqnr_db, "dB"), wording.sample_classes(each))

@@ -12,6 +12,8 @@ from fqtool.verify.diagnosis.finding import Finding
 from fqtool.verify.gates.gate import Gate
 from fqtool.verify.reports.content import ReportContent
 
+LEGEND = f"{SQNR_EXPLAINED} An LSB is one quantization step."
+TENSOR_COLUMNS = ("Tensor", "Operator", "Per-layer SQNR", "Cumulative SQNR", "Max LSB")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -86,7 +88,6 @@ def facts(report: ReportContent) -> Iterator[str]:
         f"Matched {found} of {counted(found + len(matched.unmatched), 'tensor')}: {matched.by_name} by name, "
         f"{matched.by_structure} by structure. Ran on {conditions.runtime} with {conditions.kernels} kernels."
     )
-    yield f"{SQNR_EXPLAINED} An LSB is one quantization step."
 
 
 def sample_classes(sample: SampleResult) -> str:
@@ -100,9 +101,6 @@ def worst_tensors(report: ReportContent, count: int) -> list[TensorResult]:
     """By their per-layer error."""
     measured = (each for each in report.tensors if each.local_sqnr_db is not None)
     return sorted(measured, key=lambda each: each.local_sqnr_db or 0)[:count]
-
-
-TENSOR_COLUMNS = ("Tensor", "Operator", "Per-layer SQNR", "Cumulative SQNR", "Max LSB")
 
 
 def tensor_cells(tensor: TensorResult) -> tuple[str, ...]:
