@@ -61,6 +61,7 @@ class QuantizeOptions(DataOptions):
     def __post_init__(self) -> None:
         """Refuse, before any work is done, options that contradict each other and files that cannot be written."""
         super().__post_init__()
+        _ = self.budget  # It checks its own fields.
         if self.labels is not None and self.max_accuracy_drop is None:
             raise InputError("--labels has no use without a budget for accuracy. Add --max-accuracy-drop.")
         if not self.enable_numeric_verify and (self.log_if_failed or self.tolerance is not None):

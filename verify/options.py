@@ -1,17 +1,18 @@
 """The options of `verify_models`, and their defaults from fqtool.toml or from [tool.fqtool] in pyproject.toml."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from fqtool.core.base.choices import Kernels
+from fqtool.core.base.choices import Kernels, fold
 from fqtool.core.base.documents import read_toml, typed_table
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike
 from fqtool.core.base.intervals import Interval
 from fqtool.core.base.notes import Progress, no_progress
-from fqtool.core.base.options import as_list
+from fqtool.core.base.options import as_items, as_list
 from fqtool.core.data.labels import Labels
 from fqtool.core.data.options import DataOptions
 from fqtool.core.data.sources import Data
@@ -67,7 +68,7 @@ class VerifyOptions(DataOptions):
         changes: dict[str, Any] = {}
         for name, stored in settings.items():
             if name in _BY_NAME:
-                changes[name] = [*as_list(stored), *as_list(getattr(self, name))]
+                changes[name] = [*as_items(stored), *as_items(getattr(self, name))]
             elif getattr(self, name) is None:
                 changes[name] = stored
         return replace(self, **changes)
@@ -95,6 +96,8 @@ def read_settings(path: PathLike) -> dict[str, Any]:
         raise InputError(f"{path} has no [tool.fqtool]. Add one, or name another file.")
     table, where = (document, str(path)) if section is None else (section, f"{path}: [tool.fqtool]")
     settings = typed_table(table, _SETTINGS | get_type_hints(DataOptions), where, version=1)
+    if infinite := [fold(name) for name in _NUMBERS if not math.isfinite(settings.get(name, 0))]:
+        raise InputError(f'{where}: "{infinite[0]}" is not a finite number. Correct it.')
     settings |= {name: str(folder / settings[name]) for name in _PATHS if name in settings}
     settings |= {name: [folder / each for each in as_list(settings[name])] for name in _PATH_LISTS if name in settings}
     return settings

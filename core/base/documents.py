@@ -14,18 +14,19 @@ from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.files import PathLike, reading
 
 MAX_CHARACTERS = 32 << 20
+_OR_CP1252 = "fqtool.cp1252"
 
 _T = TypeVar("_T")
 
 # A byte that is not Unicode is Windows-1252, as Excel saves it. Only that byte is affected, never the text around it.
-codecs.register_error("cp1252", lambda error: (error.object[error.start : error.end].decode("cp1252"), error.end))  # type: ignore[union-attr]
+codecs.register_error(_OR_CP1252, lambda error: (error.object[error.start : error.end].decode("cp1252"), error.end))  # type: ignore[union-attr]
 
 
 @contextmanager
 def reading_text(path: PathLike) -> Iterator[TextIO]:
     """Open UTF-8, UTF-16, UTF-32 or Windows-1252 text, with any kind of line ending."""
     try:
-        with reading(path) as file, io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), "cp1252") as text:
+        with reading(path) as file, io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), _OR_CP1252) as text:
             yield text
     except UnicodeError:
         raise InputError(f"{path} is not text, or is damaged. Save it as UTF-8.") from None
@@ -36,7 +37,8 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
     text = _read_text(path)
     try:
-        return tomli.loads(text)
+        repr(document := tomli.loads(text))  # Refuses a number too long, or a table too deep, for a message to show.
+        return document
     except (ValueError, RecursionError) as error:
         raise _syntax_error(path, "TOML", text, error) from None
 

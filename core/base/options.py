@@ -39,9 +39,12 @@ def set_signature(function: Any, signature: inspect.Signature) -> None:
 
 
 def as_list(given: Any) -> list[Any]:
-    """A repeatable option as a list. It may be None, one value, several, or a mapping, which gives its pairs."""
-    if isinstance(given, Mapping):
-        return list(given.items())
+    """A repeatable option as a list. It may be absent, one value, or several."""
     if isinstance(given, Iterable) and not isinstance(given, str):
         return list(given)
-    return [] if given is None else [given]
+    return [given] if given or given == "" else []
+
+
+def as_items(given: Any) -> list[Any]:
+    """A NAME=VALUE option as a list of texts or, if it is a mapping, of pairs."""
+    return as_list(given.items() if isinstance(given, Mapping) else given)

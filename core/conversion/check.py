@@ -75,8 +75,9 @@ def compare(program: Program, run_source: RunSource, samples: Iterable[Sample]) 
                     "in the source. Nothing was written.\n  Fix the inputs' shapes, or keep the model with --no-check."
                 )
             wanted, got = as_numbers(expected[name]), as_numbers(actual[position])
-            if wanted.dtype.kind == "f":  # Random samples can lie outside a logarithm's domain.
-                wanted, got = wanted[np.isfinite(wanted)], got[np.isfinite(wanted)]
+            if wanted.dtype.kind == "f" and not (defined := np.isfinite(wanted)).all():
+                # Random samples can lie outside a logarithm's domain.
+                wanted, got = wanted[defined], got[defined]
             spec = OutputSpec(expected[name].shape, is_real=expected[name].dtype.kind in "fc", writer="")
             comparisons.setdefault(label, OutputComparison(spec)).add(wanted, got)
     return [_match(name, each) for name, each in comparisons.items() if each.error.count], count

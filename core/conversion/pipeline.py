@@ -14,7 +14,7 @@ from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.extras import require
 from fqtool.core.base.files import PathLike, check_output, write_file
 from fqtool.core.base.notes import Note, Progress, no_progress
-from fqtool.core.base.options import as_list
+from fqtool.core.base.options import as_items, as_list
 from fqtool.core.conversion import sources
 from fqtool.core.conversion.check import OutputMatch, compare, judge, random_samples
 from fqtool.core.conversion.child import FrameworkError, FrameworkProcess, child_process
@@ -122,7 +122,7 @@ def _names(given: Names) -> tuple[str, ...]:
 
 def _shapes(given: Shapes) -> dict[str, tuple[int, ...]]:
     shapes = {}
-    for each in as_list(given):
+    for each in as_items(given):
         if isinstance(each, str):
             name, _, extents = each.rpartition("=")
             sizes = re.split(r"\s*[,x]\s*", extents.strip("[]() ")) if extents.strip("[]() ") else []

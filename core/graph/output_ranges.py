@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.intervals import Interval
-from fqtool.core.base.options import as_list
+from fqtool.core.base.options import as_items
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.signatures import output_names
 
@@ -15,7 +15,7 @@ OutputRanges = Mapping[str, tuple[float, float]] | Iterable[str] | str
 
 def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str, Interval]:
     """The ranges by the keys of the graph's outputs."""
-    pairs = (_parse(each) if isinstance(each, str) else each for each in as_list(given))
+    pairs = (_parse(each) if isinstance(each, str) else each for each in as_items(given))
     outputs = output_names(graph)
     ranges: dict[str, Interval] = {}
     for name, (low, high) in pairs:

@@ -24,7 +24,7 @@ class OutputComparison:
         self._tasks = [task(spec) for task in TASKS if task.applies_to(spec)]
 
     def add(self, expected: Array, actual: Array) -> Error:
-        """Count a sample, and return its own error."""
+        """Count a sample, and return that sample's error."""
         self.samples += 1
         self.misshapen += expected.size != actual.size
         expected, actual = comparable(expected, actual, self.spec.bounds)

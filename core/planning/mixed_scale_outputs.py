@@ -72,10 +72,10 @@ def _gives_units(op: Operator) -> bool:
     return 1 < len(units) <= min(_MOST_UNITS, factors[0].size - 1) and units[0] * SCALE_GAP < units[-1]
 
 
-def _has_small_channels(extremes: TensorStats | None, whole: float) -> bool:
-    if extremes is None or extremes.channels is None or not 0 < whole < math.inf:
+def _has_small_channels(stats: TensorStats | None, whole: float) -> bool:
+    if stats is None or stats.channels is None or not 0 < whole < math.inf:
         return False
-    low, high = np.nan_to_num(extremes.channels).astype(np.float64)
+    low, high = np.nan_to_num(stats.channels).astype(np.float64)
     size = np.maximum(-low, high)
     alive = (low != 0) & (high - low > size / 4)  # Neither a rarely firing ReLU nor nearly constant.
     return bool(np.any(alive & (size * SCALE_GAP < whole) & (size > 1e-4 * whole)))

@@ -30,12 +30,12 @@ def propagate_forward(op: Operator, intervals: list[Interval]) -> Interval | Non
         return None
     first, second = intervals
     if flow in (Flow.ADDS, Flow.SUBTRACTS):
-        ends = [a + b if flow is Flow.ADDS else a - b for a in first for b in second]
+        corners = [a + b if flow is Flow.ADDS else a - b for a in first for b in second]
     elif factor := second if flow is Flow.MULTIPLIES else _reciprocal(op, 0, second):
-        ends = [a * b for a in first for b in factor]
+        corners = [a * b for a in first for b in factor]
     else:
         return None
-    return None if any(map(math.isnan, ends)) else hull(ends)
+    return None if any(map(math.isnan, corners)) else hull(corners)
 
 
 def propagate_backward(
@@ -71,7 +71,7 @@ def _reciprocal(op: Operator, position: int, other: Interval) -> Interval | None
 def _factor_bounds(own: Interval, other: Interval, after: Interval) -> Interval:
     """For a product with a factor of one sign, or of a sentinel and the 0-or-1 mask that switches it on."""
     if own[0] == own[1] and abs(own[0]) >= SENTINEL and magnitude(other) == 1 and other[0] * other[1] >= 0:
-        return hull(end / max(other, key=abs) for end in after)
+        return hull(limit / max(other, key=abs) for limit in after)
     if other[0] * other[1] > 0 and magnitude(other) < SENTINEL:
-        return hull(end / factor for end in after for factor in other)
+        return hull(limit / factor for limit in after for factor in other)
     return UNBOUNDED

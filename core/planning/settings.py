@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, get_type_hints
 
+import numpy as np
+
 from fqtool.core.base.choices import choice_in, fold
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.files import PathLike
@@ -28,6 +30,7 @@ def resolve_recipe(
     given: dict[str, Any] = {}
     for name, hint in get_type_hints(Recipe).items():
         if (value := options.get(name)) is not None:
+            value = value.item() if isinstance(value, np.generic) else value
             given[name] = choice.parse(value, f"--{fold(name)}") if (choice := choice_in(hint)) else value
     try:
         stored_ranges = resolve_output_ranges(stored.output_range, graph)

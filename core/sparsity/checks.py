@@ -10,7 +10,6 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph, Tensor
 from fqtool.core.graph.signatures import InputSpec, calls, entries, output_names
-from fqtool.core.graph.value_graph import ValueGraph
 from fqtool.core.metrics.classification import is_vector
 from fqtool.core.metrics.error import Error, comparable
 from fqtool.core.metrics.outputs import OutputComparison
@@ -81,14 +80,14 @@ def measure(source: Graph, result: Graph, samples: Iterable[Sample], runtime: Ru
         tensors = source.subgraphs[calls(source)[sample.entry].subgraph].outputs
         return list(zip(tensors, runners[0].run(sample), runners[1].run(sample), strict=True))
 
-    values = ValueGraph(source)
-    comparisons = {tensor: OutputComparison(OutputSpec.of(values, tensor)) for tensor in names}
+    comparisons: dict[Tensor, OutputComparison] = {}
     workers = 1 if is_stateful(source) else worker_count()
     for outputs in ordered_map(lambda: [program.start() for program in programs], run, samples, workers):
         for tensor, expected, actual in outputs:
             if expected.dtype.kind in "biuf":
-                comparisons[tensor].add(expected, actual)
-    return tuple(_cost(names[tensor][:2][-1], each) for tensor, each in comparisons.items() if each.samples)
+                new = OutputComparison(OutputSpec(expected.shape, is_real=True, writer=""))
+                comparisons.setdefault(tensor, new).add(*_without_shared_nans(expected, actual))
+    return tuple(_cost(names[tensor][:2][-1], each) for tensor, each in comparisons.items())
 
 
 def _cost(name: str, comparison: OutputComparison) -> OutputCost:
@@ -97,4 +96,11 @@ def _cost(name: str, comparison: OutputComparison) -> OutputCost:
 
 
 def _sqnr(expected: Array, actual: Array) -> float:
-    return Error.between(*comparable(expected, actual)).sqnr_db
+    return Error.between(*_without_shared_nans(expected, actual)).sqnr_db
+
+
+def _without_shared_nans(expected: Array, actual: Array) -> tuple[Array, Array]:
+    """A NaN that the dense model gives too, as on a random sample outside a logarithm's domain, is no error."""
+    expected, actual = comparable(expected, actual)
+    shared = np.isnan(expected) & np.isnan(actual)
+    return np.where(shared, 0, expected), np.where(shared, 0, actual)

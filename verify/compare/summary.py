@@ -96,7 +96,7 @@ def _output(compared: MeasuredOutput, decides: bool) -> OutputResult:
 
 
 def _tensor(pair: TensorPair, errors: TensorErrors) -> TensorResult:
-    tensor, step, has_per_layer = pair.tensor, scale_of(pair.tensor), errors.per_layer.count > 0
+    tensor, scale, has_per_layer = pair.tensor, scale_of(pair.tensor), errors.per_layer.count > 0
     histogram = None
     if errors.histogram:
         start, stop, counts = errors.histogram.cropped(_HISTOGRAM_BINS)
@@ -110,8 +110,8 @@ def _tensor(pair: TensorPair, errors: TensorErrors) -> TensorResult:
         source_name=pair.source_name,
         quantized_name=tensor.name,
         matched_by="name" if pair.by_name else "structure",
-        scale=step,
-        zero_point=int(tensor.quantization.zero_point[0]) if step and tensor.quantization else None,
+        scale=scale,
+        zero_point=int(tensor.quantization.zero_point[0]) if scale and tensor.quantization else None,
         range=range_of(tensor),
         sqnr_db=_db(errors.cumulative),
         max_abs_error=errors.cumulative.largest,

@@ -32,7 +32,7 @@ class Explanation:
 
     def finding(self, tensor: str, op: str, severity: str, effect_db: float | None = None) -> Finding:
         text, flags, fallback = self.advice.text, self.advice.flags, self.advice.fallback_flags
-        return Finding(tensor, op, self.cause, severity, self.evidence, text, flags, fallback, effect_db)
+        return Finding(tensor, op, self.cause.value, severity, self.evidence, text, flags, fallback, effect_db)
 
 
 def try_flags(first: tuple[str, ...], why: str, second: tuple[str, ...] = (), before: str = "") -> Advice:

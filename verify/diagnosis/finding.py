@@ -38,7 +38,7 @@ class Finding:
 
     tensor: str
     op: str
-    cause: Cause
+    cause: str  # The value of a Cause.
     severity: str  # "error" explains a failed gate, "warning" a weak result, and "info" asks for nothing.
     evidence: str
     advice: str

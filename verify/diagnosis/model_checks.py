@@ -85,7 +85,7 @@ def stretched_output(compared: MeasuredOutput, values: Array) -> Iterator[Findin
             "If the application has no use for the extremes, quantize with the range that matters to it, "
             f"as in {shlex.join(flags)}"
         )
-        yield Finding(name, compared.spec.writer, Cause.OUTPUT_OUTLIERS, "warning", evidence, advice, flags)
+        yield Finding(name, compared.spec.writer, Cause.OUTPUT_OUTLIERS.value, "warning", evidence, advice, flags)
 
 
 def device_mismatches(measured: Measurements, severity: str) -> Iterator[Finding]:
@@ -99,7 +99,7 @@ def device_mismatches(measured: Measurements, severity: str) -> Iterator[Finding
                 "Check that the device got the same samples in the same order and type. Then verify with "
                 "--kernels reference or --kernels micro, to see whether its kernels explain the difference."
             )
-            yield Finding(output.name, compared.spec.writer, Cause.DEVICE_MISMATCH, severity, evidence, advice)
+            yield Finding(output.name, compared.spec.writer, Cause.DEVICE_MISMATCH.value, severity, evidence, advice)
 
 
 def float_operators(pairing: Pairing) -> Iterator[Finding]:
@@ -125,4 +125,4 @@ def drifted_layers(drift: Drift, results: Results) -> Iterator[Finding]:
     advice = "Look at what changed in this layer. If the loss is intended, verify with --update-baseline."
     for name, moved in islice(drift.worsened_layers(), 3):
         evidence = f"Its per-layer SQNR fell {moved} since the baseline."
-        yield Finding(name, operators[name], Cause.DRIFT, "error", evidence, advice)
+        yield Finding(name, operators[name], Cause.DRIFT.value, "error", evidence, advice)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from numbers import Real
 
 from fqtool.core.base.errors import InputError, listing, suggestion
-from fqtool.core.base.options import as_list
+from fqtool.core.base.options import as_items
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.models import Models
 from fqtool.verify.compare.outputs import MeasuredOutput, class_outputs
@@ -46,7 +46,7 @@ def check_number(flag: str, value: float | None, least: float = -math.inf, most:
 def _per_tensor(flag: str, given: PerTensor | None, names: Mapping[str, str]) -> dict[str, float]:
     """Limits by the report's names. `names` maps all that a user may write to those. An exact name beats a pattern."""
     by_pattern, by_name = {}, {}
-    for pattern, limit in (_parse(flag, each) if isinstance(each, str) else each for each in as_list(given)):
+    for pattern, limit in (_parse(flag, each) if isinstance(each, str) else each for each in as_items(given)):
         check_number(flag, limit, least=0 if "tolerance" in flag else -math.inf)
         if pattern in names:
             by_name[names[pattern]] = limit

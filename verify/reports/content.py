@@ -7,7 +7,7 @@ from typing import Any
 
 from fqtool.core.base.notes import Note
 from fqtool.verify.compare.results import AccuracyResult, Conditions, Matched, OutputResult, SampleResult, TensorResult
-from fqtool.verify.diagnosis.finding import Cause, Finding
+from fqtool.verify.diagnosis.finding import Finding
 from fqtool.verify.gates.gate import Gate
 
 SCHEMA = 1
@@ -40,8 +40,6 @@ class ReportContent:
 def _strict(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else -sys.float_info.max if value < 0 else sys.float_info.max
-    if isinstance(value, Cause):
-        return value.value
     if isinstance(value, dict):
         return {key: _strict(each) for key, each in value.items()}
     return [_strict(each) for each in value] if isinstance(value, list | tuple) else value

@@ -95,6 +95,7 @@ def test_settings_are_found_from_a_subfolder_and_flags_win(fqtool, project, monk
         ("min-snr = 3", 'Did you mean "min-sqnr"'),
         ('min-sqnr = "high"', "Expected `float`"),
         ("output-range = { scores = 1 }", "Expected `array`"),
+        ("min-sqnr = nan", 'fqtool.toml: "min-sqnr" is not a finite'),
         ("version = 2", "Upgrade"),
         ("min-sqnr =", "fqtool.toml"),
     ],

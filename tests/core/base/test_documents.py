@@ -78,8 +78,13 @@ def test_nesting_is_limited(document):
     for read, text in ((read_json, nested), (read_toml, f"a = {nested}"), (read_toml, "a." * 100_000 + "a = 1")):
         with pytest.raises(InputError, match="is not valid"):
             read(document(text))
-    with pytest.raises(InputError, match="Expected `float`"):
+    with pytest.raises(InputError):
         typed_table(read_toml(document("a." * 999 + "a = 1")), {"a": float}, "f")
+
+
+def test_a_number_too_long_to_show_is_refused(document):
+    with pytest.raises(InputError, match="is not valid TOML"):
+        read_toml(document(f"a = 0x{'f' * 5000}"))
 
 
 def test_size_is_limited(document, monkeypatch):

@@ -1,5 +1,6 @@
 """Recipes and the options that they stand for."""
 
+import numpy as np
 import pytest
 
 from fqtool import InputError
@@ -109,3 +110,9 @@ def test_a_wrong_recipe_is_refused_by_name(recipe, text, message):
 )
 def test_keep_float_takes_an_operator_a_name_or_a_pattern(given, kept):
     assert [each.name for each in quantized(MODEL, SAMPLES, keep_float=given).float_operators] == kept
+
+
+def test_options_may_be_numpy_scalars_and_any_iterable():
+    plain = quantized(MODEL, SAMPLES, weight_bits=4, disable_per_channel=True, keep_float=["sum"])
+    odd = quantized(MODEL, SAMPLES, weight_bits=np.int64(4), disable_per_channel=np.True_, keep_float={"sum": 1})
+    assert (odd.model, odd.recipe) == (plain.model, plain.recipe)

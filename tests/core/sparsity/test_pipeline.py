@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 
 from fqtool.core.base.errors import InputError
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.sparse import densify
 from fqtool.core.graph.values import to_real
 from fqtool.core.graph.writer import serialize
 from fqtool.core.pipeline import quantize
+from fqtool.core.runtime.program import Runtime
 from fqtool.core.sparsity import forms
+from fqtool.core.sparsity.checks import DenseReference
 from fqtool.core.sparsity.pipeline import sparsify
 from fqtool.verify.pipeline import verify_models
 from support.models import Net, small_cnn
@@ -257,3 +260,17 @@ def test_quantizing_keeps_pruned_weights_at_zero():
     model, net = small_cnn()
     quantized = quantize(pruned_but_dense(model, 0.8), calib=net.samples(), disable_per_channel=True).model
     assert min(each.zeros for each in sparsify(quantized).weights) >= 0.8
+
+
+def test_a_nan_that_both_models_give_is_no_error_and_hides_none():
+    def logarithm(seed):
+        net = Net(seed)
+        return net.graph(net.op("LOG", [net.dense(net.input("x", 1, 16), 16)])), net
+
+    (graph, net), (other, _) = logarithm(0), logarithm(1)
+    data = net.samples(16)
+    (cost,) = sparsify(serialize(graph), data=data).outputs
+    assert (cost.sqnr_db, cost.max_abs_error) == (200, 0)
+    reference = DenseReference(graph, [Sample(0, (values,)) for values in data["x"]], Runtime())
+    assert reference.matches(graph)
+    assert not reference.matches(other)
