@@ -42,6 +42,7 @@ class Simulation:
 
 def simulate_file(
     path: Path,
+    output: Path,
     minimum: str | None,
     maximum: str | None,
     *,
@@ -70,6 +71,8 @@ def simulate_file(
     else:
         result = fake_quant_with_min_max_vars_per_channel(on_device, lows, highs, num_bits, narrow_range, axis=axis)
     values = result.get() if device == "cuda" else result
+    with writing(output) as file:
+        np.save(file, values)
 
     notes = []
     if finite < x.size:
@@ -88,11 +91,6 @@ def simulate_file(
         sqnr_db=errors.sqnr_db,
         notes=notes,
     )
-
-
-def save_array(path: Path, values: Floats) -> None:
-    with writing(path) as file:
-        np.save(file, values)
 
 
 def _load(path: Path) -> Floats:

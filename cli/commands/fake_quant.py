@@ -45,13 +45,12 @@ def fake_quant(
     quiet: Quiet = False,
 ) -> None:
     """Round an array to quantization levels, exactly as TensorFlow's FakeQuant does."""
-    from fqtool.core.simulation import save_array, simulate_file
+    from fqtool.core.simulation import simulate_file
 
     check_output(output, source, minimum, maximum)
     simulation = simulate_file(
-        source, minimum, maximum, num_bits=num_bits, narrow_range=narrow_range, axis=axis, device=device.value
+        source, output, minimum, maximum, num_bits=num_bits, narrow_range=narrow_range, axis=axis, device=device.value
     )
-    save_array(output, simulation.values)
     show_notes(simulation.notes)
     say(f"Wrote {output}: float32 of shape {simulation.values.shape}, at {num_bits} bits")
     _show_ranges(simulation)

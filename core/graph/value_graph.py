@@ -73,8 +73,8 @@ class ValueGraph:
         roots = [self.root(tensor) for tensor in op.present]
         return [t for t in roots if t.data is not None and t.sparsity is None and (t.quantization or is_real(t))]
 
-    def is_output(self, root: Tensor) -> bool:
-        return not self.links.outputs.isdisjoint(self.holders(root))
+    def is_output(self, tensor: Tensor) -> bool:
+        return not self.links.outputs.isdisjoint(self.holders(self.root(tensor)))
 
     def producer(self, tensor: Tensor) -> Operator | None:
         """The operator that computes a value, before any conversion."""

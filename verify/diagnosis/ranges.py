@@ -1,7 +1,6 @@
 """Why a tensor's range or scale does not suit its values."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -31,20 +30,20 @@ _STRETCHED = 6.0  # A range this many times what matters has lost over two bits.
 _SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its limit.
 RARE = 0.02  # The share of values that is still a tail.
 MOST_TRIMMED = 100.0  # The quantizer keeps at least 1/64 of a range, and new samples reach a little further.
-_BUDGET = ("--min-sqnr", "30")
+_TRY_A_BUDGET = try_flags(("--min-sqnr", "30"), "to find what must stay in float")
 
 
 def clipped(layer: LayerEvidence) -> Explanation:
     pair, values = layer.pair, layer.values[layer.pair]
     low, high = pair.range or UNBOUNDED
-    share = _clipped_share(layer)
+    share = float(_is_clipped(layer).mean())
     evidence = (
         f"Its range is {interval_text(low, high)}, but the values reach {interval_text(values.min(), values.max())}, "
         f"and {100 * share:.3g}% of them are clipped."
     )
     if not share:
         evidence = f"Its range of {interval_text(low, high)} fits the original, but earlier errors exceed it."
-        return Explanation(Cause.CLIPPED_RANGE, evidence, try_flags(_BUDGET, "to find what must stay in float"))
+        return Explanation(Cause.CLIPPED_RANGE, evidence, _TRY_A_BUDGET)
     if _is_fixed(pair):
         return _fixed_range(layer, evidence)
     if uneven := _trimmed_channels(layer):
@@ -58,18 +57,16 @@ def clipped(layer: LayerEvidence) -> Explanation:
 
 def is_incidental(layer: LayerEvidence) -> bool:
     """Whether all that it clips is a rare tail that was given up for a finer scale, or an inherited error."""
-    share = _clipped_share(layer)
+    share = float(_is_clipped(layer).mean())
     return layer.error_kind is ErrorKind.CLIPPING and (not share or (layer.pair.adjustment.trimmed and share < RARE))
 
 
 def too_coarse(layer: LayerEvidence) -> Explanation:
-    rules: tuple[Callable[[LayerEvidence], Explanation | None], ...]
-    rules = (sentinel, _shared_scale, _inherited_scale, _near_singularity, _ineffective_tail, _uneven, _outliers)
     if _is_fixed(pair := layer.pair):  # No choice of ranges can help.
         evidence = f"Its scale of {pair.scale:.3g}, for {interval_text(*(pair.range or UNBOUNDED))}, is too coarse."
         return _near_singularity(layer) or _fixed_range(layer, evidence)
-    found = next(filter(None, (rule(layer) for rule in rules)), None)
-    return found or _too_few_bits(layer)
+    found = sentinel(layer) or _shared_scale(layer) or _inherited_scale(layer) or _near_singularity(layer)
+    return found or _ineffective_tail(layer) or uneven_channels(layer, pair) or _outliers(layer) or _too_few_bits(layer)
 
 
 def sentinel(layer: LayerEvidence) -> Explanation | None:
@@ -88,7 +85,7 @@ def sentinel(layer: LayerEvidence) -> Explanation | None:
                 f"The scale of {layer.pair.source_name} is therefore {layer.pair.scale or 0:.3g}."
             )
             if origin is None:
-                return Explanation(Cause.OUTLIER_RANGE, evidence, try_flags(_BUDGET, "to find what must stay in float"))
+                return Explanation(Cause.OUTLIER_RANGE, evidence, _TRY_A_BUDGET)
             return Explanation(Cause.SENTINEL_RANGE, evidence, _tuning(layer, "to leave that value out of the range"))
     return None
 
@@ -113,10 +110,10 @@ def interval_text(low: float, high: float) -> str:
     return f"{low + 0.0:.3g} to {high + 0.0:.3g}"
 
 
-def _clipped_share(layer: LayerEvidence) -> float:
+def _is_clipped(layer: LayerEvidence) -> Array:
     values, (low, high) = layer.values[layer.pair], layer.pair.range or UNBOUNDED
     slack = (layer.pair.scale or 0) / 2
-    return float(np.mean((values < low - slack) | (values > high + slack)))
+    return (values < low - slack) | (values > high + slack)
 
 
 def _is_fixed(pair: TensorPair) -> bool:
@@ -139,12 +136,12 @@ def _fixed_range(layer: LayerEvidence, evidence: str) -> Explanation:
 def _trimmed_channels(layer: LayerEvidence) -> Explanation | None:
     """The quantizer clipped a few wide channels, to keep the others resolved. Wrong data would clip those too."""
     pair, values = layer.pair, layer.values[layer.pair]
-    (low, high), slack = pair.range or UNBOUNDED, (pair.scale or 0) / 2
+    low, high = pair.range or UNBOUNDED
     if not pair.adjustment.trimmed or np.ptp(values) > MOST_TRIMMED * (high - low):
         return None
-    peaks, outside = np.abs(values).max(0), (values < low - slack) | (values > high + slack)
+    peaks = np.abs(values).max(0)
     is_wide = peaks > _STRETCHED * np.quantile(peaks[peaks > 0], 0.4, method="lower")
-    if outside[:, ~is_wide].mean() > RARE or not (found := uneven_channels(layer, pair)):
+    if _is_clipped(layer)[:, ~is_wide].mean() > RARE or not (found := uneven_channels(layer, pair)):
         return None
     cut = f" To keep it that large, the quantizer clipped the range to {interval_text(low, high)}."
     return replace(found, evidence=found.evidence + cut)
@@ -164,8 +161,8 @@ def _shared_scale(layer: LayerEvidence) -> Explanation | None:
             )
             flags = keep_tensor_float(pairing, pair, with_writer=pair.parent is None)
             return Explanation(Cause.SHARED_SCALE, evidence, try_flags(flags, why, SIXTEEN_BITS))
-    last = [pair, *same_scale(pairing, pair)][-1]
-    if len(parts := distinct_slices(own)) > 1 and (pair.label == "CONCATENATION" or _is_output(layer, last)):
+    is_output = pairing.reference.is_output([pair, *same_scale(pairing, pair)][-1].reference)
+    if len(parts := distinct_slices(own)) > 1 and (pair.label == "CONCATENATION" or is_output):
         sizes = ", ".join(f"[{part.start}:{part.stop}] up to {np.abs(own[:, part]).max():.3g}" for part in parts)
         evidence = f"Its last axis holds different quantities under one scale of {scale:.3g}: {sizes}."
         return Explanation(Cause.SHARED_SCALE, evidence, try_flags(keep_tensor_float(pairing, pair), why, SIXTEEN_BITS))
@@ -195,7 +192,7 @@ def _near_singularity(layer: LayerEvidence) -> Explanation | None:
                 f"{share:.0%} of its values, down to {values.min():.3g}, are within 2 LSB of zero (the scale is "
                 f"{scale:.3g}), where the {op.kind} that reads it is steepest."
             )
-            return Explanation(Cause.SMALL_VALUES_LOST, evidence, try_flags(_BUDGET, "to find what must stay in float"))
+            return Explanation(Cause.SMALL_VALUES_LOST, evidence, _TRY_A_BUDGET)
     return None
 
 
@@ -215,10 +212,6 @@ def _ineffective_tail(layer: LayerEvidence) -> Explanation | None:
         f"{interval_text(seen_low, seen_high)}. That part gets {steps:.0f} quantization steps."
     )
     return Explanation(Cause.OUTLIER_RANGE, evidence, _tuning(layer, "to clip it to that effective range"))
-
-
-def _uneven(layer: LayerEvidence) -> Explanation | None:
-    return uneven_channels(layer, layer.pair)
 
 
 def _outliers(layer: LayerEvidence) -> Explanation | None:
@@ -273,7 +266,3 @@ def _effective_range(op: Operator) -> Interval:
         return UNBOUNDED
     reach = _SIGMOID_REACH / spec.saturates if spec.saturates else math.inf
     return max(spec.effective_range[0], -reach), min(spec.effective_range[1], reach)
-
-
-def _is_output(layer: LayerEvidence, pair: TensorPair) -> bool:
-    return layer.pairing.reference.is_output(layer.pairing.reference.root(pair.reference))
