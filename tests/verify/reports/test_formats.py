@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import subprocess
 from dataclasses import replace
@@ -88,7 +89,10 @@ def in_chromium(report, tmp_path, steps):
     </script></body>"""
     page = tmp_path / "report.html"
     page.write_text(written(report, page).replace("</body>", probe), "utf-8")
-    command = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/profile", "--dump-dom"]
+    command = ["chromium", "--headless", f"--user-data-dir={tmp_path}/profile", "--dump-dom", "--no-first-run"]
+    command += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--no-sandbox")  # Chromium refuses to start its sandbox as root.
     dom = subprocess.run([*command, page.as_uri()], capture_output=True, check=True, timeout=120).stdout.decode()
     return json.loads(unescape(re.search("<output>(.*)</output>", dom)[1]))
 
@@ -105,11 +109,12 @@ def test_html_sorts_searches_and_draws(failed, tmp_path):
     steps = """
       const seen = {first: names(), chosen: document.getElementById("chosen").textContent};
       seen.images = document.images.length;
-      seen.drawn = ["#plot .built", "#plot .per_layer", "#plot .finding", "#histogram .range", "#histogram .values"]
+      seen.drawn = ["#plot .cumulative", "#plot .per-layer", "#plot .finding", "#histogram .range",
+                    "#histogram .values"]
         .map((selector) => document.querySelector(selector).getBBox().width > 0);
       seen.sparklines = document.querySelectorAll("#tensors .range").length;
-      press("Own dB"); seen.worst = names()[0];
-      press("Own dB"); seen.best = names()[0];
+      press("Per-layer dB"); seen.worst = names()[0];
+      press("Per-layer dB"); seen.best = names()[0];
       type("logistic INT8"); seen.found = names().length;
       type("boxes"); document.querySelector("#tensors td").click();
       return {...seen, clicked: document.getElementById("chosen").textContent};
