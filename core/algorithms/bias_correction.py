@@ -24,7 +24,7 @@ class BiasCorrection:
 
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
         def fit(data: LayerData) -> QuantizedWeights:
-            return correct_bias(data, nearest(data.layer, candidate.graph.learned.get(data.layer.tensor.key))[0])
+            return correct_bias(data, nearest(data.layer, candidate.graph.learned)[0])
 
         return fit_layers(candidate, context, self.rows, fit)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from fqtool.core.graph.links import Links, callees, keeps_state
 from fqtool.core.graph.model import Graph, Operator, Tensor
+from fqtool.core.graph.params import QuantParams
 
 CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE", "FAKE_QUANT", "DENSIFY"})
 _RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
@@ -25,10 +26,7 @@ def scale_of(tensor: Tensor) -> float | None:
 
 def range_of(tensor: Tensor) -> tuple[float, float] | None:
     """The minimum and maximum real values that a quantized activation can represent."""
-    if (scale := scale_of(tensor)) is None or tensor.quantization is None:
-        return None
-    low, high = (scale * (limit - int(tensor.quantization.zero_point[0])) for limit in tensor.dtype.limits)
-    return low, high
+    return None if scale_of(tensor) is None else QuantParams.of(tensor).interval
 
 
 class ValueGraph:

@@ -9,6 +9,7 @@ from fqtool.core.graph.links import callees
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.signatures import calls
 from fqtool.core.operators.roles import spec_of
+from fqtool.core.operators.spec import Control
 
 
 def inline_arguments(graph: Graph) -> list[Note]:
@@ -27,11 +28,11 @@ def inline_arguments(graph: Graph) -> list[Note]:
 
 def _inline(graph: Graph, caller: Subgraph, op: Operator) -> int:
     first, second = (graph.subgraphs[number] for number in callees(op))
-    start, count = int(op.kind == "IF"), 0  # The first input of an IF is its condition.
+    start, count = int(spec_of(op).control is Control.BRANCH), 0  # The first input of an IF is its condition.
     for position, constant in reversed([*enumerate(op.present[start:])]):
         if constant.data is None or constant.dtype is not FLOAT32:
             continue
-        if op.kind == "WHILE":
+        if spec_of(op).control is Control.LOOP:
             if second.outputs[position] is not second.inputs[position] or op.outputs[position] in caller.outputs:
                 continue
             del second.outputs[position]

@@ -2,7 +2,7 @@
 
 import math
 
-from fqtool.core.base.intervals import Interval
+from fqtool.core.base.intervals import Interval, magnitude
 from fqtool.core.graph.dtypes import INT8, INT16, INT32, DType
 from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.graph.params import QuantParams
@@ -28,7 +28,7 @@ def lstm_inputs(
     for position in _WEIGHTS:
         if (weights := op.input(position)) and weights.data is not None:
             bias = op.input(_FIRST_BIAS + position - 1) if position <= 4 else None
-            largest = 0.0 if bias is None or bias.data is None else max(map(abs, min_max(bias.data)))
+            largest = 0.0 if bias is None or bias.data is None else magnitude(min_max(bias.data))
             least = largest / data.scale / 2**30
             by_position[position] = matrix(weights, least_scale=least)
             if bias:
@@ -48,7 +48,7 @@ def svdf_inputs(op: Operator, data: QuantParams, memory: Interval | None) -> lis
     """The state and the weights over time are both int16, so those weights are kept small for sums of 32 bits."""
     _, features, filters, *_ = op.present
     assert filters.data is not None
-    reach = max(map(abs, memory or (0.0,))) * _MEMORY_HEADROOM or 1.0
+    reach = magnitude(memory or (0.0, 0.0)) * _MEMORY_HEADROOM or 1.0
     state, bias = QuantParams.covering((-reach, reach), INT16), op.input(3)
     largest_sum = float(abs(filters.data).sum(axis=-1).max()) * max(op.option("rank"), 1) * reach
     largest_sum += 0.0 if bias is None or bias.data is None else float(abs(bias.data).max())

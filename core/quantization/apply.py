@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fqtool.core.base.errors import listing
+from fqtool.core.base.intervals import magnitude
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
 from fqtool.core.graph.edit import Names, new_options, with_options
@@ -132,7 +133,7 @@ class _Rewriter:
     def _layer(self, layer: Layer, new: Operator) -> None:
         rounded, precision = self._plan.weights.get(layer.op), layer.precision
         if rounded is None:
-            rounded, widened = nearest(layer, self._applied.graph.learned.get(layer.tensor.key))
+            rounded, widened = nearest(layer, self._applied.graph.learned)
             release_pages(layer.weights)
             if widened:
                 self._applied.widened[layer.op.key] = widened
@@ -227,5 +228,5 @@ def _rounded(values: Array, params: QuantParams) -> Array:
 
 
 def _fits_half(values: Array) -> bool:
-    largest = max(map(abs, min_max(values)))
+    largest = magnitude(min_max(values))
     return values.size >= _FEWEST_HALVES and _HALF_MAGNITUDES[0] <= largest <= _HALF_MAGNITUDES[1]

@@ -1,5 +1,6 @@
 """Round a layer's weights and bias, and store them in the form that its kernel reads."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -94,7 +95,7 @@ class Layer:
         return least, unit * (MOST_RATIO + 5)
 
 
-def nearest(layer: Layer, learned: Quantization | None) -> tuple[QuantizedWeights, int]:
+def nearest(layer: Layer, learned: Mapping[str, Quantization]) -> tuple[QuantizedWeights, int]:
     """Round to nearest. Also counts the channels that needed a coarser scale for their bias to fit."""
     weights, axis, limit = layer.weights, layer.axis, layer.limit
     if layer.precision.granularity == "block":
@@ -104,9 +105,9 @@ def nearest(layer: Layer, learned: Quantization | None) -> tuple[QuantizedWeight
         return QuantizedWeights(values, scale.reshape(len(weights), -1), layer.bias), 0
     per_channel = layer.precision.granularity == "channel"
     largest = _largest(layer, weights, axis if per_channel else None)
-    scale = largest / limit
-    if learned and (learned.scale.size == 1 or (per_channel and learned.axis == axis)):
-        scale = np.where(largest <= (limit + 1.5) * learned.scale, learned.scale, scale)  # Its grid may reach -8.
+    scale, grid = largest / limit, learned.get(layer.tensor.key)
+    if grid and (grid.scale.size == 1 or (per_channel and grid.axis == axis)):
+        scale = np.where(largest <= (limit + 1.5) * grid.scale, grid.scale, scale)  # A learned grid may reach -8.
     least = layer.scale_bounds(layer.bias)[0]
     least = least if per_channel else least.max(keepdims=True)
     widened = int(np.count_nonzero((least > scale) & (least > layer.scale_bounds(None)[0][0])))

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from fqtool.core.base.intervals import UNBOUNDED
+from fqtool.core.base.intervals import UNBOUNDED, width
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.value_graph import CONVERSIONS, scale_of
@@ -44,7 +44,7 @@ def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Fi
         if not pair.is_input or not limits or not seen or errors.per_layer.sqnr_db >= _SOUND_INPUT_DB:
             continue
         low, high = limits
-        reach = max(seen.high, 0) - min(seen.low, 0)
+        reach = width((seen.low, seen.high))
         factor, share = reach / (high - low), seen.share_outside(low, high)
         clips = share > RARE
         if factor > 1 / _GROSS and not (clips and (factor > _GROSS or pair.source_name in harmful)):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fqtool.core.base.intervals import UNBOUNDED, Interval
+from fqtool.core.base.intervals import UNBOUNDED, Interval, width
 from fqtool.core.graph.dtypes import INT8, INT16
 from fqtool.core.graph.model import Array, Operator
 from fqtool.core.graph.values import real_constant
@@ -219,7 +219,7 @@ def _outliers(layer: LayerEvidence) -> Explanation | None:
     low, high = pair.range or UNBOUNDED
     live = values[values != 0]  # The zeros of a ReLU are exact in any range.
     bulk_low, bulk_high = np.quantile(live, [0.01, 0.99]).tolist() if live.size else (0.0, 0.0)
-    bulk = max(bulk_high, 0) - min(bulk_low, 0)
+    bulk = width((bulk_low, bulk_high))
     if high - low < _STRETCHED * bulk:
         return None
     evidence = (

@@ -36,7 +36,7 @@ def isolated(
     graph, by_key = candidate.graph.copy(), {tensor.key: params for tensor, params in activations.items()}
     for original, op in zip(candidate.graph.operators(), graph.operators(), strict=True):
         if original in layers and (layer := Layer.of(original, candidate.plan.operators[original])):
-            rounded = candidate.plan.weights.get(original) or nearest(layer, graph.learned.get(layer.tensor.key))[0]
+            rounded = candidate.plan.weights.get(original) or nearest(layer, graph.learned)[0]
             op.inputs[layer.where.input] = replace(layer.tensor, data=real_constant(stored_weights(layer, rounded, "")))
             if layer.where.bias is not None and (bias := op.input(layer.where.bias)) and rounded.bias is not None:
                 op.inputs[layer.where.bias] = replace(bias, data=rounded.bias)

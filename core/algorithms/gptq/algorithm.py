@@ -34,9 +34,9 @@ class GPTQ:
         sensitivity = context.sensitivity(candidate)
 
         def fit(data: LayerData) -> QuantizedWeights:
-            layer, key = data.layer, data.layer.tensor.key
-            if key in context.frozen:
-                return correct_bias(data, nearest(layer, candidate.graph.learned.get(key))[0])
+            layer = data.layer
+            if layer.tensor.key in context.frozen:
+                return correct_bias(data, nearest(layer, candidate.graph.learned)[0])
             importance = np.resize(sensitivity[layer.op.key], layer.tensor.shape[layer.axis])
             return correct_bias(data, quantize_layer(data, importance, self.scale_work))
 

@@ -43,7 +43,7 @@ def dense_errors(data, rounded):
 @pytest.mark.parametrize("granularity", ["tensor", "channel", "block"])
 def test_the_bias_takes_up_the_mean_error(granularity):
     data = layer_data(dense(), 4000, granularity)
-    rounded = nearest(data.layer, None)[0]
+    rounded = nearest(data.layer, {})[0]
     corrected = correct_bias(data, rounded)
     np.testing.assert_allclose(corrected.bias - data.layer.bias, dense_errors(data, rounded).mean(axis=0), rtol=1e-3)
     np.testing.assert_array_equal(corrected.values, rounded.values)
@@ -54,7 +54,7 @@ def test_each_depthwise_channel_takes_up_its_own_mean_error():
     net = Net()
     net.depthwise(net.input("x", 1, 4, 4, 6))
     data = layer_data(net, 4000)
-    rounded = nearest(data.layer, None)[0]
+    rounded = nearest(data.layer, {})[0]
     exact, stored = (each.reshape(9, 6) for each in (data.layer.weights, rounded.values * rounded.scale))
     errors = np.einsum("crt,tc->rc", data.inputs.exact, exact) - np.einsum("crt,tc->rc", data.inputs.actual, stored)
     np.testing.assert_allclose(correct_bias(data, rounded).bias - data.layer.bias, errors.mean(axis=0), rtol=1e-3)
@@ -62,14 +62,14 @@ def test_each_depthwise_channel_takes_up_its_own_mean_error():
 
 def test_the_mean_of_n_rows_is_shrunk_by_n_over_n_plus_one():
     data = layer_data(dense(), 3)
-    rounded = nearest(data.layer, None)[0]
+    rounded = nearest(data.layer, {})[0]
     expected = data.layer.bias + dense_errors(data, rounded).mean(axis=0) * 3 / 4
     np.testing.assert_allclose(correct_bias(data, rounded).bias, expected, atol=1e-5)
 
 
 def test_rows_that_a_relu_flattens_count_a_tenth():
     data = layer_data(dense(), 4000, effective_range=(0, np.inf))
-    rounded = nearest(data.layer, None)[0]
+    rounded = nearest(data.layer, {})[0]
     active = data.inputs.exact[0] @ data.layer.weights.T + data.layer.bias > 0
     expected = np.average(dense_errors(data, rounded), axis=0, weights=np.where(active, 1, 0.1))
     np.testing.assert_allclose(correct_bias(data, rounded).bias - data.layer.bias, expected, rtol=3e-3)
@@ -79,7 +79,7 @@ def test_a_layer_without_a_bias_gets_none():
     net = dense()
     net.operators[0].inputs[2] = None
     data = layer_data(net, 16)
-    assert correct_bias(data, nearest(data.layer, None)[0]).bias is None
+    assert correct_bias(data, nearest(data.layer, {})[0]).bias is None
 
 
 LAYERS = {

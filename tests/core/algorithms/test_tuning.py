@@ -169,7 +169,7 @@ def test_harmful_tuning_is_dropped_with_a_note():
     class NegatedWeights:
         def apply(self, candidate, context):
             def fit(data):
-                rounded = nearest(data.layer, None)[0]
+                rounded = nearest(data.layer, {})[0]
                 return replace(rounded, values=-rounded.values)
 
             return fit_layers(candidate, context, 64, fit)
