@@ -10,7 +10,11 @@ from fqtool.core.planning.recipe import Recipe
 from fqtool.core.runtime.program import Runtime
 
 
+def calibrated(graph, values):
+    samples, runtime = [Sample(0, (each,)) for each in values], Runtime()
+    return CalibratedModel(graph, tensor_stats(graph, activations(graph), samples, runtime), samples, runtime)
+
+
 def min_max_candidate(graph, values, **settings):
-    samples, recipe, runtime = [Sample(0, (each,)) for each in values], Recipe(**settings), Runtime()
-    model = CalibratedModel(graph, tensor_stats(graph, activations(graph), samples, runtime), samples, runtime)
-    return Candidate.min_max(model, recipe), Context(model, recipe, Reference(graph, samples, runtime, {}))
+    model, recipe = calibrated(graph, values), Recipe(**settings)
+    return Candidate.min_max(model, recipe), Context(model, recipe, Reference(graph, model.samples, model.runtime, {}))

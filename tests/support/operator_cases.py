@@ -33,7 +33,7 @@ for _name, _kinds in {
 
 
 @dataclass(frozen=True)
-class ValueGraph:
+class Values:
     """Uniform random values: an input of the model, a constant, or a variable that starts at zero."""
 
     shape: tuple
@@ -51,7 +51,7 @@ class ValueGraph:
 
 
 def x(*shape, low=-1.0, high=3.0, **more):
-    return ValueGraph(shape or (1, 4, 6, 8), low, high, **more)
+    return Values(shape or (1, 4, 6, 8), low, high, **more)
 
 
 def y(*shape, **more):
@@ -59,19 +59,19 @@ def y(*shape, **more):
 
 
 def const(*shape, low=-0.5, high=0.7):
-    return ValueGraph(shape, low, high, role="constant")
+    return Values(shape, low, high, role="constant")
 
 
 def state(*shape):
-    return ValueGraph(shape, 0, 0, role="state")
+    return Values(shape, 0, 0, role="state")
 
 
 def ids(*shape, under):
-    return ValueGraph(shape, 0, under, DType.INT32)
+    return Values(shape, 0, under, DType.INT32)
 
 
 def mask(*shape):
-    return ValueGraph(shape or (1, 4, 6, 8), 0, 2, DType.BOOL)
+    return Values(shape or (1, 4, 6, 8), 0, 2, DType.BOOL)
 
 
 def weights(*shape, axis=0):
@@ -134,7 +134,7 @@ def case(kind, *inputs, variant="", **given):
 
 
 def _tensor(net, name, given):
-    if not isinstance(given, ValueGraph):
+    if not isinstance(given, Values):
         return None if given is None else net.constant(given, name)
     if given.role == "state":
         return Tensor(name, FLOAT32, given.shape, is_variable=True)

@@ -6,7 +6,7 @@ from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16, INT32, INT64, DType
 from fqtool.core.graph.edit import new_options
 from fqtool.core.graph.model import Operator
 from support.models import Net
-from support.operator_cases import ValueGraph, case, const, ids, mask, state, weights, x, y
+from support.operator_cases import Values, case, const, ids, mask, state, weights, x, y
 
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 VALID = 1
@@ -225,7 +225,7 @@ def _moves():
     yield case("SELECT", mask(3), x(3, 4), y(3, 4), variant="rows")
     yield case("SELECT_V2", mask(), x(), y())
     yield case("SELECT_V2", mask(1, 1, 6, 1), x(), -2.0, variant="broadcast")
-    yield case("FILL", [2, 3], ValueGraph((), -1, 3))
+    yield case("FILL", [2, 3], Values((), -1, 3))
     yield case("ONE_HOT", ids(5, under=4), 4, 2.0, -0.5, axis=-1)
     yield case("SPARSE_TO_DENSE", [[0, 1], [2, 2]], [3, 4], x(2), -0.5)
     yield case("SCATTER_ND", [[3], [0]], x(2, 4), [5, 4])

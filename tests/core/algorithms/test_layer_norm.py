@@ -1,17 +1,14 @@
 import numpy as np
 import pytest
 
-from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
+from fqtool.core.algorithms.candidate import Candidate
 from fqtool.core.algorithms.layer_norm import fuse_layer_norms
 from fqtool.core.base.choices import InferenceType, Mode, TargetName
-from fqtool.core.calibration.min_max import tensor_stats
-from fqtool.core.data.spec import Sample
-from fqtool.core.graph.links import activations
 from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.compatibility import obstacles
 from fqtool.core.passes.layer_norm import is_inside_fused_norm
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
-from fqtool.core.runtime.program import Runtime
+from support.candidates import calibrated
 from support.models import Net
 from support.oracle import operators, worst_sqnr
 
@@ -58,8 +55,7 @@ def _block(norm, *, spike=0.0, reads_source=False):
 
 
 def _calibrated(graph, samples):
-    kept = [Sample(0, (values,)) for values in samples["x"]]
-    return CalibratedModel(graph, tensor_stats(graph, activations(graph), kept, Runtime()), kept, Runtime())
+    return calibrated(graph, samples["x"])
 
 
 def _int8(job, recipe):

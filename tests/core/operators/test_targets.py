@@ -16,7 +16,7 @@ from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.runtime.interpreter import _module
-from support.operator_cases import ValueGraph, case, const, goes_wrong, mask, quantized, run, worst_sqnr, x
+from support.operator_cases import Values, case, const, goes_wrong, mask, quantized, run, worst_sqnr, x
 from support.operator_catalog import CASES
 from support.targets import EACH_TARGET, KERNELS, LITERT, MICRO, TFLITE_RUNTIME, on, pretend
 
@@ -147,9 +147,9 @@ def test_rank_limit_is_the_kernels_own(target, kind, most):
     [
         case("CONCATENATION", *[x(2, 2)] * 11),
         case("PAD", x(2, 3), np.array([[1, 0], [0, 1]], np.int64)),
-        case("PAD", x(2, 3), ValueGraph((2, 2), 1, 1, INT32)),
-        case("TRANSPOSE", x(3), ValueGraph((1,), 0, 0, INT32)),
-        case("RESIZE_BILINEAR", x(), ValueGraph((2,), 8, 8, INT32)),
+        case("PAD", x(2, 3), Values((2, 2), 1, 1, INT32)),
+        case("TRANSPOSE", x(3), Values((1,), 0, 0, INT32)),
+        case("RESIZE_BILINEAR", x(), Values((2,), 8, 8, INT32)),
         case("STRIDED_SLICE", x(), [0, 1], [0, 3], [1, 1], ellipsisMask=1),
     ],
     ids=str,
@@ -159,7 +159,7 @@ def test_other_limits_of_micro_are_its_kernels_own(each):
 
 
 def _retyped(each, dtype):
-    inputs = [ValueGraph(v.shape, 1, 5, dtype, v.role) if getattr(v, "dtype", 0) is FLOAT32 else v for v in each.inputs]
+    inputs = [Values(v.shape, 1, 5, dtype, v.role) if getattr(v, "dtype", 0) is FLOAT32 else v for v in each.inputs]
     inputs = [np.array(v, dtype.numpy) if isinstance(v, float) else v for v in inputs]
     return replace(each, inputs=inputs, outputs=[dtype if t is FLOAT32 else t for t in each.outputs])
 
