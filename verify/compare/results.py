@@ -1,6 +1,6 @@
 """What a comparison measured, as plain data. docs/report.schema.json describes the same fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class OutputResult:
     slices: tuple[SliceResult, ...]
     host_sqnr_db: float | None  # With outputs from a device: what this machine's interpreter reaches,
     device_to_host_sqnr_db: float | None  # and how near the device is to that.
+    task: str = "regression"
+    metrics: dict[str, float] = field(default_factory=dict)  # The task's main one first.
 
 
 @dataclass(frozen=True)

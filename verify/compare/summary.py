@@ -92,6 +92,8 @@ def _output(compared: MeasuredOutput, decides: bool) -> OutputResult:
         ),
         host_sqnr_db=_db(compared.on_host) if from_device else None,
         device_to_host_sqnr_db=_db(compared.device_to_host) if from_device else None,
+        task="classification" if decides else "regression",
+        metrics=compared.metrics if decides else {},
     )
 
 
