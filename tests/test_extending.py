@@ -9,7 +9,7 @@ import fqtool
 from fqtool.core.algorithms.efforts import EFFORTS, Schedule
 from fqtool.core.base.choices import Effort
 from fqtool.core.metrics import outputs
-from fqtool.core.metrics.task import OutputSpec
+from fqtool.core.metrics.spec import OutputSpec
 from fqtool.core.passes import pipeline
 from support.judging import holds, said
 from support.models import Net

@@ -12,7 +12,7 @@ from fqtool.core.data.labels import read_labels
 from fqtool.core.data.sources import Data, open_samples
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.signatures import entries
-from fqtool.core.metrics.classification import looks_like_classes
+from fqtool.core.metrics.top1 import looks_like_classes
 from fqtool.core.runtime.interpreter import runtime_version
 from fqtool.verify.compare.device import DeviceOutputs
 from fqtool.verify.compare.measurements import Measurements

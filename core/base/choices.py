@@ -64,6 +64,22 @@ class TargetName(Choice):
     MICRO = "micro"
 
 
+class Objective(Choice):
+    TASK = "task"
+    SQNR = "sqnr"
+
+
+class TaskKind(Choice):
+    AUTO = "auto"
+    CLASSIFICATION = "classification"
+    DETECTION = "detection"
+    SEGMENTATION = "segmentation"
+    KEYPOINTS = "keypoints"
+    EMBEDDING = "embedding"
+    REGRESSION = "regression"
+    LANGUAGE_MODEL = "language-model"
+
+
 class Kernels(Choice):
     XNNPACK = "xnnpack"
     BUILTIN = "builtin"

@@ -14,7 +14,7 @@ from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.signatures import EntryPoint, InputSpec, entries
 from fqtool.core.metrics.error import as_numbers, decibels
 from fqtool.core.metrics.outputs import OutputComparison
-from fqtool.core.metrics.task import OutputSpec
+from fqtool.core.metrics.spec import OutputSpec
 from fqtool.core.runtime.program import Program
 
 FLOAT_FLOOR_DB: Final = 40.0
@@ -85,7 +85,7 @@ def compare(program: Program, run_source: RunSource, samples: Iterable[Sample]) 
 
 def _match(name: str, comparison: OutputComparison) -> OutputMatch:
     if not comparison.spec.is_real:
-        return OutputMatch(name, agreement=comparison.metrics["agreement"])
+        return OutputMatch(name, agreement=comparison.agreement)
     error = comparison.error  # An all-zero output is given a signal power of 1.
     return OutputMatch(name, decibels(error.signal or error.count, error.noise), error.largest)
 

@@ -7,7 +7,7 @@ from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.graph.params import QuantParams
 
 CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE", "FAKE_QUANT", "DENSIFY"})
-_RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
+RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
 
 
 def is_real(tensor: Tensor) -> bool:
@@ -80,6 +80,6 @@ class ValueGraph:
 
     def writer(self, tensor: Tensor) -> str:
         """The kind of operator that computes a value, looking past those that only reshape it."""
-        while (op := self.producer(tensor)) and op.kind in _RESHAPES:
+        while (op := self.producer(tensor)) and op.kind in RESHAPES:
             tensor = op.present[0]
         return op.label if op else "INPUT"

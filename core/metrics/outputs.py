@@ -1,16 +1,14 @@
-"""The one comparison of an output between two models: its error, its distinct slices and each task's metrics."""
+"""The one comparison of an output between two models: its error, its distinct slices and its top-1 agreement."""
 
 import math
 
 import numpy as np
 
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.classification import Classification
+from fqtool.core.metrics.top1 import top1
 from fqtool.core.metrics.error import Error, comparable, decibels
 from fqtool.core.metrics.slices import OutputSlice, SliceErrors
-from fqtool.core.metrics.task import OutputSpec, Task
-
-TASKS: tuple[type[Task], ...] = (Classification,)
+from fqtool.core.metrics.spec import OutputSpec
 
 
 class OutputComparison:
@@ -21,7 +19,7 @@ class OutputComparison:
         self.samples = self.misshapen = 0
         self.atol_needed = self.rtol_needed = 0.0
         self._atol, self._rtol, self._slices = atol, rtol, SliceErrors()
-        self._tasks = [task(spec) for task in TASKS if task.applies_to(spec)]
+        self._rows = self._agreeing = 0
 
     def add(self, expected: Array, actual: Array) -> Error:
         """Count a sample, and return that sample's error."""
@@ -39,13 +37,14 @@ class OutputComparison:
                 self._add_tolerances(np.abs(expected), miss)
             if self.spec.is_real:
                 self._slices.add(expected, miss)
-        for task in self._tasks:
-            task.add(expected, actual)
+        same = top1(self.spec, expected) == top1(self.spec, actual)
+        self._rows += same.size
+        self._agreeing += int(np.count_nonzero(same))
         return error
 
     @property
-    def metrics(self) -> dict[str, float]:
-        return {name: value for task in self._tasks for name, value in task.metrics().items()}
+    def agreement(self) -> float:
+        return self._agreeing / self._rows if self._rows else 1.0
 
     def slices(self) -> list[OutputSlice]:
         return self._slices.slices()
@@ -54,7 +53,7 @@ class OutputComparison:
     def worst_db(self) -> float:
         """The figure that --min-sqnr judges. For indices, the share of wrong ones counts as noise if that is less."""
         if not self.spec.is_real:
-            return max(self.error.sqnr_db, decibels(1, 1 - self.metrics["agreement"]))
+            return max(self.error.sqnr_db, decibels(1, 1 - self.agreement))
         return min([self.error.sqnr_db, *(each.sqnr_db for each in self.slices())])
 
     def _add_tolerances(self, size: Array, miss: Array) -> None:

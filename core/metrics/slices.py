@@ -1,5 +1,6 @@
 """Find the slices of an output that hold quantities of different scales, such as boxes in pixels beside scores."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -76,6 +77,11 @@ class OutputSlice:
     def suffix(self) -> str:
         return f"[..., {self.indices.start}:{self.indices.stop}{', :' * (-1 - self.axis)}]"
 
+    @property
+    def label(self) -> str:
+        """The suffix, in its short form for the last axis."""
+        return f"[{self.indices.start}:{self.indices.stop}]" if self.axis == -1 else self.suffix
+
     def of(self, values: Array) -> Array:
         return np.moveaxis(values, self.axis, -1)[..., self.indices]
 
@@ -105,3 +111,12 @@ class SliceErrors:
             if found and len(runs := found[0].slices()) > 1:
                 return [OutputSlice(axis, run, decibels(*(sums[run].sum() for sums in found[1]))) for run in runs]
         return []
+
+
+def distinct_parts(samples: Iterable[Array]) -> list[OutputSlice]:
+    """The distinct slices of an output, from the float model's values alone."""
+    finder = SliceErrors()
+    for values in samples:
+        if values.size:
+            finder.add(values, np.zeros_like(values))
+    return finder.slices()

@@ -14,7 +14,7 @@ from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import Error
-from fqtool.core.metrics.task import OutputSpec
+from fqtool.core.metrics.spec import OutputSpec
 from fqtool.core.runtime.workers import ordered_map, worker_count
 from fqtool.verify.compare.device import DeviceOutputs
 from fqtool.verify.compare.outputs import Accuracy, MeasuredOutput

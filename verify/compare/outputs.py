@@ -6,10 +6,10 @@ import numpy as np
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.classification import class_positions, top1
+from fqtool.core.metrics.top1 import class_positions, top1
 from fqtool.core.metrics.error import Error, comparable
 from fqtool.core.metrics.outputs import OutputComparison
-from fqtool.core.metrics.task import OutputSpec
+from fqtool.core.metrics.spec import OutputSpec
 from fqtool.verify.compare.signatures import OutputPair
 
 

@@ -7,7 +7,7 @@ from fqtool.core.base.errors import listing
 from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.base.notes import Note, counted
 from fqtool.core.graph.value_graph import range_of, scale_of
-from fqtool.core.metrics.classification import looks_like_classes
+from fqtool.core.metrics.top1 import looks_like_classes
 from fqtool.core.metrics.error import Error
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.outputs import MeasuredOutput, class_outputs
@@ -84,7 +84,7 @@ def _output(compared: MeasuredOutput, decides: bool) -> OutputResult:
         sqnr_db=_db(compared.error),
         max_abs_error=compared.error.largest,
         mean_error=_mean(compared.error),
-        agreement=compared.metrics["agreement"] if decides or not compared.spec.is_real else None,
+        agreement=compared.agreement if decides or not compared.spec.is_real else None,
         output_range=None if compared.spec.bounds == UNBOUNDED else (low, high),
         slices=tuple(
             SliceResult(name + part.suffix, part.axis, part.indices.start, part.indices.stop, round(part.sqnr_db, 3))

@@ -112,7 +112,7 @@ def _output_gates(compared: MeasuredOutput, limits: Limits) -> Iterator[Gate]:
 def _task_gates(measured: Measurements, options: VerifyOptions) -> Iterator[Gate]:
     if options.min_agreement is not None:
         for each in class_outputs(compared for compared in measured.outputs.values() if compared.samples):
-            name, agreement = each.output.name, each.metrics["agreement"]
+            name, agreement = each.output.name, each.agreement
             yield at_least("min-agreement", f"Top-1 agreement of {name}", name, agreement, options.min_agreement)
     if options.max_accuracy_drop is not None and (counts := measured.accuracy):
         name, drop = counts.output.name, (counts.reference_hits - counts.hits) / counts.rows

@@ -11,7 +11,7 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.metrics.error import Error
 from fqtool.core.metrics.outputs import OutputComparison
 from fqtool.core.metrics.reference import Reference
-from fqtool.core.metrics.task import OutputSpec
+from fqtool.core.metrics.spec import OutputSpec
 from fqtool.core.runtime.program import Runtime
 from support.models import Net, small_cnn
 from support.oracle import interpret, sqnr_db
@@ -58,7 +58,7 @@ def test_sqnr_pools_the_samples_and_agreement_counts_top_classes():
     comparison = compared(expected, actual)
     assert comparison.worst_db == comparison.error.sqnr_db == pytest.approx(sqnr_db(expected, actual))
     assert noise(expected, actual) == pytest.approx({"y": share(expected, actual)})
-    assert 0 < comparison.metrics["agreement"] == np.mean(expected.argmax(-1) == actual.argmax(-1)) < 1
+    assert 0 < comparison.agreement == np.mean(expected.argmax(-1) == actual.argmax(-1)) < 1
     assert (comparison.samples, comparison.misshapen, comparison.slices()) == (16, 0, [])
 
 

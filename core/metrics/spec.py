@@ -1,10 +1,9 @@
-"""A task is a way in which an application reads an output, with metrics of its own."""
+"""What a comparison needs to know about an output."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 from fqtool.core.base.intervals import UNBOUNDED, Interval
-from fqtool.core.graph.model import Array, Tensor
+from fqtool.core.graph.model import Tensor
 from fqtool.core.graph.value_graph import ValueGraph, is_real
 
 
@@ -20,17 +19,3 @@ class OutputSpec:
     @classmethod
     def of(cls, graph: ValueGraph, tensor: Tensor, bounds: Interval = UNBOUNDED) -> "OutputSpec":
         return cls(tensor.shape, is_real(tensor), graph.writer(tensor), bounds)
-
-
-class Task(Protocol):
-    """Running sums for one output. Their size does not depend on the number of samples."""
-
-    def __init__(self, output: OutputSpec) -> None: ...
-
-    @staticmethod
-    def applies_to(output: OutputSpec) -> bool: ...
-
-    def add(self, expected: Array, actual: Array) -> None:
-        """Count one sample: the float model's values and the quantized one's, as floats of one shape."""
-
-    def metrics(self) -> dict[str, float]: ...

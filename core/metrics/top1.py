@@ -1,4 +1,4 @@
-"""Classification: which outputs choose among classes, and their top-1 predictions. Gates and budgets share these."""
+"""The top-1 predictions of any output, whatever its task, and which outputs --min-agreement and labels apply to."""
 
 import math
 from collections.abc import Sequence
@@ -6,26 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.task import OutputSpec
-
-
-class Classification:
-    """Top-1 agreement. For an output of class numbers or truth values, each value is a prediction."""
-
-    def __init__(self, output: OutputSpec) -> None:
-        self._output, self._rows, self._agreeing = output, 0, 0
-
-    @staticmethod
-    def applies_to(output: OutputSpec) -> bool:
-        return True  # --min-agreement may be asked of any model; `class_positions` picks the outputs that it gates.
-
-    def add(self, expected: Array, actual: Array) -> None:
-        same = top1(self._output, expected) == top1(self._output, actual)
-        self._rows += same.size
-        self._agreeing += int(np.count_nonzero(same))
-
-    def metrics(self) -> dict[str, float]:
-        return {"agreement": self._agreeing / self._rows if self._rows else 1.0}
+from fqtool.core.metrics.spec import OutputSpec
 
 
 def top1(output: OutputSpec, values: Array) -> Array:

@@ -1,0 +1,137 @@
+"""What a task is inferred from: the float graph, its metadata, and its values on a few samples."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fqtool.core.base.choices import TaskKind
+from fqtool.core.base.intervals import UNBOUNDED, Interval
+from fqtool.core.data.fitting.metadata import stated_output_name
+from fqtool.core.data.spec import Sample
+from fqtool.core.graph.model import Array, Graph, Operator, Tensor
+from fqtool.core.graph.signatures import calls, output_names
+from fqtool.core.graph.value_graph import RESHAPES, ValueGraph
+from fqtool.core.graph.values import to_real
+from fqtool.core.metrics.error import as_numbers
+from fqtool.core.metrics.spec import OutputSpec
+from fqtool.core.runtime.probe import Probe
+from fqtool.core.runtime.program import Runner, Runtime
+
+Values = Mapping[str, Array]
+"""One sample's real values, by the keys of the float model's tensors."""
+
+COMPARISONS = frozenset({"GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"})
+DECISIONS = COMPARISONS | {"ARG_MAX", "ARG_MIN"}
+_MOST_SAMPLES = 32
+_MOST_BYTES = 32 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """An output of one of the float model's signatures."""
+
+    name: str  # As reports give it.
+    aliases: tuple[str, ...]
+    entry: int
+    tensor: Tensor
+    spec: OutputSpec
+    stated_name: str = ""  # In TFLITE_METADATA.
+
+    @property
+    def key(self) -> str:
+        return self.tensor.key
+
+    def is_named(self, pattern: str) -> bool:
+        return any(re.search(pattern, name, re.IGNORECASE) for name in (*self.aliases[:2], self.stated_name))
+
+
+def outputs_of(graph: ValueGraph, bounds: Mapping[str, Interval]) -> list[Output]:
+    found: dict[str, Output] = {}
+    aliases, metadata = output_names(graph.graph), graph.graph.metadata
+    for entry, call in enumerate(calls(graph.graph)):
+        tensors = graph.graph.subgraphs[call.subgraph].outputs
+        for tensor in dict.fromkeys(tensors):
+            name = tensor.key if tensor.key not in found else f"{call.key}/{tensor.key}"
+            spec = OutputSpec.of(graph, tensor, bounds.get(tensor.key, UNBOUNDED))
+            stated = stated_output_name(metadata, call.subgraph, tensors.index(tensor))
+            found[name] = Output(name, tuple(aliases[tensor]), entry, tensor, spec, stated)
+    return list(found.values())
+
+
+def source_of(graph: ValueGraph, tensor: Tensor) -> Operator | None:
+    """The operator that computes a value, looking past those that only change its shape or its type."""
+    while (op := graph.producer(tensor)) and (op.kind in RESHAPES or op.kind == "CAST"):
+        tensor = op.present[0]
+    return op
+
+
+def watched_tensors(graph: ValueGraph) -> list[Tensor]:
+    """The outputs and, for those that are decisions, the scores that they were made from."""
+    outputs = list(output_names(graph.graph))
+    sources = [op for tensor in outputs if (op := source_of(graph, tensor)) and op.kind in DECISIONS]
+    return [*outputs, *(op.present[0] for op in sources if op.present[0].data is None)]
+
+
+def float_values(graph: Graph, samples: Iterable[Sample], runtime: Runtime) -> Iterator[Values]:
+    """The watched tensors of each sample."""
+    probe = Probe(graph, watched_tensors(ValueGraph(graph)), runtime)
+    return probe.program.map(lambda runner, sample: _watch(probe, runner, sample), samples)
+
+
+def _watch(probe: Probe, runner: Runner, sample: Sample) -> Values:
+    return {tensor.key: to_real(tensor, value).copy() for tensor, value in next(probe.watch(runner, sample)).items()}
+
+
+class Examples:
+    """A model, run on the first few of `samples`. It takes no more from an iterator than it keeps in `samples`."""
+
+    def __init__(self, graph: Graph, samples: Iterable[Sample], runtime: Runtime, bounds: Mapping[str, Interval]):
+        self.graph = ValueGraph(graph)
+        self.outputs = outputs_of(self.graph, bounds)
+        self.claimed: set[TaskKind] = set()  # While tasks are inferred: those of the signature's other outputs.
+        self.samples: list[Sample] = []
+        self._values: list[Values] = []
+        probe, size = Probe(graph, watched_tensors(self.graph), runtime), 0
+        runner = probe.program.start()
+        for sample in samples:
+            self.samples.append(sample)
+            self._values.append(_watch(probe, runner, sample))
+            size += sum(each.nbytes for each in (*sample.values, *self._values[-1].values()))
+            if len(self.samples) == _MOST_SAMPLES or size > _MOST_BYTES:
+                break
+
+    def values(self, output: Output, tensor: Tensor | None = None) -> list[Array]:
+        """Of the output, or of a watched tensor of its signature, for each sample."""
+        key, bounds = (tensor.key, UNBOUNDED) if tensor else (output.key, output.spec.bounds)
+        pairs = zip(self.samples, self._values, strict=True)
+        found = [as_numbers(values[key], bounds) for sample, values in pairs if sample.entry == output.entry]
+        return [each for each in found if each.dtype.kind == "f"]
+
+    def shape(self, output: Output) -> tuple[int, ...]:
+        """The largest that it was seen to have. Files leave some shapes out."""
+        return max(self.values(output), key=np.size).shape if self.values(output) else output.spec.shape
+
+    def rows(self, output: Output, axis: int = -1) -> Array:
+        """All its values as a table, with a column for each index of `axis`. What is not finite becomes zero."""
+        width = (self.shape(output) or (1,))[axis]
+        fitting = (each for each in self.values(output) if each.size and each.shape[axis] == width)
+        rows = np.concatenate([np.empty((0, width), np.float32), *(as_rows(each, axis) for each in fitting)])
+        return np.where(np.isfinite(rows), rows, 0)
+
+    def inputs(self, output: Output) -> list[Tensor]:
+        return self.graph.graph.subgraphs[calls(self.graph.graph)[output.entry].subgraph].inputs
+
+    def image_size(self, output: Output) -> int:
+        """The longer side of the image that its signature takes, or 0."""
+        sides = [sorted(tensor.shape[1:]) for tensor in self.inputs(output) if len(tensor.shape) == 4]
+        return max((each[-1] for each in sides if each[0] <= 4), default=0)
+
+
+def as_rows(values: Array, axis: int = -1) -> Array:
+    return np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis] or 1)
+
+
+def are_probabilities(values: Array) -> bool:
+    return values.size > 0 and bool(values.min() >= 0 and values.max() <= 1)
