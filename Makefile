@@ -21,7 +21,16 @@ CALIB ?= $(DATA)
 OUT ?= build/int8.tflite
 REPORT ?= build/report.html
 BASELINE ?= fqtool-baseline.json
+QUANTIZE = $(BIN)/fqtool quantize "$(MODEL)" $(if $(CALIB),--calib "$(CALIB)") -o "$(OUT)" $(FLAGS)
 VERIFY = $(BIN)/fqtool verify "$(MODEL)" "$(OUT)" --data "$(DATA)" $(if $(LABELS),--labels "$(LABELS)") --report "$(REPORT)"
+
+given = $(filter-out file undefined,$(origin $(1)))
+# Not empty if the settings have [models.NAME] sections. If they cannot be read, `fqtool verify` says why.
+SECTIONS = $(shell $(BIN)/python -c 'from pathlib import Path; from fqtool.verify.settings.file import *; \
+	read_settings(find_settings(Path.cwd())).models and print("yes")' 2>/dev/null)
+GATE_PROJECT = $(BIN)/fqtool verify $(if $(call given,REPORT),--report "$(REPORT)")
+GATE_MODEL = $(QUANTIZE) && $(VERIFY) --baseline "$(BASELINE)"
+GATE = $(if $(if $(call given,MODEL),,$(SECTIONS)),$(GATE_PROJECT),$(GATE_MODEL))
 
 PEERS := .venv-peers
 SHARED ?= ../shared
@@ -36,18 +45,18 @@ help:  ## List the targets
 demo: quantize verify  ## Quantize the example model and verify it
 
 quantize: $(VENV)/.installed  ## Quantize MODEL=, calibrated on DATA= (or CALIB=), into OUT=; more in FLAGS=
-	$(BIN)/fqtool quantize "$(MODEL)" $(if $(CALIB),--calib "$(CALIB)") -o "$(OUT)" $(FLAGS)
+	$(QUANTIZE)
 
 verify: $(VENV)/.installed  ## Compare OUT= with MODEL= on DATA=, and write REPORT=
 	$(if $(DATA),,$(error Give the samples as DATA=))
 	$(VERIFY)
 	@echo "The report is in $(REPORT)"
 
-gate: quantize  ## Quantize, then fail if the result has drifted from BASELINE=
-	$(VERIFY) --baseline "$(BASELINE)"
+gate: $(VENV)/.installed  ## Verify every model of the settings; or quantize MODEL= and hold it to BASELINE=
+	$(GATE)
 
-baseline: quantize  ## Quantize, then store the result's figures as BASELINE=
-	$(VERIFY) --baseline "$(BASELINE)" --update-baseline
+baseline: $(VENV)/.installed  ## The same, but store the figures as the baselines
+	$(GATE) --update-baseline
 
 test: $(VENV)/.developed  ## Run the tests; more pytest arguments in ARGS=
 	$(BIN)/pytest -n auto $(ARGS)

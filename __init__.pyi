@@ -25,6 +25,7 @@ from .core.pipeline import Quantized as Quantized, quantize as quantize
 from .core.sparsity.pipeline import Sparsified as Sparsified, sparsify as sparsify
 from .core.training import quantize_training as quantize_training
 from .verify.pipeline import verify_models as verify_models
-from .verify.reports.report import Report as Report
+from .verify.project import verify_project as verify_project
+from .verify.reports.report import ProjectReport as ProjectReport, Report as Report
 
 __version__: str

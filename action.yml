@@ -6,8 +6,10 @@ branding:
 
 inputs:
   original:
-    description: The float model or, without `quantized`, a model with NumericVerify operators.
-    required: true
+    description: >-
+      The float model or, without `quantized`, a model with NumericVerify operators.
+      If empty, every [models.NAME] of fqtool.toml or pyproject.toml is verified.
+    default: ""
   quantized:
     description: The model to judge.
     default: ""
@@ -70,7 +72,8 @@ runs:
         ARGS: ${{ inputs.args }}
         REPORTS: ${{ inputs.report-directory }}
       run: |
-        command=("${PROGRAM:-fqtool}" verify "$ORIGINAL")
+        command=("${PROGRAM:-fqtool}" verify)
+        [ -z "$ORIGINAL" ] || command+=("$ORIGINAL")
         [ -z "$QUANTIZED" ] || command+=("$QUANTIZED")
         [ -z "$DATA" ] || command+=(--data "$DATA")
         [ -z "$LABELS" ] || command+=(--labels "$LABELS")
@@ -82,9 +85,11 @@ runs:
         while IFS= read -r word; do
           [ -z "$word" ] || command+=("$word")
         done <<< "$words"
+        # A project's table is written even if one model cannot be read, so the file decides, not the status.
+        rm -f -- "$REPORTS/report.md"
         status=0
         "${command[@]}" || status=$?
-        if [ "$status" -le 1 ]; then
+        if [ -f "$REPORTS/report.md" ]; then
           cat "$REPORTS/report.md" >> "$GITHUB_STEP_SUMMARY"
         else
           printf '## fqtool verify: could not run\n\nThe log of this step says why.\n' >> "$GITHUB_STEP_SUMMARY"

@@ -1,5 +1,7 @@
 """`verify_models`: compare, judge, diagnose and report."""
 
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from fqtool.core.graph.signatures import entries
 from fqtool.core.metrics.classification import looks_like_classes
 from fqtool.core.runtime.interpreter import runtime_version
 from fqtool.verify.compare.device import DeviceOutputs
+from fqtool.verify.compare.digest import model_digest
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.models import Models, open_models
 from fqtool.verify.compare.outputs import Accuracy, class_outputs
@@ -28,20 +31,30 @@ from fqtool.verify.gates.baseline import MAX_DRIFT_DB, Baseline, Drift, check_re
 from fqtool.verify.gates.limits import Limits, check_number, judge
 from fqtool.verify.options import VerifyOptions
 from fqtool.verify.reports.report import Report, check_format
+from fqtool.verify.saving import Outcome, explaining_kept_baselines, save, with_baseline_note
 
 
 @takes_options(VerifyOptions)
 def verify_models(options: VerifyOptions) -> Report:
     """Measure how far `quantized` is from `original` on `data`, and hold it to the gates.
 
-    Models are paths or contents. Alone, `original` is a model with NumericVerify operators. The options are the flags
-    of `fqtool verify`, and win over those in the settings file `config`. A failed gate is no exception: see `.passed`.
+    Models are paths or contents, and `original` may be what `convert` takes. Alone, it is a model with NumericVerify
+    operators. The options are the flags of `fqtool verify`, and win over those in the settings file `config`.
+    A failed gate is no exception: see `.passed`.
     """
     return verify(options)
 
 
 def verify(options: VerifyOptions) -> Report:
-    options = options.with_settings()
+    with explaining_kept_baselines(options.update_baseline):
+        outcome = evaluate(options.with_settings())
+        outcome = with_baseline_note(outcome, passed=outcome.report.passed)
+        save([outcome], passed=outcome.report.passed)
+    return outcome.report
+
+
+def evaluate(options: VerifyOptions) -> Outcome:
+    """Verify one model, and write nothing."""
     if options.data is None:
         raise InputError("there are no samples to verify on. Give them with --data.")
     # All that can be checked is checked first, so that bad input costs no waiting.
@@ -52,17 +65,20 @@ def verify(options: VerifyOptions) -> Report:
     limits = Limits(options, models, pairing)
 
     measured, paired, results, data_notes = _compare(options, options.data, models, pairing)
+    results = replace(
+        results,
+        quantized_bytes=models.quantized_bytes,
+        reference_digest=None if options.baseline is None else model_digest(models.reference),
+        labelled_predictions=measured.accuracy.rows if measured.accuracy else 0,
+    )
     gates = judge(measured, limits)
     findings, diagnosis_notes = diagnose(measured, paired, gates, options.on_progress)
     notes = [*models.notes, *data_notes, *paired.notes, *diagnosis_notes, *caveats(measured)]
-    if baseline:
+    if baseline and not options.update_baseline:
         drift = Drift(baseline, results, MAX_DRIFT_DB if options.max_drift is None else options.max_drift)
         gates += drift.gates()
         findings = sorted([*findings, *drifted_layers(drift, results)], key=lambda each: each.severity != "error")
         notes += drift.notes()
-    elif options.baseline is not None:
-        Baseline.of(results).write(options.baseline)
-        notes.append(Note(f"Wrote the baseline {options.baseline}."))
     report = Report(
         passed=all(gate.passed for gate in gates),
         reference=models.reference.name,
@@ -72,9 +88,7 @@ def verify(options: VerifyOptions) -> Report:
         notes=tuple(notes),
         **vars(results),
     )
-    for path in paths:
-        report.save(path)
-    return report
+    return Outcome(report, paths, baseline, Baseline.of(results), options.baseline if options.update_baseline else None)
 
 
 def _compare(
@@ -111,7 +125,7 @@ def _accuracy(
     return None, notes
 
 
-def _inputs(options: VerifyOptions) -> tuple[object, ...]:
+def input_files(options: VerifyOptions) -> tuple[object, ...]:
     return options.original, options.quantized, options.data, options.labels, options.device_outputs
 
 
@@ -119,12 +133,12 @@ def _report_paths(options: VerifyOptions) -> list[Path]:
     paths = [Path(each) for each in as_list(options.report)]
     for path in paths:
         check_format(path)
-        check_output(path, *_inputs(options), options.baseline)
+        check_output(path, *input_files(options), options.baseline)
     return paths
 
 
 def _read_baseline(options: VerifyOptions, reports: list[Path]) -> Baseline | None:
-    """None if there is none to compare with, as when it is to be written."""
+    """None if there is none. One that is to be replaced may be absent or damaged."""
     path, update = options.baseline, options.update_baseline
     check_number("max-drift", options.max_drift, least=0)
     if path is None:
@@ -134,7 +148,10 @@ def _read_baseline(options: VerifyOptions, reports: list[Path]) -> Baseline | No
         return None
     if Path(path).resolve() in {each.resolve() for each in reports}:
         raise InputError(f"{path} is both the baseline and a report. Give each a file of its own.")
-    if update:
-        check_output(path, *_inputs(options))
-        check_replaceable(path)
-    return None if update else Baseline.read(path)
+    if not update:
+        return Baseline.read(path)
+    check_output(path, *input_files(options))
+    check_replaceable(path)
+    with suppress(InputError):
+        return Baseline.read(path)
+    return None

@@ -8,9 +8,10 @@ import typer
 from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, flag, with_flags
 from fqtool.cli.render.console import progress, say, show_notes, stdout
 from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
 
-_GATES, _DRIFT = "Gates", "Drift"
+_GATES, _DRIFT, _SOURCE = "Gates", "Drift", "Other sources"
 
 
 class VerifyFlags:
@@ -41,19 +42,28 @@ class VerifyFlags:
         flag(_GATES, "Clip both models' output first. Default: what quantize was given.", "NAME=MIN:MAX"),
     ] = None
     baseline: Annotated[Path | None, flag(_DRIFT, "Fail if figures fell short of those kept here.", "FILE")] = None
-    update_baseline: Annotated[bool, flag(_DRIFT, "Write the baseline instead.", None, "--update-baseline")] = False
+    update_baseline: Annotated[
+        bool, flag(_DRIFT, "Write the baseline instead, if the other gates hold.", None, "--update-baseline")
+    ] = False
     max_drift: Annotated[float | None, flag(_DRIFT, "What an output or tensor may lose. Default: 1.", "DB")] = None
     kernels: Annotated[Kernels | None, flag(None, "What runs the quantized model. Default: xnnpack.")] = None
     device_outputs: Annotated[
         Path | None, flag(None, "Judge these outputs, captured on a device: .npz or .npy.", "FILE")
     ] = None
+    inputs: Annotated[list[str] | None, flag(_SOURCE, "The inputs of a frozen GraphDef.", "NAMES")] = None
+    outputs: Annotated[list[str] | None, flag(_SOURCE, "The outputs of a frozen GraphDef.", "NAMES")] = None
 
 
 @with_flags(VerifyFlags, RunFlags)
 def verify(
     original: Annotated[
-        Path, typer.Argument(metavar="FLOAT", help="The original model or, alone, one with NumericVerify operators.")
-    ],
+        Path | None,
+        typer.Argument(
+            metavar="[FLOAT]",
+            help="The original: a .tflite file or what `convert` takes; alone, a model with NumericVerify operators. "
+            "Default: every model of the settings.",
+        ),
+    ] = None,
     quantized: Annotated[Path | None, typer.Argument(metavar="[QUANTIZED]", help="The model to judge.")] = None,
     config: Annotated[
         Path | None, flag(None, "Settings. Default: the nearest fqtool.toml or pyproject.toml.", "FILE")
@@ -64,13 +74,26 @@ def verify(
     **keywords: Any,
 ) -> None:
     """Measure how far a quantized model is from its original, say where and why, and hold it to gates."""
-    from fqtool.cli.render.verify import show_summary
-    from fqtool.verify.options import find_settings
-    from fqtool.verify.pipeline import verify_models
-    from fqtool.verify.reports.as_json import as_json as json_text
+    from fqtool.verify.settings.file import find_settings
 
     if config is None and not no_config and (config := find_settings(Path.cwd())):
         show_notes([Note(f"Settings come from {config}.")])
+    if original is not None:
+        raise typer.Exit(_verify_pair(original, quantized, config, as_json, quiet, keywords))
+    if config is None:
+        raise InputError(
+            "there are no models to verify. Give FLOAT and QUANTIZED, or list them as [models.NAME] in fqtool.toml."
+        )
+    raise typer.Exit(_verify_project(config, as_json, quiet, keywords))
+
+
+def _verify_pair(
+    original: Path, quantized: Path | None, config: Path | None, as_json: bool, quiet: bool, keywords: dict[str, Any]
+) -> ExitCode:
+    from fqtool.cli.render.verify import show_summary
+    from fqtool.verify.pipeline import verify_models
+    from fqtool.verify.reports.as_json import as_json as json_text
+
     with progress() as advance:
         result = verify_models(original, quantized, config=config, on_progress=advance, **keywords)
     show_notes(result.notes)
@@ -82,4 +105,25 @@ def verify(
             say(f"  Wrote {path}")
     if quiet:
         show_notes(Note(f"{gate.title} failed: {gate.detail}", True) for gate in result.gates if not gate.passed)
-    raise typer.Exit(ExitCode.OK if result.passed else ExitCode.GATE_FAILED)
+    return ExitCode.OK if result.passed else ExitCode.GATE_FAILED
+
+
+def _verify_project(config: Path, as_json: bool, quiet: bool, keywords: dict[str, Any]) -> ExitCode:
+    from fqtool.cli.render.project import show_failed_gates, show_messages, show_table
+    from fqtool.verify.project import verify_project
+    from fqtool.verify.reports.project_formats import as_json as json_text
+
+    with progress() as advance:
+        result = verify_project(config, on_progress=advance, **keywords)
+    if as_json:
+        stdout.out(json_text(result), end="")
+    else:
+        show_table(result)
+        for path in keywords.get("report", ()):
+            say(f"  Wrote {path}")
+    show_messages(result)
+    if quiet:
+        show_failed_gates(result)
+    if any(model.error for model in result.models):
+        return ExitCode.BAD_INPUT
+    return ExitCode.OK if result.passed else ExitCode.GATE_FAILED

@@ -9,7 +9,7 @@ from fqtool.core.calibration.pipeline import calibrate
 from fqtool.core.calibration.stored import load_statistics
 from fqtool.core.planning.recipe_file import read_recipe, recipe_text
 from fqtool.verify.gates.baseline import Baseline
-from fqtool.verify.options import read_settings
+from fqtool.verify.settings.file import read_settings
 from support.models import Net
 
 RECIPE = b"""version = 1
@@ -76,7 +76,10 @@ READERS = {
 
 
 def examples(folder):
-    Baseline(_CONDITIONS, {"y": 31.5}, {"a": 40.0, "b": 35.25}, {"a": 44.0}).write(folder / "baseline")
+    baseline = Baseline(
+        _CONDITIONS, {"y": 31.5}, {"a": 40.0, "b": 35.25}, {"a": 44.0}, {"y": "task"}, {"y": {"kl": 0.5}}
+    )
+    (folder / "baseline").write_text(baseline.text())
     whole, members = _statistics(folder)
     contents = RECIPE, SETTINGS, (folder / "baseline").read_bytes(), whole, members[_DOCUMENT], members[_SAMPLE]
     return dict(zip(READERS, contents, strict=True))

@@ -1,5 +1,6 @@
 """Open the two models of a verification, or the one debug model that holds both, and choose what runs them."""
 
+import os
 from dataclasses import dataclass, replace
 
 from fqtool.core.base.choices import Kernels
@@ -9,9 +10,10 @@ from fqtool.core.base.notes import Note
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.output_ranges import resolve_output_ranges
-from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Program, Runtime, RuntimeRefusalError
+from fqtool.core.source import read_source
 from fqtool.verify.compare import debug_model
 from fqtool.verify.compare.signatures import align_calls
 from fqtool.verify.options import VerifyOptions
@@ -27,14 +29,19 @@ class Models:
     unrounded_inputs: bool  # A debug model counts the rounding of an input as the first layer's error.
     xnnpack_refusal: str | None  # Why the default kernels do not load the quantized model.
     notes: list[Note]
+    quantized_bytes: int
 
 
 def open_models(options: VerifyOptions) -> Models:
-    original, quantized, notes = options.original, options.quantized, []
+    original, quantized = options.original, options.quantized
     kernels = None if options.kernels is None else Kernels.parse(options.kernels, "--kernels")
     runtime = Runtime(kernels or Kernels.XNNPACK, load_libraries(options.custom_op_library))
-    reference = _named(read_model(original), "the original model" if quantized is not None else "the debug model")
-    candidate = reference if quantized is None else _named(read_model(quantized), "the quantized model")
+    # The quantized model is read first, since converting the original may take minutes.
+    given = None if quantized is None else _named(read_model(quantized), quantized, "the quantized model")
+    source, source_notes = read_source(original, options.inputs, options.outputs, options.on_progress)
+    reference = _named(source, original, "the original model" if given else "the debug model")
+    candidate = given or reference
+    notes, size = list(source_notes), candidate.source_bytes
     tolerance, unrounded_inputs = debug_model.built_in_tolerance(candidate), debug_model.reads_float_inputs(candidate)
     if quantized is None:
         if not debug_model.is_debug_model(reference):
@@ -49,15 +56,15 @@ def open_models(options: VerifyOptions) -> Models:
             debug_model.quantized_half(each) if debug_model.is_debug_model(each) else each
             for each in (reference, candidate)
         )
-        notes = _order_warnings(reference, candidate)
+        notes += _order_warnings(reference, candidate)
     ranges = _recorded_ranges(reference, candidate) | resolve_output_ranges(options.output_range, reference)
     refusal = _xnnpack_refusal(candidate, runtime) if kernels is None else None
     runtime = replace(runtime, kernels=Kernels.BUILTIN) if refusal is not None else runtime
-    return Models(reference, candidate, runtime, ranges, tolerance, unrounded_inputs, refusal, notes)
+    return Models(reference, candidate, runtime, ranges, tolerance, unrounded_inputs, refusal, notes, size)
 
 
-def _named(graph: Graph, name: str) -> Graph:
-    if isinstance(graph.source, bytes):
+def _named(graph: Graph, model: Model, name: str) -> Graph:
+    if not isinstance(model, str | os.PathLike):
         graph.name = name
     return graph
 

@@ -106,3 +106,6 @@ class Results:
     worst_samples: tuple[SampleResult, ...]
     matched: Matched
     tensors: tuple[TensorResult, ...]
+    quantized_bytes: int = 0
+    reference_digest: str | None = None  # Only with a baseline, as it reads every weight.
+    labelled_predictions: int = 0  # How many `accuracy` was counted on.

@@ -1,18 +1,23 @@
 """The drift gate: keep today's figures in a small file, and fail a later model that falls short of them."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from fqtool.core.base.documents import check_version, read_json, typed
 from fqtool.core.base.errors import InputError, listing
-from fqtool.core.base.files import PathLike, reading, write_file
+from fqtool.core.base.files import PathLike, reading
 from fqtool.core.base.notes import Note
 from fqtool.verify.compare.results import Results
+from fqtool.verify.gates.accuracy_drift import StoredAccuracy, accuracy_gate
 from fqtool.verify.gates.gate import Gate, at_most
 
-VERSION = 1
+VERSION = 2
 MAX_DRIFT_DB = 1.0
 _CEILING_DB = 80.0  # Past it, figures are the noise of float arithmetic, which differs from one processor to another.
 _CONDITIONS = {
@@ -29,6 +34,8 @@ Figures = dict[str, float]
 class _BaselineRow:
     sqnr_db: float
     local_sqnr_db: float | None = None
+    task: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,9 @@ class _BaselineDocument:
     runtime: str
     kernels: str
     output_ranges: str
+    reference_digest: str | None = None
+    quantized_bytes: Annotated[int, Meta(ge=0, le=2**62)] | None = None
+    accuracy: StoredAccuracy | None = None
     outputs: dict[str, _BaselineRow] = field(default_factory=dict)
     tensors: dict[str, _BaselineRow] = field(default_factory=dict)
 
@@ -47,6 +57,12 @@ class Baseline:
     outputs: Figures
     tensors: Figures
     local: Figures
+    # Version 1 has none of these.
+    tasks: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, Figures] = field(default_factory=dict)  # By output.
+    accuracy: StoredAccuracy | None = None
+    quantized_bytes: int | None = None
+    reference_digest: str | None = None
 
     @classmethod
     def of(cls, results: Results) -> "Baseline":
@@ -58,12 +74,21 @@ class Baseline:
             "kernels": given.kernels + (", outputs from a device" if given.device_outputs else ""),
             "output_ranges": ", ".join(ranges) or "none",
         }
+        accuracy = None
+        if found := results.accuracy:
+            shares = _rounded(found.reference), _rounded(found.quantized)
+            accuracy = StoredAccuracy(found.output, *shares, results.labelled_predictions or results.samples)
         return cls(
             conditions,
             {each.name: _kept(each.sqnr_db) for each in results.outputs}
             | {each.name: _kept(each.sqnr_db) for output in results.outputs for each in output.slices},
             {each.name: _kept(each.sqnr_db) for each in results.tensors},
             {each.name: _kept(each.local_sqnr_db) for each in results.tensors if each.local_sqnr_db is not None},
+            {each.name: each.task for each in results.outputs},
+            {each.name: _kept_metrics(each.metrics) for each in results.outputs},
+            accuracy,
+            results.quantized_bytes,
+            results.reference_digest,
         )
 
     @classmethod
@@ -80,19 +105,34 @@ class Baseline:
             {name: row.sqnr_db for name, row in stored.outputs.items()},
             {name: row.sqnr_db for name, row in stored.tensors.items()},
             {name: row.local_sqnr_db for name, row in stored.tensors.items() if row.local_sqnr_db is not None},
+            {name: row.task for name, row in stored.outputs.items() if row.task is not None},
+            {name: row.metrics for name, row in stored.outputs.items() if row.task is not None},
+            stored.accuracy,
+            stored.quantized_bytes,
+            stored.reference_digest,
         )
 
-    def write(self, path: PathLike) -> None:
+    def text(self) -> str:
         """JSON with one line for each output and tensor, so that a diff shows just what moved."""
 
-        def section(figures: Figures, local: Figures) -> str:
-            rows = ({"sqnr_db": db} | ({"local_sqnr_db": local[n]} if n in local else {}) for n, db in figures.items())
-            lines = (f"\n    {json.dumps(name)}: {json.dumps(row)}" for name, row in zip(figures, rows, strict=True))
+        def section(figures: Figures, **columns: Mapping[str, Any]) -> str:
+            lines = []
+            for name, sqnr_db in figures.items():
+                row = {"sqnr_db": sqnr_db} | {key: column[name] for key, column in columns.items() if name in column}
+                lines.append(f"\n    {json.dumps(name)}: {json.dumps(row)}")
             return "{" + ",".join(lines) + "\n  }"
 
-        fields = {"fqtool_baseline": str(VERSION)} | {key: json.dumps(text) for key, text in self.conditions.items()}
-        fields |= {"outputs": section(self.outputs, {}), "tensors": section(self.tensors, self.local)}
-        write_file(path, "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}\n")
+        head = {
+            "fqtool_baseline": VERSION,
+            **self.conditions,
+            "reference_digest": self.reference_digest,
+            "quantized_bytes": self.quantized_bytes,
+            "accuracy": asdict(self.accuracy) if self.accuracy else None,
+        }
+        fields = {key: json.dumps(value) for key, value in head.items()}
+        fields["outputs"] = section(self.outputs, task=self.tasks, metrics=self.metrics)
+        fields["tensors"] = section(self.tensors, local_sqnr_db=self.local)
+        return "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}\n"
 
 
 def check_replaceable(path: PathLike) -> None:
@@ -107,12 +147,22 @@ def _kept(sqnr_db: float) -> float:
     return round(min(sqnr_db, _CEILING_DB), 2)
 
 
+def _kept_metrics(metrics: Figures) -> Figures:
+    return {name: _rounded(value) for name, value in metrics.items() if math.isfinite(value)}  # JSON has no NaN.
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.6g}")
+
+
 class Drift:
     """How a run differs from its baseline."""
 
     def __init__(self, before: Baseline, results: Results, limit: float) -> None:
         self._before, self._now, self._limit = before, Baseline.of(results), limit
         self._results = results
+        # After retraining, a tensor holds other values under the same name, so its drift says little.
+        self._retrained = before.reference_digest not in (None, results.reference_digest)
 
     def gates(self) -> Iterator[Gate]:
         before, now = self._before, self._now
@@ -124,13 +174,16 @@ class Drift:
             yield Gate("max-drift", f"Drift of {name}", name, None, self._limit, "dB", False, detail)
         for name in (name for name in before.outputs if name in now.outputs):
             yield from self._gate("Drift of", {name: before.outputs[name]}, now.outputs)
-        yield from self._gate("Drift of tensors, worst at", before.tensors, now.tensors)
-        yield from self._gate("Drift of per-layer errors, worst at", before.local, now.local)
+        if before.accuracy:
+            yield accuracy_gate(before.accuracy, now.accuracy)
+        if not self._retrained:
+            yield from self._gate("Drift of tensors, worst at", before.tensors, now.tensors)
+            yield from self._gate("Drift of per-layer errors, worst at", before.local, now.local)
 
     def worsened_layers(self) -> Iterator[tuple[str, str]]:
-        """The layers whose per-layer SQNR fell past the limit, worst first, each with how it moved."""
+        """The layers whose per-layer SQNR fell past the limit and fails, worst first, each with how it moved."""
         before, now = self._before.local, self._now.local
-        return ((name, _moved(name, before, now)) for name, lost in _losses(before, now).items() if lost > self._limit)
+        return ((name, _moved(name, before, now)) for name in self._fallen(before, now) if not self._retrained)
 
     def notes(self) -> Iterator[Note]:
         before, now = self._before, self._now
@@ -140,10 +193,19 @@ class Drift:
                 f"({before.conditions[key]}; now {now.conditions[key]}), so some drift may not be the model's.",
                 warning=True,
             )
+        if self._retrained:
+            fallen = dict.fromkeys(self._fallen(before.local, now.local) + self._fallen(before.tensors, now.tensors))
+            moved = f" These lost more than {self._limit:g} dB: {listing(fallen, 4)}." if fallen else ""
+            yield Note(f"The float model has changed since the baseline, so inner tensors are not gated.{moved}")
+        if now.accuracy and not before.accuracy and before.reference_digest:
+            yield Note("The baseline was made without labels, so accuracy is not held to it.", True)
         if gone := [name for name in before.tensors if name not in now.tensors]:
             yield Note(f"These tensors of the baseline are gone, and were not checked: {listing(gone, 4)}.", True)
         if new := [name for name in now.tensors if name not in before.tensors]:
             yield Note(f"These tensors are not in the baseline, and were not checked: {listing(new, 4)}.", True)
+
+    def _fallen(self, before: Figures, now: Figures) -> list[str]:
+        return [name for name, lost in _losses(before, now).items() if lost > self._limit]
 
     def _gate(self, title: str, before: Figures, now: Figures) -> Iterator[Gate]:
         if losses := _losses(before, now):

@@ -28,6 +28,12 @@ class ReportContent:
     matched: Matched
     notes: tuple[Note, ...]
     tensors: tuple[TensorResult, ...]
+    quantized_bytes: int = 0
+    reference_digest: str | None = None
+    labelled_predictions: int = 0
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     def __repr__(self) -> str:
         return f"<Report: passed={self.passed}, {self.samples} samples, {len(self.findings)} findings>"

@@ -59,7 +59,7 @@ def test_the_baseline_of_another_model_does_not_pass(cnn, baseline):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace('baseline": 1', 'baseline": 2'), "Upgrade fqtool"),
+        (lambda text: text.replace('baseline": 2', 'baseline": 3'), "Upgrade fqtool"),
         (lambda text: text.replace('"sqnr_db": ', '"sqnr_db": null, "was": ', 1), "sqnr_db"),
         (lambda text: text[:100], "baseline.json"),
         (lambda text: "[]", "not a baseline"),

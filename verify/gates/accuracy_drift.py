@@ -1,0 +1,40 @@
+"""Hold accuracy on labels to the baseline's. It catches a bad retrain, where float and quantized still agree.
+
+The limit is that of a one-sided two-proportion z-test: z * sqrt(p (1 - p) (1/n1 + 1/n2)), with the pooled accuracy p.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from fqtool.verify.gates.gate import Gate
+
+_Z = 1.645  # 95% confidence. More would miss real losses on small data; less would fail sound retrains.
+
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class StoredAccuracy:
+    output: str
+    reference: _Fraction
+    quantized: _Fraction
+    predictions: Annotated[int, Meta(ge=1, le=2**62)]
+
+
+def accuracy_gate(before: StoredAccuracy, now: StoredAccuracy | None) -> Gate:
+    title = f"Accuracy drift of {before.output}"
+    if now is None:
+        detail = "the baseline has an accuracy, but this run has no labels; give --labels, or add --update-baseline"
+        return Gate("baseline", title, before.output, None, None, "", False, detail)
+    hits = before.quantized * before.predictions + now.quantized * now.predictions
+    pooled = hits / (before.predictions + now.predictions)
+    limit = _Z * math.sqrt(pooled * (1 - pooled) * (1 / before.predictions + 1 / now.predictions))
+    loss = before.quantized - now.quantized
+    detail = (
+        f"fell from {before.quantized:.1%} to {now.quantized:.1%} (float: {before.reference:.1%} to "
+        f"{now.reference:.1%}), more than chance explains; if that is on purpose, add --update-baseline"
+    )
+    return Gate("baseline", title, before.output, loss, limit, "", loss <= limit, "" if loss <= limit else detail)

@@ -1,0 +1,1 @@
+"""The settings in fqtool.toml or pyproject.toml."""
