@@ -25,12 +25,13 @@ QUANTIZE = $(BIN)/fqtool quantize "$(MODEL)" $(if $(CALIB),--calib "$(CALIB)") -
 VERIFY = $(BIN)/fqtool verify "$(MODEL)" "$(OUT)" --data "$(DATA)" $(if $(LABELS),--labels "$(LABELS)") --report "$(REPORT)"
 
 given = $(filter-out file undefined,$(origin $(1)))
+ONE_MODEL = $(strip $(foreach name,MODEL DATA CALIB LABELS OUT BASELINE FLAGS,$(call given,$(name))))
 # Not empty if the settings have [models.NAME] sections. If they cannot be read, `fqtool verify` says why.
 SECTIONS = $(shell $(BIN)/python -c 'from pathlib import Path; from fqtool.verify.settings.file import *; \
 	read_settings(find_settings(Path.cwd())).models and print("yes")' 2>/dev/null)
 GATE_PROJECT = $(BIN)/fqtool verify $(if $(call given,REPORT),--report "$(REPORT)")
 GATE_MODEL = $(QUANTIZE) && $(VERIFY) --baseline "$(BASELINE)"
-GATE = $(if $(if $(call given,MODEL),,$(SECTIONS)),$(GATE_PROJECT),$(GATE_MODEL))
+GATE = $(if $(if $(ONE_MODEL),,$(SECTIONS)),$(GATE_PROJECT),$(GATE_MODEL))
 
 PEERS := .venv-peers
 SHARED ?= ../shared

@@ -1,7 +1,7 @@
 """The options of `verify_models` and `verify_project`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.files import PathLike
@@ -13,7 +13,6 @@ from fqtool.core.graph.model import Array
 from fqtool.core.graph.output_ranges import OutputRanges
 from fqtool.core.graph.reader import Model
 from fqtool.core.source import TensorNames
-from fqtool.verify.settings.file import layered, read_settings
 
 PerTensor = Mapping[str, float] | Iterable[str] | str
 """Limits by tensor name or regular expression, or texts as the flags take them."""
@@ -21,7 +20,7 @@ PerTensor = Mapping[str, float] | Iterable[str] | str
 
 @dataclass(frozen=True, kw_only=True)
 class _CommonOptions(DataOptions):
-    """None leaves an option to the settings file."""
+    """None leaves an option to the settings file, whose keys and types follow from these fields."""
 
     labels: Labels | None = None
     report: PathLike | Iterable[PathLike] | None = None
@@ -53,9 +52,6 @@ class VerifyOptions(_CommonOptions):
     data: Data | None = None
     _: KW_ONLY
     config: PathLike | None = None
-
-    def with_settings(self) -> "VerifyOptions":
-        return self if self.config is None else replace(self, **layered(read_settings(self.config).top, vars(self)))
 
 
 @dataclass(frozen=True)

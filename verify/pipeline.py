@@ -32,6 +32,7 @@ from fqtool.verify.gates.limits import Limits, check_number, judge
 from fqtool.verify.options import VerifyOptions
 from fqtool.verify.reports.report import Report, check_format
 from fqtool.verify.saving import Outcome, explaining_kept_baselines, save, with_baseline_note
+from fqtool.verify.settings.file import with_settings
 
 
 @takes_options(VerifyOptions)
@@ -47,7 +48,7 @@ def verify_models(options: VerifyOptions) -> Report:
 
 def verify(options: VerifyOptions) -> Report:
     with explaining_kept_baselines(options.update_baseline):
-        outcome = evaluate(options.with_settings())
+        outcome = evaluate(with_settings(options))
         outcome = with_baseline_note(outcome, passed=outcome.report.passed)
         save([outcome], passed=outcome.report.passed)
     return outcome.report

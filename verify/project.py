@@ -60,7 +60,7 @@ def _check_files(models: Mapping[str, VerifyOptions], table_paths: list[Path]) -
     inputs = [each for model in models.values() for each in input_files(model)]
     uses = [(path, "the table") for path in dict.fromkeys(table_paths)]
     for name, model in models.items():
-        uses += [(path, f'the report of "{name}"') for path in as_list(model.report)]
+        uses += [(Path(path), f'the report of "{name}"') for path in as_list(model.report)]
         uses += [(Path(path), f'the baseline of "{name}"') for path in as_list(model.baseline)]
     first_uses: dict[str, str] = {}
     for path, use in uses:

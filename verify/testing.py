@@ -13,10 +13,9 @@ def assert_verified(options: VerifyOptions) -> Report:
     __tracebackhide__ = True
     report = verify(options)
     if not report.passed:
-        failed = (wording.gate_cells(gate) for gate in report.gates if not gate.passed)
         lines = [
             wording.headline(report),
-            *(f"  {title}: {measured}, limit {limit}; {detail}" for title, measured, limit, _, detail in failed),
+            *(f"  {failure}" for failure in wording.failed_gates(report)),
             *(f"  {wording.finding_title(each)}. {each.evidence} {each.advice}" for each in report.findings),
             *(f"  Warning: {note.text}" for note in report.notes if note.warning),
         ]

@@ -121,6 +121,7 @@ def test_the_report_fits_the_schema_and_keeps_its_keys(verified):
     stored, current = json.loads((FOLDER / "report.json").read_text("utf-8")), verified.to_dict()
     jsonschema.validate(stored, json.loads((ROOT / "docs" / "report.schema.json").read_text("utf-8")))
     assert stored.keys() <= current.keys()
+    current["outputs"] = [{key: each[key] for key in stored["outputs"][0]} for each in current["outputs"]]
     for key in ("passed", "conditions", "accuracy", "matched", "gates", "outputs", "tensors"):
         assert shape_of(current[key]) == shape_of(stored[key])
     for key in ("findings", "worst_samples", "notes"):

@@ -38,6 +38,11 @@ min-sqnr = 20
 mean = [0.5, 0.5, 0.5]
 tensor-min-sqnr = { "block1/.*" = 12.5 }
 output-range = { logits = [-8, 8] }
+
+[models.small]
+original = "small.tflite"
+quantized = "small_int8.tflite"
+min-sqnr = 15
 """
 _CONDITIONS = dict.fromkeys(["data", "runtime", "kernels", "output_ranges"], "some")
 _DOCUMENT, _SAMPLE = "fqtool-calibration.json", "0/0.npy"

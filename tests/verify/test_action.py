@@ -12,9 +12,24 @@ import pytest
 from support.paths import ROOT
 
 ACTION = (ROOT / "action.yml").read_text()
+needs_bash = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX bash")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX bash")
+def run_step(folder, status, **inputs):
+    runner = {
+        "GITHUB_STEP_SUMMARY": "summary",
+        "GITHUB_OUTPUT": "output",
+        "PROGRAM": Path(sys.executable).with_name("fqtool"),
+        "REPORTS": "reports",
+    }
+    variables = os.environ | {name: str(value) for name, value in (inputs | runner).items()}
+    script = textwrap.dedent(ACTION.rpartition("run: |\n")[2])
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=folder, env=variables, capture_output=True)
+    assert done.returncode == status, done.stderr
+    assert (folder / "output").read_text() == f"passed={str(not status).lower()}\n"
+
+
+@needs_bash
 @pytest.mark.parametrize(
     ("args", "status", "heading"),
     [
@@ -28,18 +43,18 @@ def test_the_step_writes_the_summary_and_keeps_the_exit_code(cnn, tmp_path, args
     original.write_bytes(cnn.model)
     quantized.write_bytes(cnn.quantized)
     np.savez(tmp_path / "eval.npz", **cnn.data)
-    inputs = {"ORIGINAL": original, "QUANTIZED": quantized, "DATA": "eval.npz", "ARGS": args, "REPORTS": "reports"}
-    runner = {
-        "GITHUB_STEP_SUMMARY": "summary",
-        "GITHUB_OUTPUT": "output",
-        "PROGRAM": Path(sys.executable).with_name("fqtool"),
-    }
-    variables = os.environ | {name: str(value) for name, value in (inputs | runner).items()}
-    script = textwrap.dedent(ACTION.rpartition("run: |\n")[2])
-    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=variables, capture_output=True)
-    assert done.returncode == status, done.stderr
+    run_step(tmp_path, status, ORIGINAL=original, QUANTIZED=quantized, DATA="eval.npz", ARGS=args)
     assert (tmp_path / "summary").read_text().startswith(f"## fqtool verify: {heading}")
-    assert (tmp_path / "output").read_text() == f"passed={str(not status).lower()}\n"
+
+
+@needs_bash
+def test_without_models_the_step_summarizes_all_sections_even_if_one_is_unreadable(cnn, tmp_path):
+    (tmp_path / "model.tflite").write_bytes(cnn.model)
+    np.savez(tmp_path / "eval.npz", **cnn.data)
+    sections = '[models.sound]\nquantized = "model.tflite"\n[models.absent]\nquantized = "absent.tflite"'
+    (tmp_path / "fqtool.toml").write_text(f'original = "model.tflite"\n{sections}')
+    run_step(tmp_path, 2, ORIGINAL="", QUANTIZED="", DATA="eval.npz", ARGS="")
+    assert "| sound | PASSED |" in (tmp_path / "summary").read_text()
 
 
 def lint(folder, workflow):

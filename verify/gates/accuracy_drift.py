@@ -12,6 +12,7 @@ from msgspec import Meta
 from fqtool.verify.gates.gate import Gate
 
 _Z = 1.645  # 95% confidence. More would miss real losses on small data; less would fail sound retrains.
+_MAX_LOSS = 0.1  # On a few dozen samples, chance would excuse a loss that no user accepts.
 
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
 
@@ -31,10 +32,10 @@ def accuracy_gate(before: StoredAccuracy, now: StoredAccuracy | None) -> Gate:
         return Gate("baseline", title, before.output, None, None, "", False, detail)
     hits = before.quantized * before.predictions + now.quantized * now.predictions
     pooled = hits / (before.predictions + now.predictions)
-    limit = _Z * math.sqrt(pooled * (1 - pooled) * (1 / before.predictions + 1 / now.predictions))
-    loss = before.quantized - now.quantized
+    chance = _Z * math.sqrt(pooled * (1 - pooled) * (1 / before.predictions + 1 / now.predictions))
+    loss, limit = round(before.quantized - now.quantized, 6), min(chance, _MAX_LOSS)
     detail = (
         f"fell from {before.quantized:.1%} to {now.quantized:.1%} (float: {before.reference:.1%} to "
-        f"{now.reference:.1%}), more than chance explains; if that is on purpose, add --update-baseline"
+        f"{now.reference:.1%}); if that is on purpose, add --update-baseline"
     )
     return Gate("baseline", title, before.output, loss, limit, "", loss <= limit, "" if loss <= limit else detail)

@@ -28,6 +28,7 @@ _CONDITIONS = {
 }
 
 Figures = dict[str, float]
+Metrics = dict[str, float | None]  # None could not be measured.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class _BaselineRow:
     sqnr_db: float
     local_sqnr_db: float | None = None
     task: str | None = None
-    metrics: dict[str, float] = field(default_factory=dict)
+    metrics: Metrics = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Baseline:
     local: Figures
     # Version 1 has none of these.
     tasks: dict[str, str] = field(default_factory=dict)
-    metrics: dict[str, Figures] = field(default_factory=dict)  # By output.
+    metrics: dict[str, Metrics] = field(default_factory=dict)  # By output.
     accuracy: StoredAccuracy | None = None
     quantized_bytes: int | None = None
     reference_digest: str | None = None
@@ -147,8 +148,9 @@ def _kept(sqnr_db: float) -> float:
     return round(min(sqnr_db, _CEILING_DB), 2)
 
 
-def _kept_metrics(metrics: Figures) -> Figures:
-    return {name: _rounded(value) for name, value in metrics.items() if math.isfinite(value)}  # JSON has no NaN.
+def _kept_metrics(metrics: Mapping[str, float | None]) -> Metrics:
+    """JSON has no NaN."""
+    return {name: None if x is None or not math.isfinite(x) else _rounded(x) for name, x in metrics.items()}
 
 
 def _rounded(value: float) -> float:
@@ -181,7 +183,7 @@ class Drift:
             yield from self._gate("Drift of per-layer errors, worst at", before.local, now.local)
 
     def worsened_layers(self) -> Iterator[tuple[str, str]]:
-        """The layers whose per-layer SQNR fell past the limit and fails, worst first, each with how it moved."""
+        """The layers whose per-layer SQNR fails the gate, worst first, each with how it moved."""
         before, now = self._before.local, self._now.local
         return ((name, _moved(name, before, now)) for name in self._fallen(before, now) if not self._retrained)
 

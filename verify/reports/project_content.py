@@ -17,7 +17,7 @@ _FORMATS = {"sqnr_db": "{:.1f} dB", "bytes": "{:,.0f} B"}
 
 @dataclass(frozen=True)
 class Figure:
-    """A row of the table. None is a figure that only the other side has."""
+    """A row of the table. None is a figure that this side lacks."""
 
     metric: str  # "sqnr_db", a task's metric, "accuracy", "float_accuracy" or "bytes".
     output: str | None
@@ -64,8 +64,8 @@ def figures(before: Baseline | None, now: Baseline) -> tuple[Figure, ...]:
     return tuple(Figure(*key, old.get(key), new.get(key)) for key in new | old)
 
 
-def _values(baseline: Baseline) -> dict[tuple[str, str | None], float]:
-    values: dict[tuple[str, str | None], float] = {}
+def _values(baseline: Baseline) -> dict[tuple[str, str | None], float | None]:
+    values: dict[tuple[str, str | None], float | None] = {}
     for output, sqnr_db in baseline.outputs.items():
         values |= {(metric, output): value for metric, value in baseline.metrics.get(output, {}).items()}
         values["sqnr_db", output] = sqnr_db
@@ -98,8 +98,7 @@ def problems(model: ModelResult) -> list[str]:
     """Why it did not pass."""
     if model.report is None:
         return [" ".join(line.strip() for line in str(model.error).splitlines())]
-    failed = (wording.gate_cells(gate) for gate in model.report.gates if not gate.passed)
-    return [f"{title}: {measured}, limit {limit}; {detail}" for title, measured, limit, _, detail in failed]
+    return wording.failed_gates(model.report)
 
 
 def _cells(figure: Figure) -> tuple[str, str, str, str]:

@@ -4,14 +4,14 @@ import csv
 import io
 import json
 from collections.abc import Iterator
-from importlib import resources
 from xml.etree import ElementTree
 
-from fqtool.verify.reports import project_content as content, wording
+from fqtool.verify.reports import project_content as content
 from fqtool.verify.reports.as_csv import _cell as csv_cell
 from fqtool.verify.reports.as_junit import as_junit as model_junit
 from fqtool.verify.reports.as_markdown import _finding as md_finding, _table as md_table, _text as md_text
 from fqtool.verify.reports.project_content import Figure, ModelResult, ProjectContent
+from fqtool.verify.reports.templating import render
 from fqtool.verify.reports.wording import printable
 
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error"}
@@ -54,15 +54,7 @@ def _markdown_details(model: ModelResult) -> Iterator[str]:
 
 
 def as_html(project: ProjectContent) -> str:
-    import jinja2  # Slow to import, and only this form needs it.
-
-    def shown(value: object) -> object:
-        return printable(value) if type(value) is str else value
-
-    templates = resources.files("fqtool.verify.reports") / "templates"
-    page, style = ((templates / name).read_text("utf-8") for name in ("project.html", "report.css"))
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=shown)
-    return environment.from_string(page).render(project=project, content=content, wording=wording, style=style)
+    return render("project.html", project=project, content=content)
 
 
 def as_junit(project: ProjectContent) -> str:

@@ -50,6 +50,11 @@ def gate_cells(gate: Gate) -> tuple[str, str, str, str, str]:
     return gate.title, measured, limit, "ok" if gate.passed else "FAIL", gate.detail
 
 
+def failed_gates(report: ReportContent) -> list[str]:
+    failed = (gate_cells(gate) for gate in report.gates if not gate.passed)
+    return [f"{title}: {measured}, limit {limit}; {detail}" for title, measured, limit, _, detail in failed]
+
+
 def effect(finding: Finding) -> str:
     text = "; quantizing only this layer gives an output SQNR of"
     return "" if finding.effect_db is None else f"{text} {finding.effect_db:.1f} dB"

@@ -3,34 +3,23 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
-from fqtool.core.base.choices import Kernels, fold
+from fqtool.core.base.choices import fold
 from fqtool.core.base.documents import read_toml, typed_table
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, reading
-from fqtool.core.base.intervals import Interval
-from fqtool.core.base.options import as_items, as_list
+from fqtool.core.base.options import as_items
 from fqtool.core.data.options import DataOptions
+from fqtool.verify.options import VerifyOptions
 from fqtool.verify.settings.headings import check_headings, our_table
+from fqtool.verify.settings.keys import KEYS
 
 VERSION = 1
-_PATHS = dict.fromkeys(["original", "quantized", "data", "labels", "baseline", "device_outputs"], str)
-_PATH_LISTS = dict.fromkeys(["report", "custom_op_library"], str | list[str])
-_NAME_LISTS = dict.fromkeys(["inputs", "outputs"], str | list[str])
-_NUMBERS = dict.fromkeys(
-    ["min_sqnr", "tolerance", "atol", "rtol", "min_agreement", "max_accuracy_drop", "max_drift"], float
-)
-_BY_NAME = {  # What is given adds to these, and replaces the others.
-    "tensor_min_sqnr": dict[str, float] | list[str] | str,
-    "tensor_tolerance": dict[str, float] | list[str] | str,
-    "output_range": dict[str, Interval] | list[str] | str,
-}
-_KEYS = {"kernels": Kernels, **_NUMBERS, **_PATHS, **_PATH_LISTS, **_NAME_LISTS, **_BY_NAME}
-_KEYS |= get_type_hints(DataOptions)
-_TOP_KEYS = _KEYS | {"models": Any}
+_TYPES = {name: key.toml_type for name, key in KEYS.items()}
+_TOP_TYPES = _TYPES | {"models": Any}
 _OUR_HEADING = re.compile(rb"(?im)^\s*\[.*fq.?tool|tool\.fqtool")
 
 
@@ -56,14 +45,14 @@ def find_settings(start: Path) -> Path | None:
 
 def read_settings(path: PathLike) -> Settings:
     document, folder = read_toml(path), Path(path).parent
-    check_headings(document, Path(path), _TOP_KEYS)
+    check_headings(document, Path(path), _TOP_TYPES)
     table, prefix = our_table(document), "tool.fqtool."
     if table is None:
         if Path(path).name == "pyproject.toml":
             raise InputError(f"{path} has no [tool.fqtool]. Add one, or name another file.")
         table, prefix = document, ""
     where = f"{path}: [tool.fqtool]" if prefix else str(path)
-    top = _values(table, _TOP_KEYS, where, folder)
+    top = _values(table, _TOP_TYPES, where, folder)
     sections = top.pop("models", {})
     is_sectioned = isinstance(sections, Mapping) and all(isinstance(each, Mapping) for each in sections.values())
     if "quantized" in top or not is_sectioned:
@@ -71,10 +60,17 @@ def read_settings(path: PathLike) -> Settings:
     models = {}
     for name, section in sections.items():
         where = f"{path}: [{prefix}models.{name}]"
-        models[name] = _values(section, _KEYS, where, folder)
+        models[name] = _values(section, _TYPES, where, folder)
         if "original" not in top | models[name]:
             raise InputError(f'{where} has no "original". Add the paths of the "original" and "quantized" models.')
     return Settings(top, models)
+
+
+def with_settings(options: VerifyOptions) -> VerifyOptions:
+    """With what they leave open taken from the top level of their settings file."""
+    if options.config is None:
+        return options
+    return replace(options, **layered(read_settings(options.config).top, vars(options)))
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,7 +79,7 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     for layer in layers:
         for name, value in layer.items():
             if value is not None:
-                adds = name in _BY_NAME and name in values
+                adds = name in values and name in KEYS and KEYS[name].is_by_name
                 values[name] = [*as_items(values[name]), *as_items(value)] if adds else value
     return values
 
@@ -96,14 +92,19 @@ def _has_settings(pyproject: Path) -> bool:
             if _OUR_HEADING.search(file.read().replace(b"\0", b"")):
                 raise
         return False  # Another project's file is not ours to find fault with.
-    check_headings(document, pyproject, _TOP_KEYS)
+    check_headings(document, pyproject, _TOP_TYPES)
     return our_table(document) is not None
 
 
 def _values(table: object, types: Mapping[str, Any], where: str, folder: Path) -> dict[str, Any]:
     values = typed_table(table, types, where, version=VERSION)
-    if infinite := [fold(name) for name in _NUMBERS if not math.isfinite(values.get(name, 0))]:
-        raise InputError(f'{where}: "{infinite[0]}" is not a finite number. Correct it.')
-    values |= {name: str(folder / values[name]) for name in _PATHS if name in values}
-    values |= {name: [folder / each for each in as_list(values[name])] for name in _PATH_LISTS if name in values}
+    for name, value in values.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InputError(f'{where}: "{fold(name)}" is not a finite number. Correct it.')
+        if name in KEYS and KEYS[name].is_path:
+            values[name] = str(folder / value) if isinstance(value, str) else [str(folder / each) for each in value]
+    try:  # Here, so that the message names the file and the section.
+        DataOptions(**{each.name: values[each.name] for each in fields(DataOptions) if each.name in values})
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
     return values

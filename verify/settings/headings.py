@@ -13,7 +13,7 @@ Heading = tuple[str, ...]
 
 _OURS = ("tool", "fqtool")
 _SPELLINGS = ("fqtool", "toolfqtool", "toolsfqtool")  # Without case and punctuation.
-_LIKENESS = 0.8  # One wrong letter in "fqtool".
+_LIKENESS = 0.82  # One wrong letter in "fqtool" is alike, and "tool" is not.
 # Unlike "data" or "report", these are hardly another tool's keys.
 _DISTINCTIVE = {"min-sqnr", "tensor-min-sqnr", "tensor-tolerance", "min-agreement", "max-accuracy-drop", "max-drift"}
 
@@ -34,7 +34,7 @@ def check_headings(document: Mapping[str, Any], path: Path, names: Collection[st
         return  # The whole file is our table, whose keys are checked when it is read.
     for heading, table in _other_tables(document):
         written = {fold(key): key for key in table}
-        if has_heading and len(heading) > 1 and {"original", "quantized"} <= written.keys():
+        if _is_model_section(heading, written.keys(), has_heading):
             wanted = f"[tool.fqtool.models.{heading[-1]}]"
             raise InputError(f'{path} has a model under [{".".join(heading)}]. Did you mean "{wanted}"?')
         if path.name == "fqtool.toml" and heading in ((), ("tool",)):
@@ -46,6 +46,12 @@ def check_headings(document: Mapping[str, Any], path: Path, names: Collection[st
         if stray:
             place = f"under [{'.'.join(heading)}]" if heading else "above the first heading"
             raise InputError(f'{path} has "{written[min(stray)]}" {place}. Move it under [tool.fqtool].')
+
+
+def _is_model_section(heading: Heading, keys: Collection[str], has_heading: bool) -> bool:
+    if heading[:-1] in (("models",), ("tool", "models")):
+        return "original" in keys or "quantized" in keys
+    return has_heading and len(heading) > 1 and "original" in keys and "quantized" in keys
 
 
 def _is_misspelt(heading: Heading, table: Mapping[str, Any], keys: set[str]) -> bool:

@@ -1,10 +1,15 @@
 import json
 
+import numpy as np
 import pytest
 
 from fqtool.core.base.errors import InputError
+from fqtool.core.graph.reader import read_model
+from fqtool.verify.compare.digest import model_digest
+from fqtool.verify.gates.accuracy_drift import StoredAccuracy, accuracy_gate
 from fqtool.verify.pipeline import verify_models
-from support.damage import anonymous, coarsened
+from support.damage import anonymous, coarsened, plain_int8
+from support.models import Net
 
 
 @pytest.fixture
@@ -79,3 +84,69 @@ def test_a_missing_baseline_is_an_error_and_another_file_is_never_replaced(cnn, 
     with pytest.raises(InputError, match="would be lost"):
         verify_models(*cnn.pair, cnn.data, baseline=path, update_baseline=True)
     assert path.read_text() == "{}"
+
+
+def test_a_failed_gate_leaves_the_baseline_as_it_was(cnn, baseline, tmp_path):
+    before = baseline.read_bytes()
+    for path in (baseline, tmp_path / "new.json"):
+        report = verify_models(*cnn.pair, cnn.calib, baseline=path, update_baseline=True, min_sqnr=90)
+        assert not report
+        assert "was not written, because a gate failed" in report.notes[-1].text
+    assert (baseline.read_bytes(), list(tmp_path.iterdir())) == (before, [baseline])
+
+
+def test_a_report_that_cannot_be_written_leaves_the_baseline_as_it_was(cnn, baseline, tmp_path):
+    def block_the_report(*_):
+        (tmp_path / "report.md").mkdir(exist_ok=True)
+
+    before, options = baseline.read_bytes(), {"report": tmp_path / "report.md", "on_progress": block_the_report}
+    with pytest.raises(InputError, match="No baseline was written"):
+        verify_models(*cnn.pair, cnn.calib, baseline=baseline, update_baseline=True, **options)
+    assert baseline.read_bytes() == before
+
+
+def classifier(weights):
+    """A pair whose class is the largest of `weights @ x`, and its samples."""
+    net = Net()
+    logits = net.dense(net.input("x", 1, 4), 4, weights=np.float32(weights), bias=np.zeros(4, np.float32))
+    model, data = net.model(net.op("SOFTMAX", [logits], options="SoftmaxOptions", beta=1.0)), net.samples(200)
+    return model, plain_int8(model, data), data
+
+
+def test_a_retrain_that_loses_accuracy_fails_although_the_pair_agrees(tmp_path):
+    *pair, data = classifier(np.eye(4))
+    labels, options = data["x"].reshape(-1, 4).argmax(1), {"baseline": tmp_path / "baseline.json", "max_drift": 99}
+    assert verify_models(*pair, data, labels=labels, update_baseline=True, **options)
+    assert verify_models(*classifier(np.diag([1, 1, 1, 1.01])), labels=labels, **options)
+    report = verify_models(*classifier(np.diag([1, 1, 1, -1])), labels=labels, **options)
+    (failed,) = (gate for gate in report.gates if not gate.passed)
+    assert (failed.kind, failed.measured > 0.2) == ("baseline", True)
+    (failed,) = (gate for gate in verify_models(*pair, data, **options).gates if not gate.passed)
+    assert "no labels" in failed.detail
+
+
+@pytest.mark.parametrize(
+    ("count", "now", "passed"), [(10, 0.7, False), (20, 0.85, True), (500, 0.88, True), (5000, 0.88, False)]
+)
+def test_chance_excuses_only_a_small_loss_of_accuracy(count, now, passed):
+    before = StoredAccuracy("y", 0.9, 0.9, count)
+    assert accuracy_gate(before, StoredAccuracy("y", now, now, count)).passed is passed
+
+
+def test_inner_tensors_only_inform_once_the_float_model_has_changed(cnn, baseline):
+    damaged, stored = coarsened(cnn.quantized, "project/weights", by=8), json.loads(baseline.read_text())
+    stored["outputs"]["scores"]["sqnr_db"] = 10
+    baseline.write_text(json.dumps(stored))
+    assert not verify_models(cnn.model, damaged, cnn.data, baseline=baseline)
+    baseline.write_text(json.dumps(stored | {"reference_digest": "another"}))
+    report = verify_models(cnn.model, damaged, cnn.data, baseline=baseline)
+    assert report
+    assert any("float model has changed" in note.text and '"project"' in note.text for note in report.notes)
+
+
+def test_the_digest_follows_the_weights_and_not_the_names(cnn):
+    def digest(model):
+        return model_digest(read_model(model))
+
+    assert digest(anonymous(cnn.model)) == digest(cnn.model)
+    assert digest(classifier(np.eye(4))[0]) != digest(classifier(np.eye(4) * 1.001)[0])
