@@ -9,10 +9,11 @@ from pathlib import Path
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import reading
+from fqtool.core.base.user_code import is_reference
 from fqtool.core.data.fitting.names import input_names, only_input, spellings
 from fqtool.core.data.fitting.shapes import image_axes
 from fqtool.core.data.formats.folders import kind_of, list_files
-from fqtool.core.data.formats.modules import is_reference, read_module
+from fqtool.core.data.formats.modules import read_module
 from fqtool.core.data.formats.npy import read_numpy
 from fqtool.core.data.formats.objects import is_array, read_objects
 from fqtool.core.data.formats.raw import read_raw

@@ -56,3 +56,20 @@ def test_subfolders_give_the_accuracy_that_a_label_file_does(fqtool, forms):
         assert run.returncode == 0, run.stderr
         outputs.append(json.loads((forms / "report.json").read_text("utf-8"))["outputs"])
     assert outputs[0] == outputs[1]
+
+
+def test_a_generator_that_prints_leaves_the_json_whole(fqtool, tmp_path):
+    (tmp_path / "feed.py").write_text(
+        "import numpy\n"
+        "print('importing')\n"
+        "def samples():\n"
+        "    try:\n"
+        "        while True:\n"
+        "            print('yielding')\n"
+        "            yield numpy.ones((1, 28, 28, 1))\n"
+        "    finally:\n"
+        "        print('closing')\n"
+    )
+    run = fqtool("verify", MODEL, MODEL, "--data", tmp_path / "feed.py:samples", "--max-samples", 2, "--json")
+    assert json.loads(run.stdout)["passed"]
+    assert run.stderr.split()[:4] == ["importing", "yielding", "yielding", "closing"]
