@@ -68,8 +68,12 @@ class RunFlags:
     resize: Annotated[
         str | None, flag("Data", "How images are fitted to the input.", "stretch | center-crop | letterbox")
     ] = None
-    scale: Annotated[str | None, flag("Data", "Multiply pixels (0 to 255) by this, such as 1/255.", "X")] = None
-    mean: Annotated[str | None, flag("Data", "Subtract this from scaled pixels.", "X[,X,X]")] = None
+    scale: Annotated[str | None, flag("Data", "Multiply stored values by this, such as 1/255.", "X")] = None
+    mean: Annotated[str | None, flag("Data", "Subtract this from scaled values.", "X[,X,X]")] = None
     std: Annotated[str | None, flag("Data", "Then divide by this.", "X[,X,X]")] = None
     bgr: Annotated[bool, flag("Data", "The model takes blue, green, red.", None, "--bgr")] = False
     max_samples: Annotated[int | None, flag("Data", "Use at most this many samples.", "N", min=1)] = None
+    columns: Annotated[
+        list[str] | None, flag("Data", "A table's columns to feed, in order: headings, or positions from 1.", "A,B,...")
+    ] = None
+    ignore_columns: Annotated[list[str] | None, flag("Data", "A table's columns to leave out.", "A,B,...")] = None

@@ -42,7 +42,7 @@ class QuantizeFlags:
     ] = None
     min_agreement: Annotated[float | None, flag(_BUDGET, "... with this top-1 agreement.", "FRACTION")] = None
     max_accuracy_drop: Annotated[float | None, flag(_BUDGET, "... with at most this accuracy drop.", "FRACTION")] = None
-    labels: Annotated[Path | None, flag(_BUDGET, "The classes of the calibration samples.", "FILE")] = None
+    labels: Annotated[str | None, flag(_BUDGET, "The classes of the calibration samples.", "FILE[:COLUMN]")] = None
     recipe: Annotated[Path | None, flag(_RECIPE, "Settings and rules in TOML; flags win.", "FILE")] = None
     save_recipe: Annotated[Path | None, flag(_RECIPE, "Write what this run decided.", "FILE")] = None
     no_check: Annotated[bool, flag(_DEBUG, "Do not run the result before writing it.", None, "--no-check")] = False

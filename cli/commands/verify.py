@@ -15,7 +15,7 @@ _GATES, _DRIFT = "Gates", "Drift"
 
 class VerifyFlags:
     data: Annotated[str | None, flag("Data", "Samples that calibration did not see.", "DATA")] = None
-    labels: Annotated[Path | None, flag("Data", "The true class of each sample.", "FILE")] = None
+    labels: Annotated[str | None, flag("Data", "The true class of each sample.", "FILE[:COLUMN]")] = None
     report: Annotated[
         list[Path] | None, flag(None, "Write a report: .json, .html, .md, .csv, or .xml for JUnit. Repeatable.", "FILE")
     ] = None

@@ -72,16 +72,27 @@ def check_output(path: PathLike, *inputs: object) -> None:
         raise InputError(f"{path} is a folder or a device. Name a file to write.")
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"cannot write {path}: {folder} is not a writable folder. Choose another path.")
-    if exists and any(_is_same(output, source) for source in inputs):
+    if exists and any(_is_source(output, source) for source in inputs):
         raise InputError(f"{path} is also an input of this run, and would be lost. Choose another output path.")
 
 
-def _is_same(output: Path, source: object) -> bool:
-    """`source` may be a list of paths, or a FILE:FUNCTION."""
-    if isinstance(source, list | tuple):
-        return any(_is_same(output, each) for each in source if isinstance(each, str | os.PathLike))
-    if isinstance(source, str | os.PathLike):
-        for name in (os.fspath(source), os.fspath(source).rpartition(":")[0]):
-            with suppress(OSError, ValueError):
-                return output.samefile(name)
+def split_reference(reference: PathLike) -> tuple[Path, str | None]:
+    """FILE:COLUMN or FILE:FUNCTION as its two parts. The file is the longest that exists, so either may hold colons."""
+    text = os.fspath(reference)
+    for end in (len(text), *(at for at in reversed(range(len(text))) if text[at] == ":")):
+        if os.path.isfile(text[:end]):  # noqa: PTH113 (is_file raises on a long name)
+            return Path(text[:end]), text[end + 1 :] if end < len(text) else None
+    return Path(text), None
+
+
+def is_same_file(first: Path, second: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return first.samefile(second)
     return False
+
+
+def _is_source(output: Path, source: object) -> bool:
+    """`source` may be a list of paths, a FILE:COLUMN or a FILE:FUNCTION."""
+    if isinstance(source, list | tuple):
+        return any(_is_source(output, each) for each in source if isinstance(each, str | os.PathLike))
+    return isinstance(source, str | os.PathLike) and is_same_file(output, split_reference(source)[0])

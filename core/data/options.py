@@ -11,6 +11,8 @@ from fqtool.core.base.errors import InputError, suggestion
 RESIZE_MODES = ("stretch", "center-crop", "letterbox")
 
 Numbers = float | str | Sequence[float | str]
+Columns = str | int | Sequence[str | int]
+"""Headings, or positions from 1. A text may list several, with commas between them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,8 @@ class DataOptions:
     std: Numbers | None = None
     bgr: bool | None = False
     max_samples: int | None = None
+    columns: Columns | None = None
+    ignore_columns: Columns | None = None
 
     def __post_init__(self) -> None:
         if self.resize is not None:
@@ -34,6 +38,9 @@ class DataOptions:
             raise InputError(f"bgr is {self.bgr!r}. Give True or False.")
         if self.max_samples is not None:
             object.__setattr__(self, "max_samples", _sample_limit(self.max_samples))
+        for flag in ("columns", "ignore_columns"):
+            if (given := getattr(self, flag)) is not None:
+                object.__setattr__(self, flag, _columns(fold(flag), given))
 
     @property
     def normalises(self) -> bool:
@@ -52,6 +59,14 @@ def _sample_limit(given: object) -> int:
     if not (isinstance(given, Integral | str) and text.isdecimal() and len(text) < 19 and int(text) > 0):
         raise InputError(f"--max-samples is {given!r}. Give a whole number of 1 or more.")
     return int(text)
+
+
+def _columns(flag: str, given: object) -> tuple[str | int, ...]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    is_valid = all(item.strip(", ") if isinstance(item, str) else isinstance(item, Integral) for item in items)
+    if not is_valid or any(isinstance(item, bool) for item in items) or (not items and flag == "columns"):
+        raise InputError(f"--{flag} is {given!r}. Give headings or positions from 1, as in age,bmi or 2-11.")
+    return tuple(item if isinstance(item, str) else int(item) for item in items)
 
 
 def _numbers(flag: str, given: object) -> tuple[float, ...]:

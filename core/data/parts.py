@@ -36,6 +36,10 @@ class DataPart:
     once: bool = False  # A generator, which cannot be counted first.
     image_for: int | None = None  # An image is one sample for that entry, and slow to read.
 
+    @property
+    def is_table(self) -> bool:
+        return self.path is not None and kind_of(self.path) in ("CSV", "text")
+
 
 def find_parts(data: object, request: Request) -> tuple[str, list[DataPart]]:
     """A name for messages, and the parts in order."""

@@ -39,8 +39,10 @@ def open_samples(
 
     Names and shapes in files and arrays are checked at once; values, images and generators as they are read.
     """
-    request = Request(entries, options)
+    request = Request(entries, options, labels=getattr(options, "labels", None))  # Only some commands take labels.
     name, parts = find_parts(data, request)
+    if (options.columns or options.ignore_columns) and not any(part.is_table for part in parts):
+        request.note(f"--columns and --ignore-columns had no effect: {name} is not a table.", warning=True)
     reader = _SampleReader(name, request, metadata)
     if parts[0].once:
         return SampleStream(name, None, reader.finished(reader.from_generator(parts[0])), request.notes)

@@ -50,6 +50,7 @@ class Request:
     entries: Sequence[EntryPoint]
     options: DataOptions
     notes: list[Note] = field(default_factory=list)
+    labels: object = None  # Where they are a column of the data, the model does not get that column.
 
     def note(self, text: str, warning: bool = False) -> None:
         """Add a note, unless the same one is already there."""

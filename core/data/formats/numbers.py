@@ -14,6 +14,11 @@ _SPELLINGS = {
     point: re.compile(rf"[+-]?(([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{point}\d*)?|\{point}\d+)(e[+-]?\d+)?", re.I)
     for point, group in (".,", ",.")
 }
+# A number with a currency, a bound or a unit. A unit has no digit but in a power, unlike a date, a time or a name.
+_QUANTITY = re.compile(
+    r"[<>~≤≥±]?=?\s*[+-]?(?:[A-Z]{0,2}[$€£¥₹]|(?:USD|EUR|GBP|CHF) )?\s*[+-]?(?:\d[\d.,]*|[.,])?\d(?:e[+-]?\d+)?"
+    r"\s*(?:(?:[^\W\d_]|[%‰°$€£¥₹'\"])(?:[^\d_]|(?<=\^)\d|(?<=[ms])[23]){0,11})?"
+)
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -27,6 +32,11 @@ def parse(cell: str, point: str) -> float | None:
 
 def is_number(cell: str) -> bool:
     return parse(cell, ".") is not None or parse(cell, ",") is not None
+
+
+def is_quantity(cell: str) -> bool:
+    """Whether it is a number, plain or as in 1.2 kg, 40%, $3 and <0.5."""
+    return is_number(cell) or _QUANTITY.fullmatch(_SPACED_GROUP.sub("", cell.translate(_PLAIN))) is not None
 
 
 def is_missing(cell: str) -> bool:

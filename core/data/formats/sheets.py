@@ -13,7 +13,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.data.formats.numbers import is_missing, is_number
 
 MAX_LINE = 1 << 24
-_PREVIEW_ROWS, _PREVIEW_CHARACTERS = 100, 1 << 18
+PREVIEW_ROWS, _PREVIEW_CHARACTERS = 100, 1 << 18
 _BLANK = " \t\n\u00a0\u200b\ufeff\x1a"
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]{3,6}[!?]|N/A)|//|```|\"?sep=.\"?\s*$)")
 _DECIMAL = re.compile(r"(?<![\d.,])\d+[.,]\d+(?![\d.,])")
@@ -154,7 +154,7 @@ def _commonest(widths: Iterable[int]) -> int:
 def _preview(rows: Iterable[Row]) -> list[Row]:
     preview: list[Row] = []
     size = 0
-    for row in islice(rows, _PREVIEW_ROWS):
+    for row in islice(rows, PREVIEW_ROWS):
         preview.append(row)
         size += sum(map(len, row[1]))
         if size > _PREVIEW_CHARACTERS and len(preview) >= 8:

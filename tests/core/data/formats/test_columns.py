@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -86,7 +88,8 @@ def test_any_table_in_any_dialect(table, values, dialect, ending, title, header)
         ("0,5\n1,25\n3,5", 1, "If the commas are decimal signs"),
         ("day,a,b\nMon,1,2\nTue,3,4\nTotal,4,6", 2, "summary row"),
         ("1,2,3,4\n5,6,7,8", 3, "If one is a time, an index or a label"),
-        ("a,b\n1,5 kg\n2,6 kg", 2, '"5 kg" in column "b", which is no number'),
+        ("a,b\n1,5 kg\n2,6 kg", 2, '"5 kg" on line 2, in column "b"'),
+        ("a,b\n1,low\n2,high", 2, '"low" in column "b", which is no number'),
         ("a,b,c\n", 3, "Add rows of numbers"),
         ("\n\n", 3, "is empty"),
         ("1,2\0", 2, "not a text file"),
@@ -134,3 +137,24 @@ def test_columns_go_to_inputs_by_name(table):
 def test_a_text_input_takes_a_line_for_each_sample(table):
     result = read(table("one, two\n\n# three\n", name="d.txt"), takes(1, dtype=np.bytes_))
     assert result.x.tolist() == [b"one, two", b"# three"]
+
+
+@pytest.mark.parametrize("cell", ["-0.96 C", "1.2°C", "40%", "$3.50", "3,5 €", "<0.5", "9.8 m/s^2", "1 200 µg/m³"])
+@pytest.mark.parametrize("header", ["temp;a;label\n", "temp;a;outcome\n", ""])
+@pytest.mark.parametrize("wanted", [(1, 2), (1, 16), (1, None)])
+def test_no_other_column_takes_the_place_of_one_with_units(table, cell, header, wanted):
+    path = table(header + f"{cell};2;0\n" * 16)
+    with pytest.raises(InputError, match=f'"{re.escape(cell)}" on line {1 + bool(header)}, in column'):
+        read(path, takes(*wanted))
+    assert read(path, takes(1, 1), ignore_columns="1,3").x.tolist() == [[2]] * 16
+
+
+@pytest.mark.parametrize(("cell", "found"), [("male", '"male"'), ("", "no value")])
+def test_a_label_does_not_take_the_place_of_a_feature_without_numbers(table, cell, found):
+    with pytest.raises(InputError, match=f'{found} on line 2, in column "sex". The input would get column "label"'):
+        read(table("sex,a,label\n" + f"{cell},2,0\n" * 3), takes(1, 2))
+
+
+@pytest.mark.parametrize("cell", ["2024-01-02", "10:30 PM", "2 Jan 2024", "17.jpg", "P017", "12_left.png", "3f9a01"])
+def test_dates_and_names_are_not_numbers_with_units(table, cell):
+    assert read(table("note,a\n" + f"{cell},2\n" * 3), takes(1, 1)).x.tolist() == [[2]] * 3
