@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from fqtool.cli.render.console import set_quiet
+from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.options import set_signature
 
 
@@ -57,6 +58,18 @@ def with_flags(*groups: type) -> Callable[[Callable[..., None]], Callable[..., N
         return run
 
     return decorate
+
+
+class TaskFlags:
+    """For each command that judges a model by what its application reads. docs/tasks.md has the kinds."""
+
+    task: Annotated[
+        list[str] | None,
+        flag("Task", f"How outputs are read: {', '.join(TaskKind)}. Repeatable.", "[OUTPUT=]KIND", show_default="auto"),
+    ] = None
+    metric: Annotated[
+        list[str] | None, flag("Task", "A function(original, quantized, labels). Repeatable.", "FILE.py:FUNCTION")
+    ] = None
 
 
 class RunFlags:

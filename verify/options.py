@@ -12,6 +12,9 @@ from fqtool.core.data.sources import Data
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.output_ranges import OutputRanges
 from fqtool.core.graph.reader import Model
+from fqtool.core.metrics.custom import Metrics
+from fqtool.core.metrics.requirements import MetricBounds
+from fqtool.core.metrics.tasks.inference import Tasks
 from fqtool.core.source import TensorNames
 
 PerTensor = Mapping[str, float] | Iterable[str] | str
@@ -30,6 +33,11 @@ class _CommonOptions(DataOptions):
     rtol: float | None = None
     min_agreement: float | None = None
     max_accuracy_drop: float | None = None
+    task: Tasks | None = None
+    metric: Metrics | None = None
+    min_metric: MetricBounds | None = None
+    max_metric: MetricBounds | None = None
+    ignore_interface: bool | None = None
     tensor_min_sqnr: PerTensor | None = None
     tensor_tolerance: PerTensor | None = None
     output_range: OutputRanges | None = None

@@ -1,5 +1,6 @@
 """`verify_models`: compare, judge, diagnose and report."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -9,18 +10,18 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import check_output
 from fqtool.core.base.notes import Note
 from fqtool.core.base.options import as_list, takes_options
-from fqtool.core.data.classes import listed_classes
-from fqtool.core.data.labels import read_labels
 from fqtool.core.data.sources import Data, open_samples
-from fqtool.core.graph.model import Graph
 from fqtool.core.graph.signatures import entries
-from fqtool.core.metrics.top1 import looks_like_classes
+from fqtool.core.metrics.custom import CustomMetric
+from fqtool.core.metrics.evaluation import Evaluation
+from fqtool.core.metrics.tasks.examples import Examples
+from fqtool.core.metrics.tasks.inference import infer_tasks
+from fqtool.core.metrics.truth import read_truth
 from fqtool.core.runtime.interpreter import runtime_version
 from fqtool.verify.compare.device import DeviceOutputs
 from fqtool.verify.compare.digest import model_digest
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.models import Models, open_models
-from fqtool.verify.compare.outputs import Accuracy, class_outputs
 from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import Pairing
 from fqtool.verify.compare.results import Conditions, Results
@@ -65,16 +66,15 @@ def evaluate(options: VerifyOptions) -> Outcome:
     pairing = Pairing(models.reference, models.quantized, models.output_ranges)
     limits = Limits(options, models, pairing)
 
-    measured, paired, results, data_notes = _compare(options, options.data, models, pairing)
+    measured, paired, results, data_notes = _compare(options, options.data, models, pairing, limits.custom)
     results = replace(
         results,
         quantized_bytes=models.quantized_bytes,
         reference_digest=None if options.baseline is None else model_digest(models.reference),
-        labelled_predictions=measured.accuracy.rows if measured.accuracy else 0,
     )
-    gates = judge(measured, limits)
+    gates, waivers = judge(measured, limits)
     findings, diagnosis_notes = diagnose(measured, paired, gates, options.on_progress)
-    notes = [*models.notes, *data_notes, *paired.notes, *diagnosis_notes, *caveats(measured)]
+    notes = [*models.notes, *data_notes, *paired.notes, *diagnosis_notes, *caveats(measured), *waivers]
     if baseline and not options.update_baseline:
         drift = Drift(baseline, results, MAX_DRIFT_DB if options.max_drift is None else options.max_drift)
         gates += drift.gates()
@@ -93,37 +93,25 @@ def evaluate(options: VerifyOptions) -> Outcome:
 
 
 def _compare(
-    options: VerifyOptions, data: Data, models: Models, pairing: Pairing
+    options: VerifyOptions, data: Data, models: Models, pairing: Pairing, custom: Sequence[CustomMetric]
 ) -> tuple[Measurements, PairedRunner, Results, list[Note]]:
-    reference, measured = models.reference, Measurements(pairing, options.atol, options.rtol)
+    reference = models.reference
     stream = open_samples(data, entries(reference), options=options, metadata=reference.metadata)
-    measured.accuracy, label_notes = _accuracy(options, data, reference, measured)
-    if options.device_outputs is not None:
-        measured.device = DeviceOutputs(options.device_outputs, list(measured.outputs))
     first = next(stream.samples)
     paired = PairedRunner(pairing, models.runtime, first, models.unrounded_inputs)
-    measured.run(paired, chain([first], stream.samples), stream.count, options.on_progress)
+    examples = Examples(reference, chain([first], stream.samples), paired.host, models.output_ranges)
+    tasks, needs_classes = infer_tasks(examples, models.tasks), options.max_accuracy_drop is not None
+    truth, label_notes = read_truth(
+        examples, tasks, options.labels, data, options, needs_classes=needs_classes, has_custom_metric=bool(custom)
+    )
+    evaluation = Evaluation(truth.among(tasks) if truth else tasks, custom, truth)
+    measured = Measurements(pairing, evaluation, options.atol, options.rtol)
+    if options.device_outputs is not None:
+        measured.device = DeviceOutputs(options.device_outputs, list(measured.outputs))
+    measured.run(paired, chain(examples.samples, stream.samples), stream.count, options.on_progress)
     kernels, device = models.runtime.kernels, measured.device.name if measured.device else None
     conditions = Conditions(stream.name, measured.data_digest, runtime_version(kernels), str(kernels), device)
     return measured, paired, summarize(measured, conditions), [*label_notes, *stream.notes]
-
-
-def _accuracy(
-    options: VerifyOptions, data: Data, reference: Graph, measured: Measurements
-) -> tuple[Accuracy | None, list[Note]]:
-    is_asked, notes = options.labels is not None or options.max_accuracy_drop is not None, list[Note]()
-    for output in class_outputs(measured.outputs.values())[:1]:
-        if is_asked or looks_like_classes(output.spec):
-            count, points = output.class_count, entries(reference)
-            names = listed_classes(reference.files, count)
-            labels, notes = read_labels(
-                options.labels, data, options=options, class_names=names, entries=points, classes=count
-            )
-            if labels is not None:
-                return Accuracy(output.output, labels), notes
-    if options.max_accuracy_drop is not None:
-        raise InputError("--max-accuracy-drop needs the true classes. Give them with --labels.")
-    return None, notes
 
 
 def input_files(options: VerifyOptions) -> tuple[object, ...]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, flag, with_flags
+from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, TaskFlags, flag, with_flags
 from fqtool.cli.render.console import progress, say, show_notes, stdout
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError
@@ -16,13 +16,15 @@ _GATES, _DRIFT, _SOURCE = "Gates", "Drift", "Other sources"
 
 class VerifyFlags:
     data: Annotated[str | None, flag("Data", "Samples that calibration did not see.", "DATA")] = None
-    labels: Annotated[str | None, flag("Data", "The true class of each sample.", "FILE[:COLUMN]")] = None
+    labels: Annotated[str | None, flag("Data", "The true class, or the targets, of each sample.", "FILE[:COLUMN]")] = (
+        None
+    )
     report: Annotated[
         list[Path] | None, flag(None, "Write a report: .json, .html, .md, .csv, or .xml for JUnit. Repeatable.", "FILE")
     ] = None
     min_sqnr: Annotated[
         float | None,
-        flag(_GATES, "Least signal-to-quantization-noise ratio of each output and distinct slice. Default: 10.", "DB"),
+        flag(_GATES, "Least signal-to-quantization-noise ratio of each output and distinct slice.", "DB"),
     ] = None
     tolerance: Annotated[float | None, flag(_GATES, "Largest per-layer error, in quantization steps.", "LSB")] = None
     atol: Annotated[float | None, flag(_GATES, "Limit for the absolute error of every output value.", "X")] = None
@@ -31,6 +33,13 @@ class VerifyFlags:
     max_accuracy_drop: Annotated[
         float | None, flag(_GATES, "Accuracy on --labels that may be lost, such as 0.01.", "FRACTION")
     ] = None
+    min_metric: Annotated[
+        list[str] | None, flag(_GATES, "Least value of a metric, such as mask_iou=0.95. Repeatable.", "NAME=VALUE")
+    ] = None
+    max_metric: Annotated[list[str] | None, flag(_GATES, "Greatest value of one. Repeatable.", "NAME=VALUE")] = None
+    ignore_interface: Annotated[
+        bool, flag(_GATES, "Allow inputs and outputs to move or be renamed.", None, "--ignore-interface")
+    ] = False
     tensor_min_sqnr: Annotated[
         list[str] | None, flag(_GATES, "Least SQNR of the tensors that a name or regex fits. Repeatable.", "NAME=DB")
     ] = None
@@ -48,13 +57,13 @@ class VerifyFlags:
     max_drift: Annotated[float | None, flag(_DRIFT, "What an output or tensor may lose. Default: 1.", "DB")] = None
     kernels: Annotated[Kernels | None, flag(None, "What runs the quantized model. Default: xnnpack.")] = None
     device_outputs: Annotated[
-        Path | None, flag(None, "Judge these outputs, captured on a device: .npz or .npy.", "FILE")
+        Path | None, flag(None, "Judge these outputs, captured on a device: .npz, .npy or .bin.", "FILE")
     ] = None
     inputs: Annotated[list[str] | None, flag(_SOURCE, "The inputs of a frozen GraphDef.", "NAMES")] = None
     outputs: Annotated[list[str] | None, flag(_SOURCE, "The outputs of a frozen GraphDef.", "NAMES")] = None
 
 
-@with_flags(VerifyFlags, RunFlags)
+@with_flags(VerifyFlags, TaskFlags, RunFlags)
 def verify(
     original: Annotated[
         Path | None,

@@ -56,6 +56,7 @@ class QuantizationMetadata:
     adjustments: dict[str, Adjustment] = field(default_factory=dict)  # By the key of the source's tensor.
     output_ranges: dict[str, Interval] = field(default_factory=dict)  # By the key of the source's output.
     calibration: tuple[int, ...] = ()  # The smallest few digests of the calibration samples.
+    tasks: tuple[str, ...] = ()  # What --task declared.
 
     @classmethod
     def of(cls, graph: Graph) -> "QuantizationMetadata":
@@ -68,6 +69,7 @@ class QuantizationMetadata:
                     {key: _adjustment(each) for key, each in stored["tensors"].items()},
                     {key: _range_from_json(interval) for key, interval in stored["output_ranges"].items()},
                     tuple(map(int, stored["calibration"])),
+                    tuple(map(str, stored.get("tasks", ()))),
                 )
         except (zlib.error, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             raise InputError(f'the "{METADATA_NAME}" metadata of {graph.name} is damaged. Quantize it again.') from None
@@ -79,6 +81,7 @@ class QuantizationMetadata:
             "tensors": {key: _fields(each) for key, each in self.adjustments.items()},
             "output_ranges": {key: _range_to_json(interval) for key, interval in self.output_ranges.items()},
             "calibration": self.calibration,
+            **({"tasks": self.tasks} if self.tasks else {}),
         }
         graph.metadata[METADATA_NAME] = zlib.compress(json.dumps(stored, separators=(",", ":")).encode(), 9)
 

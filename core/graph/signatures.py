@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.model import Graph, Signature, Tensor
 
@@ -54,6 +55,15 @@ def output_names(graph: Graph) -> dict[Tensor, list[str]]:
         for name, position in call.outputs.items():
             found[tensors[position]] += [name, f"{call.key}/{name}"]
     return found
+
+
+def output_keys(graph: Graph, name: str, prefix: str = "") -> list[str]:
+    """The keys of the outputs that a user's name stands for. `prefix` starts the message if there are none."""
+    outputs = output_names(graph)
+    if found := [tensor.key for tensor, names in outputs.items() if name in (tensor.key, *names)]:
+        return found
+    known = (each for names in outputs.values() for each in names)
+    raise InputError(f'{prefix}{graph.name} has no output "{name}". {suggestion(name, known)}')
 
 
 def _input(name: str, tensor: Tensor) -> InputSpec:

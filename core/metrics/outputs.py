@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.top1 import top1
 from fqtool.core.metrics.error import Error, comparable, decibels
 from fqtool.core.metrics.slices import OutputSlice, SliceErrors
 from fqtool.core.metrics.spec import OutputSpec
+from fqtool.core.metrics.top1 import top1
 
 
 class OutputComparison:

@@ -10,10 +10,10 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph, Tensor
 from fqtool.core.graph.signatures import InputSpec, calls, entries, output_names
-from fqtool.core.metrics.top1 import is_vector
 from fqtool.core.metrics.error import Error, comparable
 from fqtool.core.metrics.outputs import OutputComparison
 from fqtool.core.metrics.spec import OutputSpec
+from fqtool.core.metrics.top1 import is_vector
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
 from fqtool.core.runtime.workers import ordered_map, worker_count
 

@@ -1,13 +1,15 @@
 """Outputs that were captured on a real device, read sample by sample."""
 
+import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from fqtool.core.base.errors import InputError, suggestion
-from fqtool.core.base.files import PathLike
-from fqtool.core.data.formats.npy import read_arrays
+from fqtool.core.base.files import PathLike, reading
+from fqtool.core.data.formats.npy import read_arrays, stored_stack
 from fqtool.core.data.stacks import Stack
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.value_graph import is_real, scale_of
@@ -23,6 +25,8 @@ class DeviceOutputs:
     def __init__(self, captured: Captured, outputs: Sequence[OutputPair]) -> None:
         if isinstance(captured, Mapping):
             self.name, stacks = "the device outputs", {k: Stack.of(np.asarray(v)) for k, v in captured.items()}
+        elif Path(captured).suffix.lower() in (".bin", ".raw"):
+            self.name, stacks = str(captured), _read_raw(Path(captured), outputs)
         else:
             self.name, stacks = str(captured), read_arrays(Path(captured))
         if list(stacks) == [f"arr_{number}" for number in range(len(outputs))]:
@@ -73,3 +77,20 @@ class DeviceOutputs:
             f'{self.name} has {self._stacks[output].shape[0]} rows for "{output.name}", {which} than there are '
             "samples. Capture one for each sample of the data, in the same order."
         )
+
+
+def _read_raw(path: Path, outputs: Sequence[OutputPair]) -> dict[str, Stack]:
+    """The bytes of a model's only output, sample after sample."""
+    if len(outputs) > 1 or not outputs[0].tensor.dtype.is_plain:
+        raise InputError(f"{path} is raw bytes, which need a model with one output of numbers. Save an .npz instead.")
+    tensor = outputs[0].tensor
+    with reading(path) as file:
+        size = file.seek(0, 2)
+    dtype, values = tensor.dtype.numpy.newbyteorder("<"), max(math.prod(tensor.shape), 1)
+    count, surplus = divmod(size, values * dtype.itemsize)
+    if surplus or not count:
+        raise InputError(
+            f'{path} has {size} bytes, but output "{outputs[0].name}" takes {values * dtype.itemsize} for each sample. '
+            f"Check that it is whole, has no header, and holds {tensor.dtype}."
+        )
+    return {outputs[0].name: stored_stack(str(path), partial(reading, path), 0, (count, values), dtype)}

@@ -1,44 +1,31 @@
 """Stream the samples through both models on all cores, and add up what was measured."""
 
 import hashlib
-import heapq
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.base.notes import Progress
 from fqtool.core.data.fingerprint import digest
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.error import Error
-from fqtool.core.metrics.spec import OutputSpec
+from fqtool.core.metrics.error import LIMIT_DB
+from fqtool.core.metrics.evaluation import Evaluation
+from fqtool.core.metrics.tasks.task import Answers
 from fqtool.core.runtime.workers import ordered_map, worker_count
 from fqtool.verify.compare.device import DeviceOutputs
-from fqtool.verify.compare.outputs import Accuracy, MeasuredOutput
-from fqtool.verify.compare.paired_run import PairedRunner, Runners, errors_of, real_outputs
+from fqtool.verify.compare.outputs import MeasuredOutput
+from fqtool.verify.compare.paired_run import PairedRunner, Runners, errors_of
 from fqtool.verify.compare.pairs import Pairing, TensorPair
-from fqtool.verify.compare.signatures import OutputPair
 from fqtool.verify.compare.statistics import TensorErrors
+from fqtool.verify.compare.worst_samples import BadSample, WorstSamples
 
 _FIRST_KEPT = 32  # These make the histograms, and the diagnosis runs on them again.
-_WORST_KEPT = 8
 _KEPT_BYTES = 1 << 24
 _WORTH_A_THREAD = 4000  # Values a tensor. With fewer, threads only wait for each other at the interpreter lock.
 _MOST_WORKERS = 8  # Each holds four interpreters with every tensor in memory.
-
-
-@dataclass(frozen=True, order=True)
-class BadSample:
-    noise: float
-    rank: int  # Of equally bad samples, the earliest stays.
-    number: int = field(compare=False)
-    sample: Sample = field(compare=False)
-    output: OutputPair = field(compare=False)
-    error: Error = field(compare=False)
-    classes: tuple[int, int] | None = field(compare=False)  # The reference's and the quantized model's.
 
 
 @dataclass(frozen=True)
@@ -46,27 +33,24 @@ class _Observation:
     index: int
     sample: Sample
     digest: int
-    expected: list[Array]
-    actual: list[Array]
+    expected: dict[str, Array]
+    actual: dict[str, Array]
     tensors: list[tuple[TensorPair, TensorErrors]]
 
 
 class Measurements:
-    def __init__(self, pairing: Pairing, atol: float | None, rtol: float | None) -> None:
-        self.pairing = pairing
+    def __init__(self, pairing: Pairing, evaluation: Evaluation, atol: float | None, rtol: float | None) -> None:
+        self.pairing, self.evaluation = pairing, evaluation
         self.tensors: dict[TensorPair, TensorErrors] = {}
-        self.outputs: dict[OutputPair, MeasuredOutput] = {}
-        for output in (output for call in pairing.calls for output in call.outputs):
-            bounds = pairing.output_ranges.get(output.reference.key, UNBOUNDED)
-            spec = OutputSpec.of(pairing.reference, output.reference, bounds)
-            self.outputs[output] = MeasuredOutput(output, spec, atol, rtol)
-        self.accuracy: Accuracy | None = None
+        read = {output.name: (output, task) for task in evaluation.tasks for output in task.outputs}
+        outputs = (output for call in pairing.calls for output in call.outputs)
+        self.outputs = {output: MeasuredOutput(output, *read[output.name], atol, rtol) for output in outputs}
         self.device: DeviceOutputs | None = None
         self.counts = [0] * len(pairing.calls)
         self.first: list[Sample] = []
         self.calibrated_on: set[int] = set()
         self._calibration = set(QuantizationMetadata.of(pairing.quantized.graph).calibration)
-        self._worst: dict[OutputPair, list[BadSample]] = {}
+        self._worst = WorstSamples()
         self._hash = hashlib.sha256()
 
     @property
@@ -85,11 +69,11 @@ class Measurements:
     def run(self, paired: PairedRunner, samples: Iterable[Sample], count: int | None, on_progress: Progress) -> None:
         def observe(runners: Runners, item: tuple[int, Sample]) -> _Observation:
             index, sample = item
-            expected: list[Array] = []
+            expected: dict[str, Array] = {}
             tensors = []
             actual = paired.outputs(runners, sample)
             for run in paired.passes(runners, sample):
-                expected = expected or real_outputs(self.pairing, sample, run)
+                expected = expected or paired.expected(run)
                 tensors += [(p, errors_of(p, run, index < _FIRST_KEPT)) for p in run.actual if p.listed]
             return _Observation(index, sample, digest(sample), expected, actual, tensors)
 
@@ -99,22 +83,17 @@ class Measurements:
         for observation in ordered_map(paired.start, observe, enumerate(samples), workers):
             self._add(observation)
             on_progress("Comparing", self.samples, count)
-        for check in (self.accuracy, self.device):
-            if check:
-                check.finish()
+        self.evaluation.check_labels()
+        if self.device:
+            self.device.finish()
 
     def worst_samples(self) -> list[BadSample]:
-        """By their error against the output's usual size, so that a nearly silent sample does not lead the list."""
+        return self._worst.ranked(self.evaluation)
 
-        def badness(bad: BadSample) -> float:
-            totals = self.outputs[bad.output]
-            return bad.noise * totals.samples / max(totals.error.signal, 1e-30)
-
-        ranked = sorted((bad for each in self._worst.values() for bad in sorted(each)[::-1]), key=badness, reverse=True)
-        distinct: dict[int, BadSample] = {}
-        for bad in ranked:
-            distinct.setdefault(bad.rank, bad)
-        return list(distinct.values())[:_WORST_KEPT]
+    def loss_db(self, compared: MeasuredOutput) -> float:
+        """The SQNR of the worst part of an output's task, or of the output itself where that is a fair measure."""
+        parts = [each.sqnr_db for each in self.evaluation.errors[compared.task].values() if each.signal]
+        return compared.worst_db if compared.task.keeps_sqnr else min(parts, default=LIMIT_DB)
 
     def _add(self, seen: _Observation) -> None:
         sample, number = seen.sample, self.counts[seen.sample.entry]
@@ -126,18 +105,12 @@ class Measurements:
             self.first.append(sample)
         for pair, each in seen.tensors:
             self.tensors[pair] = self.tensors[pair] + each if pair in self.tensors else each
-        outputs = self.pairing.calls[sample.entry].outputs
-        for output, expected, actual in zip(outputs, seen.expected, seen.actual, strict=True):
-            measured, worst = self.outputs[output], self._worst.get(output, [])
-            if self.device and (on_device := self.device.next(output, actual)) is not None:
-                measured.add_device(expected, actual, on_device)
-                actual = on_device
-            error = measured.add(expected, actual)
-            if self.accuracy and self.accuracy.output is output:
-                self.accuracy.add(*measured.predictions(expected, actual))
-            if error.noise > (worst[0].noise if len(worst) == _WORST_KEPT else 0):
-                wanted, picked = measured.predictions(expected, actual)
-                classes = (int(wanted[0]), int(picked[0])) if wanted.size == 1 else None
-                bad = BadSample(error.noise, -seen.index, number, sample, output, error, classes)
-                (heapq.heappush if len(worst) < _WORST_KEPT else heapq.heapreplace)(worst, bad)
-                self._worst[output] = worst
+        actual, errors = dict(seen.actual), {}
+        for output in self.pairing.calls[sample.entry].outputs:
+            key, measured = output.reference.key, self.outputs[output]
+            if self.device and (on_device := self.device.next(output, actual[key])) is not None:
+                measured.add_device(seen.expected[key], actual[key], on_device)
+                actual[key] = on_device
+            errors[output.name] = measured.add(seen.expected[key], actual[key])
+        for score in self.evaluation.add(sample.entry, Answers(sample.values, seen.expected, actual)):
+            self._worst.add(seen.index, number, sample, score, errors)

@@ -1,6 +1,7 @@
 """Open the two models of a verification, or the one debug model that holds both, and choose what runs them."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fqtool.core.base.choices import Kernels
@@ -11,6 +12,7 @@ from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.output_ranges import resolve_output_ranges
 from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.metrics.tasks.inference import declarations
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Program, Runtime, RuntimeRefusalError
 from fqtool.core.source import read_source
@@ -30,6 +32,7 @@ class Models:
     xnnpack_refusal: str | None  # Why the default kernels do not load the quantized model.
     notes: list[Note]
     quantized_bytes: int
+    tasks: tuple[str, ...]  # Those that --task declared, here or to `quantize`.
 
 
 def open_models(options: VerifyOptions) -> Models:
@@ -60,7 +63,8 @@ def open_models(options: VerifyOptions) -> Models:
     ranges = _recorded_ranges(reference, candidate) | resolve_output_ranges(options.output_range, reference)
     refusal = _xnnpack_refusal(candidate, runtime) if kernels is None else None
     runtime = replace(runtime, kernels=Kernels.BUILTIN) if refusal is not None else runtime
-    return Models(reference, candidate, runtime, ranges, tolerance, unrounded_inputs, refusal, notes, size)
+    tasks = declarations(options.task, reference) or _recorded_tasks(reference, candidate)
+    return Models(reference, candidate, runtime, ranges, tolerance, unrounded_inputs, refusal, notes, size, tasks)
 
 
 def _named(graph: Graph, model: Model, name: str) -> Graph:
@@ -84,6 +88,15 @@ def _recorded_ranges(reference: Graph, quantized: Graph) -> dict[str, Interval]:
     outputs = (output for call in align_calls(reference, quantized) for output in call.outputs)
     keys = ((output.reference.key, key) for output in outputs for key in (output.tensor.key, output.reference.key))
     return {ours: recorded[key] for ours, key in keys if key in recorded}
+
+
+def _recorded_tasks(reference: Graph, quantized: Graph) -> tuple[str, ...]:
+    """Without those for outputs that the reference lacks, or of kinds that a newer fqtool knows."""
+    found: list[str] = []
+    for text in QuantizationMetadata.of(quantized).tasks:
+        with suppress(InputError):
+            found += declarations(text, reference)
+    return tuple(found)
 
 
 def _xnnpack_refusal(graph: Graph, runtime: Runtime) -> str | None:

@@ -14,6 +14,7 @@ from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.kernels.reductions import stored_errors
 from fqtool.core.metrics.error import Error
+from fqtool.core.metrics.tasks.examples import inner_scores
 from fqtool.core.runtime.probe import Probe, TensorValues
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
 from fqtool.verify.compare.pairs import Pairing, TensorPair
@@ -52,7 +53,8 @@ class PairedRunner:
         on_host = is_float or runtime.kernels is Kernels.MICRO
         self.host = Runtime(registerers=runtime.registerers) if on_host else runtime
         outputs = [output.reference for call in pairing.calls for output in call.outputs]
-        self._reference = Probe(reference, [*outputs, *(pair.reference for pair in pairing.pairs)], self.host)
+        self._read = [*outputs, *inner_scores(pairing.reference)]
+        self._reference = Probe(reference, [*self._read, *(pair.reference for pair in pairing.pairs)], self.host)
         self._quantized = Probe(quantized, (pair.tensor for pair in pairing.pairs), runtime)
         self._unmodified = Program(quantized, runtime)  # Probing could change how the runtime fuses operators.
         self._most_passes = 1 if runtime.kernels is Kernels.MICRO else None
@@ -76,11 +78,15 @@ class PairedRunner:
             self._without_isolated(error)
         return Runners(reference, self._quantized.program.start(), unmodified, isolated)
 
-    def outputs(self, runners: Runners, sample: Sample) -> list[Array]:
-        """What the quantized file itself gives, in real units."""
+    def expected(self, run: SubgraphRun) -> dict[str, Array]:
+        """The reference's outputs and their inner scores, by key, to keep."""
+        return {tensor.key: to_real(tensor, run.seen[tensor]).copy() for tensor in self._read if tensor in run.seen}
+
+    def outputs(self, runners: Runners, sample: Sample) -> dict[str, Array]:
+        """What the quantized file itself gives, in real units, by the keys of the reference's outputs."""
         call = self.pairing.calls[sample.entry]
         values = runners.unmodified.run(call.translate(sample))
-        return [values[output.position] for output in call.outputs]
+        return {output.reference.key: values[output.position] for output in call.outputs}
 
     def passes(self, runners: Runners, sample: Sample) -> Iterator[SubgraphRun]:
         """The sample's own subgraph, then those of its loops and branches for as long as both models agree on them."""
@@ -148,8 +154,3 @@ def sampled_rows(pair: TensorPair, values: Array) -> Array:
     rows = values.reshape(-1, values.shape[-1]) if values.size and values.ndim else values.reshape(-1, 1)
     rows = rows[:: rows.size // _SOME_VALUES | 1]
     return np.array(pair.adjustment.rescale(rows))
-
-
-def real_outputs(pairing: Pairing, sample: Sample, run: SubgraphRun) -> list[Array]:
-    """The reference's outputs, to keep."""
-    return [to_real(each.reference, run.seen[each.reference]).copy() for each in pairing.calls[sample.entry].outputs]

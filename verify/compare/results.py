@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from fqtool.core.metrics.tasks.task import Drawing
+
 
 @dataclass(frozen=True)
 class SliceResult:
@@ -10,6 +12,17 @@ class SliceResult:
     start: int
     stop: int
     sqnr_db: float
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    number: int
+    name: str
+    predicted: int  # How often the float model picks it,
+    agreement: float | None  # and the share of those times that the quantized one does too.
+    labelled: int
+    reference_recall: float | None  # Against the labels.
+    recall: float | None
 
 
 @dataclass(frozen=True)
@@ -25,7 +38,10 @@ class OutputResult:
     host_sqnr_db: float | None  # With outputs from a device: what this machine's interpreter reaches,
     device_to_host_sqnr_db: float | None  # and how near the device is to that.
     task: str = "regression"
-    metrics: dict[str, float] = field(default_factory=dict)  # The task's main one first.
+    metrics: dict[str, float] = field(default_factory=dict)  # The task's main one first. Its first output has them.
+    task_reason: str = ""  # What the task was inferred from.
+    classes: tuple[ClassResult, ...] = ()
+    confusion: tuple[tuple[int, int, int], ...] = ()  # The float model's class, the quantized one's, and how often.
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,9 @@ class SampleResult:
     reference_class: int | None
     quantized_class: int | None
     label: int | None
+    task_sqnr_db: float = 0.0  # Its loss against the task's usual signal. The samples are sorted by it.
+    metrics: dict[str, float] = field(default_factory=dict)
+    drawing: Drawing | None = None
 
 
 @dataclass(frozen=True)

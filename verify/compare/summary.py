@@ -3,56 +3,58 @@
 import math
 from collections.abc import Iterator
 
+from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.errors import listing
 from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.base.notes import Note, counted
 from fqtool.core.graph.value_graph import range_of, scale_of
-from fqtool.core.metrics.top1 import looks_like_classes
 from fqtool.core.metrics.error import Error
+from fqtool.core.metrics.evaluation import Evaluation
+from fqtool.core.metrics.tasks.classification import Classification
+from fqtool.core.metrics.tasks.confusion import Confusion, recalls, totals
+from fqtool.core.metrics.tasks.detection_lists import DetectionList
+from fqtool.core.metrics.top1 import is_vector, looks_like_classes
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.outputs import MeasuredOutput, class_outputs
 from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.compare.results import (
     AccuracyResult,
+    ClassResult,
     Conditions,
     Histogram,
     Matched,
     OutputResult,
     Results,
-    SampleResult,
     SliceResult,
     TensorResult,
 )
-from fqtool.verify.compare.signatures import OutputPair
 from fqtool.verify.compare.statistics import TensorErrors
 
 _HISTOGRAM_BINS = 64
 
 
 def summarize(measured: Measurements, conditions: Conditions) -> Results:
-    pairing, counts, deciding = measured.pairing, measured.accuracy, _deciding(measured)
+    pairing, deciding = measured.pairing, class_outputs(measured.outputs.values())
     named = [pair.by_name for pair in pairing.pairs if pair.listed]
-    accuracy = None
-    if counts:
-        accuracy = AccuracyResult(counts.output.name, counts.reference_hits / counts.rows, counts.hits / counts.rows)
+    accuracy = _accuracy(measured.evaluation)
     return Results(
         samples=measured.samples,
         conditions=conditions,
-        outputs=tuple(_output(each, each.output in deciding) for each in measured.outputs.values() if each.samples),
+        outputs=tuple(
+            _output(each, measured.evaluation, each in deciding) for each in measured.outputs.values() if each.samples
+        ),
         accuracy=accuracy,
-        worst_samples=_samples(measured),
+        worst_samples=tuple(bad.result for bad in measured.worst_samples()),
+        labelled_predictions=measured.evaluation.labels_used if accuracy else 0,
         matched=Matched(sum(named), len(named) - sum(named), tuple(pairing.unmatched)),
         tensors=tuple(_tensor(pair, measured.tensors[pair]) for pair in pairing.pairs if pair in measured.tensors),
     )
 
 
-def _samples(measured: Measurements) -> tuple[SampleResult, ...]:
-    rows, counts, deciding = [], measured.accuracy, _deciding(measured)
-    for bad in measured.worst_samples():
-        wanted, picked = bad.classes if bad.classes and bad.output in deciding else (None, None)
-        label = counts.label_of(bad.number) if counts and counts.output is bad.output else None
-        rows.append(SampleResult(bad.number, bad.output.name, _db(bad.error), bad.error.largest, wanted, picked, label))
-    return tuple(rows)
+def _accuracy(evaluation: Evaluation) -> AccuracyResult | None:
+    if evaluation.truth and "float_accuracy" in (found := evaluation.metrics.get(evaluation.truth.task.output, {})):
+        return AccuracyResult(evaluation.truth.task.output.name, found["float_accuracy"], found["accuracy"])
+    return None
 
 
 def caveats(measured: Measurements) -> Iterator[Note]:
@@ -64,18 +66,19 @@ def caveats(measured: Measurements) -> Iterator[Note]:
     if idle := [call.key for call, count in calls if not count]:
         yield Note(f"These signatures got no samples, and were not verified: {listing(idle)}.", warning=True)
     for compared in measured.outputs.values():
-        if compared.misshapen:
+        if compared.misshapen and not isinstance(compared.task, DetectionList):
             samples = counted(compared.misshapen, "sample")
             text = f'Output "{compared.output.name}" had another size in {samples}, counted as lost.'
             yield Note(text, warning=True)
+    yield from (Note(text, warning=True) for text in measured.evaluation.caveats())
 
 
-def _deciding(measured: Measurements) -> set[OutputPair]:
-    outputs = class_outputs(measured.outputs.values())
-    return {each.output for each in outputs if looks_like_classes(each.spec) or measured.accuracy}
-
-
-def _output(compared: MeasuredOutput, decides: bool) -> OutputResult:
+def _output(compared: MeasuredOutput, evaluation: Evaluation, may_decide: bool) -> OutputResult:
+    task, tally = compared.task, evaluation.tallies.get(compared.task)
+    confusion = task.confusion(tally) if tally and isinstance(task, Classification) else None
+    is_row = may_decide and looks_like_classes(compared.spec) and is_vector(compared.spec) and not task.is_declared
+    decides = task.kind is Classification.kind or is_row or not compared.spec.is_real
+    confusion = None if task.kind is TaskKind.LANGUAGE_MODEL else confusion
     name, from_device = compared.output.name, compared.on_host.count > 0
     low, high = (end if math.isfinite(end) else None for end in compared.spec.bounds)
     return OutputResult(
@@ -84,7 +87,7 @@ def _output(compared: MeasuredOutput, decides: bool) -> OutputResult:
         sqnr_db=_db(compared.error),
         max_abs_error=compared.error.largest,
         mean_error=_mean(compared.error),
-        agreement=compared.agreement if decides or not compared.spec.is_real else None,
+        agreement=compared.agreement if decides else None,
         output_range=None if compared.spec.bounds == UNBOUNDED else (low, high),
         slices=tuple(
             SliceResult(name + part.suffix, part.axis, part.indices.start, part.indices.stop, round(part.sqnr_db, 3))
@@ -92,9 +95,19 @@ def _output(compared: MeasuredOutput, decides: bool) -> OutputResult:
         ),
         host_sqnr_db=_db(compared.on_host) if from_device else None,
         device_to_host_sqnr_db=_db(compared.device_to_host) if from_device else None,
-        task="classification" if decides else "regression",
-        metrics=compared.metrics if decides else {},
+        task=str(task.kind),
+        metrics=evaluation.metrics.get(task.output, {}) if compared.leads_task else {},
+        task_reason=task.reason,
+        classes=tuple(_classes(confusion)) if confusion else (),
+        confusion=tuple((*pair, count) for pair, count in sorted(confusion.pairs.items())) if confusion else (),
     )
+
+
+def _classes(confusion: Confusion) -> Iterator[ClassResult]:
+    predicted, labelled = totals(confusion.pairs), totals(confusion.labels)
+    kept, ours, theirs = map(recalls, (confusion.pairs, confusion.float_labels, confusion.labels))
+    for n in confusion.classes():
+        yield ClassResult(n, confusion.name(n), predicted[n], kept.get(n), labelled[n], ours.get(n), theirs.get(n))
 
 
 def _tensor(pair: TensorPair, errors: TensorErrors) -> TensorResult:

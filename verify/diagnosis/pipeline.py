@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from fqtool.core.base.notes import Note, Progress
 from fqtool.core.metrics.error import decibels
+from fqtool.core.metrics.tasks.detection import Detection
 from fqtool.core.runtime.program import RuntimeRefusalError
 from fqtool.verify.compare.measurements import Measurements
+from fqtool.verify.compare.outputs import MeasuredOutput
 from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis import model_checks, operators, ranges
@@ -19,7 +21,9 @@ from fqtool.verify.diagnosis.replay import Replay
 from fqtool.verify.gates.gate import Gate
 
 SOUND_DB = 20.0
-_OUTPUT_GATES = frozenset({"min-sqnr", "tensor-min-sqnr", "atol", "rtol", "min-agreement", "max-accuracy-drop"})
+_OUTPUT_GATES = frozenset(
+    {"min-sqnr", "tensor-min-sqnr", "atol", "rtol", "min-agreement", "max-accuracy-drop", "min-metric", "max-metric"}
+)
 _EXPLAIN = {
     ErrorKind.CLIPPING: ranges.clipped,
     ErrorKind.ROUNDING: ranges.too_coarse,
@@ -69,11 +73,17 @@ def _weak_signatures(measured: Measurements, failed: set[str | None], excused: s
         outputs = (measured.outputs[each] for each in call.outputs if each.name not in excused)
         comparisons = [each for each in outputs if each.error.noise]
         elsewhere = {other.reference_subgraph for other in calls} - {call.reference_subgraph}
-        if weak := [t.worst_db for t in comparisons if t.worst_db < SOUND_DB or t.output.name in failed]:
+        figures = {each: measured.loss_db(each) for each in comparisons}
+        # Decisions and detections are noisy even in a sound model, so there only a failed gate counts.
+        if weak := [db for t, db in figures.items() if (db < SOUND_DB and _is_smooth(t)) or t.output.name in failed]:
             weaknesses.append(_WeakSignature(entry, min(weak)))
         elif comparisons and (own := {pair for pair in broken if pair.subgraph not in elsewhere}):
-            weaknesses.append(_WeakSignature(entry, min(t.worst_db for t in comparisons), own))
+            weaknesses.append(_WeakSignature(entry, min(figures.values()), own))
     return sorted(weaknesses, key=lambda weakness: (weakness.only is not None, weakness.worst_db))
+
+
+def _is_smooth(compared: MeasuredOutput) -> bool:
+    return compared.spec.is_real and not isinstance(compared.task, Detection)
 
 
 def _trace(
@@ -95,9 +105,11 @@ def _trace(
     for layer, why in zip(layers, reasons, strict=True):
         pair = why.pair or layer.pair
         yield why.finding(pair.source_name, pair.label, severity, round(decibels(1, layer.effect), 1))
-    for position, output in enumerate(measured.pairing.calls[entry].outputs):
-        if measured.outputs[output].worst_db < SOUND_DB:
-            yield from model_checks.stretched_output(measured.outputs[output], replay.expected_values(position))
+    for output in measured.pairing.calls[entry].outputs:
+        if measured.outputs[output].worst_db < SOUND_DB and measured.outputs[output].task.keeps_sqnr:
+            yield from model_checks.stretched_output(
+                measured.outputs[output], replay.expected_values(output.reference.key)
+            )
 
 
 def _with_origins(

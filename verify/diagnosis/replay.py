@@ -16,8 +16,10 @@ from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array
 from fqtool.core.graph.values import to_real
 from fqtool.core.metrics.error import comparable
+from fqtool.core.metrics.tasks.examples import Values
+from fqtool.core.metrics.tasks.task import Answers
 from fqtool.verify.compare.measurements import Measurements
-from fqtool.verify.compare.paired_run import PairedRunner, real_outputs
+from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.compare.rewiring import Rewiring, program_of
 
@@ -33,8 +35,8 @@ Deviation = list[Array]
 class _Trace:
     sample: Sample
     stored: dict[TensorPair, Array]
-    expected: list[Array]
-    actual: list[Array]
+    expected: Values
+    actual: Values
 
 
 def noises(one: Deviation, other: Deviation) -> list[float]:
@@ -46,7 +48,10 @@ class Replay:
     def __init__(self, measured: Measurements, paired: PairedRunner, entry: int) -> None:
         self._paired, self._pairing = paired, measured.pairing
         self._call = self._pairing.calls[entry]
-        self._comparisons = [measured.outputs[output] for output in self._call.outputs]
+        compared = [measured.outputs[output] for output in self._call.outputs]
+        self._comparisons = [each for each in compared if each.task.keeps_sqnr]
+        tasks = dict.fromkeys(each.task for each in compared if not each.task.keeps_sqnr)
+        self._losses = {task: measured.evaluation.errors[task] for task in tasks}
         self._traces = list(self._trace(_representative_samples(measured, entry)))
         self.samples = [trace.sample for trace in self._traces]
         pairs = self._pairing.by_subgraph[self._call.reference_subgraph]
@@ -56,6 +61,7 @@ class Replay:
         self._actual = self._parts([trace.actual for trace in self._traces])
         # The samples are not typical, so each part is scaled to end at the SQNR that all of the data gave.
         figures = [db for t in self._comparisons for db in [part.sqnr_db for part in t.slices()] or [t.worst_db]]
+        figures += [error.sqnr_db for errors in self._losses.values() for error in errors.values()]
         self._weights = [1.0] * len(figures)
         sums = (float(np.square(each, dtype=np.float64).sum()) for each in self._deviation(self._actual))
         self._weights = [10 ** (-db / 20) / math.sqrt(n) if n else 0.0 for db, n in zip(figures, sums, strict=True)]
@@ -67,9 +73,9 @@ class Replay:
             (self._cuts[cut],) = self.varied(cut, [{}])
         return self._cuts[cut]
 
-    def expected_values(self, position: int) -> Array:
+    def expected_values(self, key: str) -> Array:
         """All that the reference gave at one of its outputs."""
-        return np.concatenate([trace.expected[position].ravel() for trace in self._traces])
+        return np.concatenate([trace.expected[key].ravel() for trace in self._traces])
 
     def varied(self, cut: int, variants: Sequence[Mapping[TensorPair, Sequence[Array]]]) -> list[Deviation]:
         """As `at`, but each variant replaces some pairs' values, sample by sample."""
@@ -88,7 +94,7 @@ class Replay:
         subgraph = rewiring.subgraph(operators, outputs, source.inputs)
         program, deviations = program_of(graph, {number: subgraph}, self._paired.host), []
         for variant in variants:
-            runner, results = program.start(), []
+            runner, results = program.start(), list[Values]()
             for index, trace in enumerate(self._traces):
                 values = dict(zip(source.inputs, trace.sample.values, strict=True))
                 for tensor in subgraph.inputs:
@@ -96,7 +102,8 @@ class Replay:
                         given = variant[pair][index] if pair in variant else pair.actual(trace.stored[pair])
                         values[tensor] = pair.for_reference(given)
                 stored = runner.call(number, [values[tensor] for tensor in subgraph.inputs])
-                results.append([to_real(tensor, value).copy() for tensor, value in zip(outputs, stored, strict=True)])
+                rows = zip(self._call.outputs, outputs, stored, strict=True)
+                results.append({each.reference.key: to_real(tensor, value).copy() for each, tensor, value in rows})
             deviations.append(self._deviation(self._parts(results)))
         return deviations
 
@@ -108,23 +115,27 @@ class Replay:
             for run in islice(self._paired.passes(runners, sample), 1):
                 stored = {pair: values.copy() for pair, values in run.actual.stored.items()}
                 kept += sum(value.nbytes for value in stored.values())
-                expected = real_outputs(self._pairing, sample, run)
-                yield _Trace(sample, stored, expected, self._paired.outputs(runners, sample))
+                yield _Trace(sample, stored, self._paired.expected(run), self._paired.outputs(runners, sample))
 
-    def _parts(self, results: list[list[Array]]) -> list[Array]:
-        parts = []
-        for position, comparison in enumerate(self._comparisons):
-            pairs = zip(self._traces, results, strict=True)
-            values = [comparable(each.expected[position], got[position], comparison.spec.bounds) for each, got in pairs]
+    def _parts(self, results: list[Values]) -> list[Array]:
+        answers = [
+            Answers(each.sample.values, each.expected, got) for each, got in zip(self._traces, results, strict=True)
+        ]
+        cuts: list[list[Array]] = []
+        for comparison in self._comparisons:
+            key = comparison.output.reference.key
+            values = [comparable(each.expected[key], each.actual[key], comparison.spec.bounds) for each in answers]
             if comparison.spec.is_real:
                 whole = [actual for _, actual in values]
-                cuts = [[*map(part.of, whole)] for part in comparison.slices()] or [whole]
+                cuts += [[*map(part.of, whole)] for part in comparison.slices()] or [whole]
             else:
-                cuts = [[(expected != actual).astype(np.float32) for expected, actual in values]]
-            for cut in cuts:
-                flat = np.concatenate([each.ravel() for each in cut])
-                parts.append(flat[:: flat.size // _COMPARED_VALUES | 1].astype(np.float64))
-        return parts
+                cuts.append([(expected != actual).astype(np.float32) for expected, actual in values])
+        for task, names in self._losses.items():
+            with np.errstate(all="ignore"):
+                read = [task.parts(each) for each in answers if task.can_read(each)]
+            cuts += [[parts[name][1] for parts in read] for name in names]
+        flat = [np.concatenate([np.empty(0), *map(np.ravel, cut)]) for cut in cuts]
+        return [each[:: each.size // _COMPARED_VALUES | 1].copy() for each in flat]
 
     def _deviation(self, parts: list[Array]) -> Deviation:
         deviations = []

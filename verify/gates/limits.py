@@ -6,15 +6,20 @@ from collections.abc import Collection, Iterator, Mapping
 from numbers import Real
 
 from fqtool.core.base.errors import InputError, listing, suggestion
+from fqtool.core.base.notes import Note
 from fqtool.core.base.options import as_items
+from fqtool.core.metrics.custom import load_metrics
+from fqtool.core.metrics.requirements import requirements
+from fqtool.core.metrics.tasks.detection_lists import DetectionList
+from fqtool.core.metrics.tasks.task import POOR_DB
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.models import Models
 from fqtool.verify.compare.outputs import MeasuredOutput, class_outputs
 from fqtool.verify.compare.pairs import Pairing
 from fqtool.verify.gates.gate import Gate, at_least, at_most
+from fqtool.verify.gates.interface import interface_gates
+from fqtool.verify.gates.tasks import default_gates, required_gates
 from fqtool.verify.options import PerTensor, VerifyOptions
-
-MIN_SQNR_DB = 10.0
 
 
 class Limits:
@@ -22,13 +27,15 @@ class Limits:
 
     def __init__(self, options: VerifyOptions, models: Models, pairing: Pairing) -> None:
         self.options, self.xnnpack_refusal = options, models.xnnpack_refusal
-        self.min_sqnr = MIN_SQNR_DB if options.min_sqnr is None else options.min_sqnr
+        self.min_sqnr = POOR_DB if options.min_sqnr is None else options.min_sqnr
         self.tolerance = models.tolerance if options.tolerance is None else options.tolerance
         names = {n: each.name for call in pairing.calls for each in call.outputs for n in (*each.aliases, each.name)}
         names |= {pair.name: pair.name for pair in pairing.pairs if pair.listed}
         quantized = {pair.name: pair.name for pair in pairing.pairs if pair.listed and pair.scale}
         self.tensor_min_sqnr = _per_tensor("tensor-min-sqnr", options.tensor_min_sqnr, names)
         self.tensor_tolerance = _per_tensor("tensor-tolerance", options.tensor_tolerance, quantized)
+        self.custom = load_metrics(options.metric)
+        self.requirements = requirements(options.min_metric, options.max_metric, self.custom, models.reference)
         check_number("min-sqnr", self.min_sqnr)
         for flag, limit in (("tolerance", self.tolerance), ("atol", options.atol), ("rtol", options.rtol)):
             check_number(flag, limit, least=0)
@@ -75,32 +82,51 @@ def _search(flag: str, pattern: str, names: Collection[str]) -> list[str]:
     return found
 
 
-def judge(measured: Measurements, limits: Limits) -> list[Gate]:
-    outputs = [each for each in measured.outputs.values() if each.error.count]
-    gates = [gate for each in outputs for gate in _output_gates(each, limits)]
-    if not gates:
-        detail = "every output was empty, so nothing was compared"
-        gates.append(Gate("compared", "Outputs compared", None, 0, 1, "", False, detail))
+def judge(measured: Measurements, limits: Limits) -> tuple[list[Gate], list[Note]]:
+    """The gates, and a warning for each default gate that failed but was waived."""
+    outputs, evaluation = [each for each in measured.outputs.values() if each.error.count], measured.evaluation
+    gates = [] if limits.options.ignore_interface else list(interface_gates(measured.pairing))
     if limits.xnnpack_refusal is not None:
         detail = f"{limits.xnnpack_refusal}; would pass with --kernels builtin, which the other figures come from"
-        gates.insert(0, Gate("kernels", "Loads with XNNPACK, the default", None, None, None, "", False, detail))
-    return [*gates, *_task_gates(measured, limits.options), *_tensor_gates(measured, limits)]
+        gates.append(Gate("kernels", "Loads with XNNPACK, the default", None, None, None, "", False, detail))
+    gates += [gate for each in outputs for gate in _output_gates(each, limits)]
+    if not outputs:
+        detail = "every output was empty, so nothing was compared"
+        gates.append(Gate("compared", "Outputs compared", None, 0, 1, "", False, detail))
+    gates += [*_top1_gates(measured, limits.options), *required_gates(evaluation, limits.requirements)]
+    waived = []
+    for task in evaluation.tasks:
+        defaults = list(default_gates(evaluation, task, limits.requirements, _replaced_metrics(limits.options)))
+        # Whoever lowers the floor under its default accepts a poor model, and has said how poor.
+        if limits.tensor_min_sqnr.get(task.output.name, limits.min_sqnr) < POOR_DB:
+            waived += [each for each in defaults if not each.passed]
+        else:
+            gates += defaults
+    text = f"Since the SQNR limit is under {POOR_DB:g} dB, these default gates were waived, and would have failed:"
+    notes = [Note(f"{text} {listing(each.title for each in waived)}.", warning=True)] if waived else []
+    return [*gates, *_tensor_gates(measured, limits)], notes
+
+
+def _replaced_metrics(options: VerifyOptions) -> list[str]:
+    agreement = ["agreement", "clear_agreement"] * (options.min_agreement is not None)
+    return agreement + ["accuracy_drop"] * (options.max_accuracy_drop is not None)
 
 
 def _output_gates(compared: MeasuredOutput, limits: Limits) -> Iterator[Gate]:
-    name, options = compared.output.name, limits.options
+    name, options, task = compared.output.name, limits.options, compared.task
+    if not compared.has_values_in_range:
+        low, high = compared.spec.bounds
+        detail = f"none of the float model's values lies in {low:g}:{high:g}, so nothing was compared; check the range"
+        yield Gate("compared", f"Values of {name} in --output-range", name, 0, 1, "", False, detail)
     kind = "tensor-min-sqnr" if name in limits.tensor_min_sqnr else "min-sqnr"
     floor = limits.tensor_min_sqnr.get(name, limits.min_sqnr)
-    yield at_least(
-        kind,
-        f"SQNR of {name}",
-        name,
-        compared.error.sqnr_db if compared.spec.is_real else compared.worst_db,
-        floor,
-        "dB",
-    )
-    for part in compared.slices():
-        yield at_least(kind, f"SQNR of {name}{part.suffix}", name, part.sqnr_db, floor, "dB")
+    # Slots past a detector's count hold anything. Elsewhere, no task excuses NaN or another size.
+    is_malformed = (compared.misshapen or math.isinf(compared.error.noise)) and not isinstance(task, DetectionList)
+    if task.keeps_sqnr or is_malformed or options.min_sqnr is not None or name in limits.tensor_min_sqnr:
+        whole = compared.error.sqnr_db if compared.spec.is_real else compared.worst_db
+        yield at_least(kind, f"SQNR of {name}", name, whole, floor, "dB")
+        for part in compared.slices():
+            yield at_least(kind, f"SQNR of {name}{part.suffix}", name, part.sqnr_db, floor, "dB")
     if options.atol is not None:
         beyond = " beyond --rtol" if options.rtol else ""
         yield at_most("atol", f"Largest error of {name}{beyond}", name, compared.atol_needed, options.atol)
@@ -109,13 +135,13 @@ def _output_gates(compared: MeasuredOutput, limits: Limits) -> Iterator[Gate]:
         yield at_most("rtol", f"Relative error of {name}", name, compared.rtol_needed, options.rtol, detail=detail)
 
 
-def _task_gates(measured: Measurements, options: VerifyOptions) -> Iterator[Gate]:
+def _top1_gates(measured: Measurements, options: VerifyOptions) -> Iterator[Gate]:
     if options.min_agreement is not None:
         for each in class_outputs(compared for compared in measured.outputs.values() if compared.samples):
             name, agreement = each.output.name, each.agreement
             yield at_least("min-agreement", f"Top-1 agreement of {name}", name, agreement, options.min_agreement)
-    if options.max_accuracy_drop is not None and (counts := measured.accuracy):
-        name, drop = counts.output.name, (counts.reference_hits - counts.hits) / counts.rows
+    if options.max_accuracy_drop is not None and (truth := measured.evaluation.truth):
+        name, drop = truth.task.output.name, measured.evaluation.metrics[truth.task.output]["accuracy_drop"]
         yield at_most("max-accuracy-drop", f"Accuracy drop of {name}", name, drop, options.max_accuracy_drop)
 
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from fqtool.core.base.notes import counted, short_name
+from fqtool.core.metrics.catalog import figure_text
 from fqtool.core.metrics.error import SQNR_EXPLAINED
 from fqtool.verify.compare.results import SampleResult, TensorResult
 from fqtool.verify.diagnosis.finding import Finding
@@ -30,6 +31,8 @@ def headline(report: ReportContent) -> str:
     failed, gates = sum(not gate.passed for gate in report.gates), counted(len(report.gates), "gate")
     subject = " against ".join(dict.fromkeys([report.quantized, report.reference]))
     outcome = f"{failed} of {gates} failed" if failed else f"{gates} held"
+    warnings = sum(note.warning for note in report.notes) + sum(each.severity == "warning" for each in report.findings)
+    outcome += f", with {counted(warnings, 'warning')}" if warnings and not failed else ""
     return f"{subject}: {outcome}, on {counted(report.samples, 'sample')}"
 
 
@@ -38,7 +41,7 @@ def figure(value: float | None, unit: str = "") -> str:
         return "-"
     if not math.isfinite(value):
         return "infinite"
-    return f"{value:.1f} dB" if unit == "dB" else f"{value:.3g} {unit}".strip()
+    return figure_text(value, unit) if unit in ("dB", "%", "count") else f"{value:.3g} {unit}".strip()
 
 
 def gate_cells(gate: Gate) -> tuple[str, str, str, str, str]:
@@ -46,7 +49,7 @@ def gate_cells(gate: Gate) -> tuple[str, str, str, str, str]:
     unit = "LSB" if gate.unit == "steps" else gate.unit  # "steps" is what the JSON report stores.
     measured, limit = figure(gate.measured, unit), figure(gate.limit, unit)
     if measured == limit and not gate.passed and gate.measured is not None:
-        measured = f"{gate.measured:.6g} {unit}".strip()
+        measured = f"{gate.measured:.4%}" if unit == "%" else f"{gate.measured:.6g} {unit}".strip()
     return gate.title, measured, limit, "ok" if gate.passed else "FAIL", gate.detail
 
 

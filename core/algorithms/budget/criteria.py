@@ -16,10 +16,10 @@ from fqtool.core.data.options import DataOptions
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.signatures import calls, entries
 from fqtool.core.graph.value_graph import ValueGraph
-from fqtool.core.metrics.top1 import class_positions, top1
 from fqtool.core.metrics.error import decibels
 from fqtool.core.metrics.reference import Outputs, Reference
 from fqtool.core.metrics.spec import OutputSpec
+from fqtool.core.metrics.top1 import class_positions, top1
 
 HELD_OUT = 0.35
 _STANDARD_ERRORS = 3.0  # A few samples carry most of the noise, so a small draw tends to look too good.

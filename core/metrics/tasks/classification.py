@@ -34,6 +34,7 @@ _HALF_LSB = 1 / 512  # Of an 8-bit probability.
 @dataclass(frozen=True, eq=False)
 class Classification(Task):
     kind: ClassVar[TaskKind] = TaskKind.CLASSIFICATION
+    sample_metrics: ClassVar[tuple[str, ...]] = ("probability_error",)
 
     form: Form = Form.SOFTMAX
     axis: int = -1
@@ -43,7 +44,7 @@ class Classification(Task):
     class_names: tuple[str, ...] = ()
 
     @classmethod
-    def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Task]:
+    def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator["Classification"]:
         for output in outputs:
             task = cls.of(examples, output, "", _class_axis(examples.shape(output)))
             if reason := _certain(examples, task):
@@ -67,6 +68,10 @@ class Classification(Task):
         sharpness = float(np.mean([each.std(axis=1).mean() for each in tables])) / _SHARPEST_LOGITS
         names = listed_classes(examples.graph.graph.files, tables[0].shape[1])
         return cls((output,), reason, form, axis, inner, usual_range, max(sharpness, 1), tuple(names), keeps_sqnr=False)
+
+    @property
+    def has_scores(self) -> bool:
+        return self.form is not Form.DECISIONS or self.inner is not None
 
     def rows(self, answers: Answers) -> list[Array]:
         """Of each model, for an output of scores."""
@@ -134,7 +139,7 @@ class Classification(Task):
 
     def confusion(self, tally: Tally) -> Confusion:
         labels = tally.get("float labels", Counter()), tally.get("labels", Counter())
-        return Confusion(tally["pairs"], tally["clear"], *labels, self.class_names)
+        return Confusion(tally["pairs"], tally["clear"], *labels, self.class_names, self.has_scores)
 
     def metrics(self, tally: Tally) -> dict[str, float]:
         confusion = self.confusion(tally)
@@ -151,10 +156,11 @@ class Classification(Task):
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
         confusion = self.confusion(tally)
-        count, has_scores = confusion.decisions, self.form is not Form.DECISIONS or self.inner
-        rate = _CLEAR_CHANGES if has_scores else _UNEXPLAINED_CHANGES
-        yield Limit("clear_agreement", 1 - allowed(count, rate) / count, True, "decisions changed that were no near ties")
-        if self.form is Form.DECISIONS and has_scores:
+        count, rate = confusion.decisions, _CLEAR_CHANGES if self.has_scores else _UNEXPLAINED_CHANGES
+        yield Limit(
+            "clear_agreement", 1 - allowed(count, rate) / count, True, "decisions changed that were no near ties"
+        )
+        if self.form is Form.DECISIONS and self.has_scores:
             yield Limit("agreement", 1 - allowed(count, _ANY_CHANGES) / count, True)
         lost = listing(confusion.lost_classes(), 4)
         yield Limit("lost_classes", 0, False, f"the quantized model loses or invents the classes {lost}")
@@ -169,7 +175,7 @@ class Classification(Task):
 
     def caveat(self, tally: Tally) -> str:
         confusion = self.confusion(tally)
-        if len(classes := confusion.classes(in_float=True)) > 1 or self.output.tensor.dtype.name == "STRING":
+        if len(classes := confusion.classes(in_float=True)) > 1:
             return ""
         name = confusion.name(classes[0])
         return f'the float model picks class "{name}" for every sample, so no other class was tested'
@@ -183,7 +189,7 @@ def _class_axis(shape: tuple[int, ...]) -> int:
 def _certain(examples: Examples, task: Classification) -> str:
     output, shape = task.output, examples.shape(task.output)
     if task.form is Form.DECISIONS:
-        is_decided = task.inner or output.tensor.dtype.name in ("BOOL", "STRING") or _follows_arg_max(examples, output)
+        is_decided = task.inner or output.tensor.dtype.name == "BOOL" or _follows_arg_max(examples, output)
         return "it holds class numbers or truth values" if is_decided else ""
     if task.form is Form.SOFTMAX or output.spec.writer == "LOG_SOFTMAX":
         return "it is a softmax"
@@ -210,7 +216,11 @@ def _likely_logits(examples: Examples, task: Classification) -> str:
         return ""
     if rows.shape[1] == 1:
         is_flag = any(kind in examples.claimed for kind in (TaskKind.KEYPOINTS, TaskKind.DETECTION))
-        return "it is a single score beside detections or keypoints" if is_flag else "its name says so" * output.is_named("logit")
+        return (
+            "it is a single score beside detections or keypoints"
+            if is_flag
+            else "its name says so" * output.is_named("logit")
+        )
     if task.class_names:
         return "the model lists a name for each of its values"
     if output.is_named("logit"):

@@ -45,6 +45,7 @@ class Confusion:
     float_labels: Pairs  # The label, and the float model's class.
     labels: Pairs  # The label, and the quantized model's class.
     class_names: tuple[str, ...]
+    has_scores: bool  # Without, near ties are not known, and every change is in `clear`.
 
     @property
     def decisions(self) -> int:
@@ -74,7 +75,7 @@ class Confusion:
 
         lost: set[int] = set()
         for side in (0, 1):
-            clear = totals(self.clear, side)
+            clear = totals(self.clear, side) if self.has_scores else Counter()
             for number, count in totals(self.pairs, side).items():
                 changes = count - self.pairs[number, number]
                 if is_beyond(clear[number], count, _CLEAR_CHANGES) or is_beyond(changes, count, _ANY_CHANGES):

@@ -34,6 +34,7 @@ class Matches:
 @dataclass(frozen=True, eq=False)
 class Detection(Task):
     kind: ClassVar[TaskKind] = TaskKind.DETECTION
+    sample_metrics: ClassVar[tuple[str, ...]] = ("detections_kept", "score_error", "box_iou", "box_error")
 
     @abstractmethod
     def matches(self, answers: Answers) -> Matches: ...
@@ -50,6 +51,7 @@ class Detection(Task):
             "gained": (~before & after & is_clear).sum(axis=1),
             "scored": np.count_nonzero(before[0] | after[0]),
             "score errors": np.abs(wanted - got)[before[0] | after[0]].sum(dtype=np.float64),
+            **{f"part {name}": error for name, error in self.errors(answers).items()},
             "wrong": [bool(best.max() >= THRESHOLDS[-1] and best.min() < THRESHOLDS[0])],
         }
         if found.corners is not None and found.corners.size:
@@ -69,6 +71,9 @@ class Detection(Task):
             found["box_iou"] = tally["ious"] / tally["boxes"]
         if "encodings" in tally:
             found |= {"box_error": tally["box errors"] / tally["boxes"], "box_sqnr_db": tally["encodings"].sqnr_db}
+        if tally["detections"].any():
+            parts = [error for name, error in tally.items() if name.startswith("part ") and error.signal]
+            found["detection_sqnr_db"] = min(error.sqnr_db for error in parts)
         return found | {"wrong_samples": sum(tally["wrong"])}
 
     def limits(self, tally: Tally) -> Iterator[Limit]:

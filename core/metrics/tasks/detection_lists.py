@@ -31,7 +31,9 @@ class _Columns(NamedTuple):
     width: int = 1
 
     def read(self, values: Array) -> Array:
-        return values.ravel()[: values.size // self.width * self.width].reshape(-1, self.width)[:, self.start : self.stop]
+        return values.ravel()[: values.size // self.width * self.width].reshape(-1, self.width)[
+            :, self.start : self.stop
+        ]
 
 
 class _List(NamedTuple):
@@ -60,7 +62,9 @@ class DetectionList(Detection):
 
     @classmethod
     def _of(cls, examples: Examples, roles: dict[str, _Columns], reason: str) -> "DetectionList":
-        outputs = tuple(dict.fromkeys(roles[name].output for name in ("scores", "boxes", "classes", "count") if name in roles))
+        outputs = tuple(
+            dict.fromkeys(roles[name].output for name in ("scores", "boxes", "classes", "count") if name in roles)
+        )
         task = cls(outputs, reason, roles, keeps_sqnr=False)
         columns = [examples.values(each) for each in outputs]
         samples = [dict(zip((each.key for each in outputs), row, strict=True)) for row in zip(*columns, strict=False)]
@@ -73,6 +77,9 @@ class DetectionList(Detection):
         are_logits = not are_probabilities(scores)
         lowest = float(scores.min(initial=0.5, where=scores > 0)) if "scores" in roles and not are_logits else 0.0
         return replace(task, are_logits=are_logits, is_centred=is_centred, threshold=lowest)
+
+    def can_read(self, answers: Answers) -> bool:
+        return True  # An empty list says that nothing was found.
 
     def _read(self, values: Values) -> _List:
         tables = {name: each.read(as_numbers(values[each.output.key])) for name, each in self.roles.items()}
@@ -123,7 +130,11 @@ class DetectionList(Detection):
     def limits(self, tally: Tally) -> Iterator[Limit]:
         """Without scores, a near tie cannot be told from a loss."""
         limits = super().limits(tally)
-        return (each for each in limits if "scores" in self.roles or each.metric not in ("detections_lost", "detections_gained"))
+        return (
+            each
+            for each in limits
+            if "scores" in self.roles or each.metric not in ("detections_lost", "detections_gained")
+        )
 
     def drawing(self, answers: Answers) -> Drawing | None:
         lists = [self._read(each) for each in (answers.expected, answers.actual)]
@@ -134,7 +145,9 @@ class DetectionList(Detection):
 
 def _counterparts(wanted: _List, got: _List, places: Array) -> Array:
     """The quantized model's score for each of the float model's detections, or the most that it can be."""
-    return np.where(places >= 0, np.append(got.scores, 0)[places], np.minimum(wanted.scores, got.cutoff)).astype(np.float32)
+    return np.where(places >= 0, np.append(got.scores, 0)[places], np.minimum(wanted.scores, got.cutoff)).astype(
+        np.float32
+    )
 
 
 def _selector(examples: Examples, tensor: Tensor) -> Operator | None:

@@ -19,6 +19,7 @@ _FEWEST_DIMENSIONS = 8
 @dataclass(frozen=True, eq=False)
 class Embedding(Regression):
     kind: ClassVar[TaskKind] = TaskKind.EMBEDDING
+    sample_metrics: ClassVar[tuple[str, ...]] = ("cosine",)
     least_db: ClassVar[float] = 3.0  # A high cosine means nothing if all the vectors point nearly the same way.
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.signatures import calls, output_names
 from fqtool.core.graph.value_graph import RESHAPES, ValueGraph
-from fqtool.core.graph.values import to_real
 from fqtool.core.metrics.error import as_numbers
 from fqtool.core.metrics.spec import OutputSpec
-from fqtool.core.runtime.probe import Probe
-from fqtool.core.runtime.program import Runner, Runtime
+from fqtool.core.runtime.program import Program, Runner, Runtime
 
 Values = Mapping[str, Array]
 """One sample's real values, by the keys of the float model's tensors."""
@@ -67,21 +65,28 @@ def source_of(graph: ValueGraph, tensor: Tensor) -> Operator | None:
     return op
 
 
-def watched_tensors(graph: ValueGraph) -> list[Tensor]:
-    """The outputs and, for those that are decisions, the scores that they were made from."""
-    outputs = list(output_names(graph.graph))
-    sources = [op for tensor in outputs if (op := source_of(graph, tensor)) and op.kind in DECISIONS]
-    return [*outputs, *(op.present[0] for op in sources if op.present[0].data is None)]
+def inner_scores(graph: ValueGraph) -> list[Tensor]:
+    """For the outputs that are decisions, the scores that they are made from."""
+    sources = [op for tensor in output_names(graph.graph) if (op := source_of(graph, tensor)) and op.kind in DECISIONS]
+    return [op.present[0] for op in sources if op.present[0].data is None]
 
 
-def float_values(graph: Graph, samples: Iterable[Sample], runtime: Runtime) -> Iterator[Values]:
-    """The watched tensors of each sample."""
-    probe = Probe(graph, watched_tensors(ValueGraph(graph)), runtime)
-    return probe.program.map(lambda runner, sample: _watch(probe, runner, sample), samples)
+class FloatModel:
+    """Gives the outputs and their inner scores."""
 
+    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+        if inner := set(inner_scores(ValueGraph(graph))):
+            added = [[t for t in each.tensors() if t in inner and t not in each.outputs] for each in graph.subgraphs]
+            subgraphs = [replace(s, outputs=s.outputs + new) for s, new in zip(graph.subgraphs, added, strict=True)]
+            graph = replace(graph, subgraphs=subgraphs, source=None)
+        self._keys = [[tensor.key for tensor in graph.subgraphs[call.subgraph].outputs] for call in calls(graph)]
+        self.program = Program(graph, runtime)
 
-def _watch(probe: Probe, runner: Runner, sample: Sample) -> Values:
-    return {tensor.key: to_real(tensor, value).copy() for tensor, value in next(probe.watch(runner, sample)).items()}
+    def run(self, runner: Runner, sample: Sample) -> Values:
+        return dict(zip(self._keys[sample.entry], runner.run(sample), strict=True))
+
+    def values(self, samples: Iterable[Sample]) -> Iterator[Values]:
+        return self.program.map(self.run, samples)
 
 
 class Examples:
@@ -93,17 +98,17 @@ class Examples:
         self.claimed: set[TaskKind] = set()  # While tasks are inferred: those of the signature's other outputs.
         self.samples: list[Sample] = []
         self._values: list[Values] = []
-        probe, size = Probe(graph, watched_tensors(self.graph), runtime), 0
-        runner = probe.program.start()
+        model, size = FloatModel(graph, runtime), 0
+        runner = model.program.start()
         for sample in samples:
             self.samples.append(sample)
-            self._values.append(_watch(probe, runner, sample))
+            self._values.append(model.run(runner, sample))
             size += sum(each.nbytes for each in (*sample.values, *self._values[-1].values()))
             if len(self.samples) == _MOST_SAMPLES or size > _MOST_BYTES:
                 break
 
     def values(self, output: Output, tensor: Tensor | None = None) -> list[Array]:
-        """Of the output, or of a watched tensor of its signature, for each sample."""
+        """Of the output, or of its inner scores, for each sample."""
         key, bounds = (tensor.key, UNBOUNDED) if tensor else (output.key, output.spec.bounds)
         pairs = zip(self.samples, self._values, strict=True)
         found = [as_numbers(values[key], bounds) for sample, values in pairs if sample.entry == output.entry]

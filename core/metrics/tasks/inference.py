@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from fqtool.core.base.choices import TaskKind
-from fqtool.core.base.errors import InputError, suggestion
+from fqtool.core.base.errors import InputError
 from fqtool.core.base.options import as_items
 from fqtool.core.graph.model import Graph
-from fqtool.core.graph.signatures import output_names
+from fqtool.core.graph.signatures import output_keys
 from fqtool.core.metrics.tasks.anchors import RawAnchors, Yolo
 from fqtool.core.metrics.tasks.classification import Classification
 from fqtool.core.metrics.tasks.detection_lists import DetectionList
@@ -39,15 +39,11 @@ Tasks = Mapping[str, str] | Iterable[str] | str
 
 def declarations(given: Tasks | None, graph: Graph) -> tuple[str, ...]:
     """The texts of `--task`, checked and in one spelling: KIND, or KEY=KIND with the key of an output."""
-    outputs, found = output_names(graph), []
+    found = []
     for item in as_items(given):
         name, _, text = item.rpartition("=") if isinstance(item, str) else (item[0], "=", item[1])
         kind = TaskKind.parse(text, "--task")
-        keys = [tensor.key for tensor, names in outputs.items() if name in (tensor.key, *names)]
-        if name and not keys:
-            known = (each for names in outputs.values() for each in names)
-            raise InputError(f'--task: {graph.name} has no output "{name}". {suggestion(name, known)}')
-        found += [f"{key}={kind}" for key in keys] if name else [str(kind)]
+        found += [f"{key}={kind}" for key in output_keys(graph, name, "--task: ")] if name else [str(kind)]
     return tuple(found)
 
 
@@ -66,7 +62,9 @@ def infer_tasks(examples: Examples, declared: Iterable[str] = ()) -> list[Task]:
     return sorted(tasks, key=lambda task: min(map(examples.outputs.index, task.outputs)))
 
 
-def _found(examples: Examples, outputs: list[Output], classes: Iterable[type[Task]], declared: bool = False) -> list[Task]:
+def _found(
+    examples: Examples, outputs: list[Output], classes: Iterable[type[Task]], declared: bool = False
+) -> list[Task]:
     tasks: list[Task] = []
     for entry in dict.fromkeys(each.entry for each in outputs):
         free, examples.claimed = [each for each in outputs if each.entry == entry], set()
@@ -104,4 +102,6 @@ def _declare_somewhere(examples: Examples, tasks: list[Task], free: list[Task], 
         changed = _declare(examples, tasks, [each for task in chosen for each in task.outputs], kind, every=False)
         if any(task.is_declared and task.kind is kind for task in changed):
             return changed
-    raise InputError(f"no output of {examples.graph.graph.name} can be read as {kind}. Give --task another kind, or leave it out.")
+    raise InputError(
+        f"no output of {examples.graph.graph.name} can be read as {kind}. Give --task another kind, or leave it out."
+    )

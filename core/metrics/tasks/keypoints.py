@@ -22,6 +22,7 @@ _WRONG_DISTANCE = 0.75
 @dataclass(frozen=True, eq=False)
 class Keypoints(Regression):
     kind: ClassVar[TaskKind] = TaskKind.KEYPOINTS
+    sample_metrics: ClassVar[tuple[str, ...]] = ("distance",)
     least_db: ClassVar[float] = 0.0  # Points in a cropped image vary little, so this asks only that they still move.
 
     stride: int = 0  # 0 for heatmaps.

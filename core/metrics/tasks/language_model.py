@@ -12,7 +12,7 @@ from fqtool.core.graph.model import Array
 from fqtool.core.metrics.tasks.classification import Classification
 from fqtool.core.metrics.tasks.examples import Examples, Output
 from fqtool.core.metrics.tasks.scores import Form, softmax
-from fqtool.core.metrics.tasks.task import Answers, Limit, Tally, Task, wrong_samples_limit
+from fqtool.core.metrics.tasks.task import Answers, Limit, Tally, wrong_samples_limit
 
 _SMALLEST_VOCABULARY = 24
 _MOST_KL = 0.5  # In nats. Plain 4-bit weights cost a small model about this much.
@@ -23,9 +23,10 @@ _SHOWN = ("kl", "agreement", "clear_agreement", "probability_sqnr_db", "wrong_sa
 @dataclass(frozen=True, eq=False)
 class LanguageModel(Classification):
     kind: ClassVar[TaskKind] = TaskKind.LANGUAGE_MODEL
+    sample_metrics: ClassVar[tuple[str, ...]] = ("kl", "agreement")
 
     @classmethod
-    def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Task]:
+    def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Classification]:
         lookups = [op for op in examples.graph.graph.operators() if op.kind in ("GATHER", "EMBEDDING_LOOKUP")]
         tables = [table.shape for op in lookups for table in examples.graph.constants(op) if len(table.shape) == 2]
         sizes = {rows for rows, width in tables if rows >= _SMALLEST_VOCABULARY and rows > width}

@@ -52,6 +52,7 @@ class _Moments:
 @dataclass(frozen=True, eq=False)
 class Regression(Task):
     kind: ClassVar[TaskKind] = TaskKind.REGRESSION
+    sample_metrics: ClassVar[tuple[str, ...]] = ("mean_abs_error", "max_abs_error")
     least_db: ClassVar[float] = POOR_DB
 
     slices: tuple[OutputSlice, ...] = ()
@@ -103,9 +104,6 @@ class Regression(Task):
         if answers.labels is not None and answers.labels.size == wanted.size:
             tally["targets"] = [[np.abs(each.ravel() - answers.labels.ravel()).mean() for each in (wanted, got)]]
         return tally
-
-    def labels_for(self, answers: Answers) -> int:
-        return len(answers.inputs[0]) if answers.inputs and answers.inputs[0].ndim else 1
 
     def _varying(self, tally: Tally) -> list[tuple[float, list[Error]]]:
         """For each slice that varies: its variation, and each sample's error."""

@@ -12,7 +12,7 @@ from fqtool.core.metrics.tasks.classification import Classification
 from fqtool.core.metrics.tasks.confusion import Pairs, totals
 from fqtool.core.metrics.tasks.examples import Examples, Output, are_probabilities
 from fqtool.core.metrics.tasks.scores import Form
-from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Tally, Task, wrong_samples_limit
+from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Tally, wrong_samples_limit
 
 _SMALLEST_SIDE = 16
 _LEAST_IOU = 0.85
@@ -24,9 +24,10 @@ _DRAWN_SIDE = 64
 @dataclass(frozen=True, eq=False)
 class Segmentation(Classification):
     kind: ClassVar[TaskKind] = TaskKind.SEGMENTATION
+    sample_metrics: ClassVar[tuple[str, ...]] = ("mask_iou",)
 
     @classmethod
-    def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Task]:
+    def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Classification]:
         for output in outputs:
             shape = examples.shape(output)
             if len(shape) not in (3, 4):

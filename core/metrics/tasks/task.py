@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.error import comparable
+from fqtool.core.metrics.error import Error, comparable
 from fqtool.core.metrics.tasks.examples import Examples, Output, Values
 
 POOR_DB = 10.0
@@ -61,6 +61,7 @@ class Drawing:
 @dataclass(frozen=True, eq=False)
 class Task(ABC):
     kind: ClassVar[TaskKind]
+    sample_metrics: ClassVar[tuple[str, ...]] = ()  # Those that mean something for a single sample.
 
     outputs: tuple[Output, ...]  # The first stands for all of them.
     reason: str  # What it was inferred from. It completes "since ...".
@@ -84,6 +85,12 @@ class Task(ABC):
         The shapes depend only on the float model's values.
         """
 
+    def errors(self, answers: Answers) -> dict[str, Error]:
+        return {name: Error.between(*pair) for name, pair in self.parts(answers).items()}
+
+    def can_read(self, answers: Answers) -> bool:
+        return all(answers.expected[output.key].size for output in self.outputs)
+
     @abstractmethod
     def measure(self, answers: Answers) -> Tally: ...
 
@@ -101,7 +108,7 @@ class Task(ABC):
 
     def labels_for(self, answers: Answers) -> int:
         """How many labels, or rows of targets, the sample takes."""
-        return 1
+        return len(answers.inputs[0]) if answers.inputs and answers.inputs[0].ndim > 1 else 1
 
     def ranges(self, examples: list[Values]) -> dict[Output, Interval]:
         """The ranges to quantize outputs over, where min/max would be set by values that the application ignores."""
