@@ -1,13 +1,20 @@
-"""What `fqtool verify` prints: the verdict, each figure beside its limit, then the causes."""
+"""What `fqtool verify` prints: the verdict, the tasks' metrics, each figure beside its limit, then the causes."""
+
+from collections.abc import Iterator
 
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from fqtool.cli.render.console import plain, say, stdout
-from fqtool.verify.reports import wording
+from fqtool.core.base.choices import TaskKind
+from fqtool.core.base.notes import short_name
+from fqtool.verify.reports import classes, samples, tasks, wording
 from fqtool.verify.reports.report import Report
 
+VERDICT_STYLES = {"passed": "bold green", "warned": "bold yellow", "failed": "bold red"}
+_MOST_OUTPUTS = 6
+_MOST_CHANGES = 3
 _MOST_GATES = 30
 _MOST_TENSORS = 5
 _MOST_SAMPLES = 5
@@ -15,8 +22,9 @@ _STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
 
 
 def show_summary(report: Report) -> None:
-    verdict = (wording.verdict(report), "bold green" if report.passed else "bold red")
+    verdict = (wording.verdict(report), VERDICT_STYLES[wording.tone(report.passed, wording.warnings(report))])
     stdout.print(Text.assemble(verdict, "  ", plain(wording.headline(report))), soft_wrap=True)
+    _show_tasks(report)
     _show_gates(report)
     for number, finding in enumerate(report.findings, 1):
         say(f"\n  {number}. {wording.finding_title(finding)}", _STYLES[finding.severity])
@@ -28,10 +36,29 @@ def show_summary(report: Report) -> None:
             table.add_row(*map(wording.printable, wording.tensor_cells(each)))
         stdout.print(Padding(table, (1, 0, 0, 2), expand=False))
     say("")
-    if samples := report.worst_samples[:_MOST_SAMPLES]:
-        say(f"  Worst samples: {', '.join(f'{each.index} ({each.sqnr_db:.1f} dB)' for each in samples)}.")
-    for fact in (*wording.facts(report), wording.LEGEND):
-        say(f"  {fact}")
+    remarks = (*_class_changes(report), samples.sentence(report, _MOST_SAMPLES), *wording.facts(report), wording.LEGEND)
+    for remark in filter(None, remarks):
+        say(f"  {wording.printable(remark)}")
+
+
+def _show_tasks(report: Report) -> None:
+    for task in tasks.summaries(report):
+        say(f"  {wording.printable(f'{task.title} {task.why}')}")
+        lines = list(task.lines())
+        for line in lines[:_MOST_OUTPUTS]:
+            say(f"    {wording.printable(line)}", "bold")
+        if len(lines) > _MOST_OUTPUTS:
+            say(f"    {len(lines) - _MOST_OUTPUTS} more outputs are in the report.")
+    if hint := tasks.override_hint(report):
+        say(f"  {hint}", "dim")
+    say("")
+
+
+def _class_changes(report: Report) -> Iterator[str]:
+    for output in [each for each in report.outputs if each.task == TaskKind.CLASSIFICATION][:_MOST_OUTPUTS]:
+        if changes := classes.changes(output, _MOST_CHANGES):
+            listed = ", ".join(f"{wanted} to {got} ({count})" for wanted, got, count in changes)
+            yield f"Most frequent changes of class in {short_name(output.name)}: {listed}."
 
 
 def _show_gates(report: Report) -> None:
@@ -45,7 +72,7 @@ def _show_gates(report: Report) -> None:
         say(f"  {len(gates) - _MOST_GATES} more gates are in the report.")
     for gate in gates[:_MOST_GATES]:
         if not gate.passed:  # Outside the table, whose wrapping would break the flags.
-            say(f"  {gate.title}: {gate.detail}")
+            say(f"  {wording.printable(wording.gate_cells(gate)[0])}: {gate.detail}")
 
 
 def _table(*titles: str, text_columns: int) -> Table:

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-_LONGEST_NAME = 80  # A converter joins the names of all the operators that it fuses.
+from fqtool.core.base.notes import short_name
+
+_LONGEST_NAME = 83  # A converter joins the names of all the operators that it fuses.
 
 
 class InputError(ValueError):
@@ -30,5 +32,5 @@ def suggestion(given: str, known: Iterable[str]) -> str:
 
 def listing(names: Iterable[str], most: int = 8) -> str:
     """Quoted names for a message, cut short when there are many."""
-    quoted = [f'"{name[:_LONGEST_NAME]}..."' if len(str(name)) > _LONGEST_NAME + 3 else f'"{name}"' for name in names]
+    quoted = [f'"{short_name(str(name), _LONGEST_NAME)}"' for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
-_LONG_TAIL = 30
 
 Progress = Callable[[str, int, int | None], None]
 """Called with the name of the stage, the number of items done, and the total if it is known."""
@@ -33,7 +32,12 @@ def with_progress(items: Iterable[_Item], stage: str, total: int | None, on_prog
         on_progress(stage, done, total)
 
 
-def short_name(name: str) -> str:
-    """TensorFlow joins the names of fused operators with semicolons. Display only the first."""
-    head, _, tail = name.partition(";")
-    return f"{head};..." if len(tail) > _LONG_TAIL else name  # A short tail may be all that makes it unique.
+def short_name(name: str, most: int = 72) -> str:
+    """Cut to `most` characters from the middle, since the tail is often all that makes a name unique."""
+    if len(name) <= most:
+        return name
+    # TensorFlow joins the names of fused operators with semicolons. The first is the one that users know.
+    first = name.find(";") + 1
+    head = first if 0 < first <= most * 3 // 4 else most // 3
+    tail = most - head - len("...")
+    return f"{name[:head]}...{name[-tail:]}"

@@ -1,8 +1,9 @@
 """The report as JUnit XML: a test case for each gate."""
 
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from fqtool.verify.reports import wording
+from fqtool.verify.reports import samples, tasks, wording
 from fqtool.verify.reports.content import ReportContent
 from fqtool.verify.reports.wording import printable
 
@@ -12,6 +13,9 @@ def as_junit(report: ReportContent) -> str:
     counts = {"tests": str(len(report.gates)), "failures": str(failures), "errors": "0"}
     root = ElementTree.Element("testsuites", counts, name="fqtool verify")
     suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(report.quantized), skipped="0")
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, value in _properties(report):
+        ElementTree.SubElement(properties, "property", name=printable(name), value=value)
     findings = [
         printable(line)
         for finding in report.findings
@@ -20,14 +24,29 @@ def as_junit(report: ReportContent) -> str:
     for gate in report.gates:
         title, measured, limit, _, detail = map(printable, wording.gate_cells(gate))
         # A CI server follows a case from run to run by its name, so the worst tensor's is left out of it.
-        name = title.partition(", worst at ")[0]
+        name = printable(gate.title).partition(", worst at ")[0]
         case = ElementTree.SubElement(suite, "testcase", classname=f"fqtool.{gate.kind}", name=name)
         result = f"{title}: {measured}, limit {limit}"
         if gate.passed:
             ElementTree.SubElement(case, "system-out").text = result
         else:
             ElementTree.SubElement(case, "failure", message=f"{result}; {detail}").text = "\n".join(findings)
-    remarks = [wording.headline(report), *wording.facts(report), *(note.text for note in report.notes)]
-    ElementTree.SubElement(suite, "system-out").text = "\n".join([*map(printable, remarks), *findings])
+    ElementTree.SubElement(suite, "system-out").text = "\n".join([*map(printable, _remarks(report)), *findings])
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _properties(report: ReportContent) -> Iterator[tuple[str, str]]:
+    yield "verdict", wording.verdict(report)
+    for output in report.outputs:
+        yield from ((f"{output.name}:{name}", str(output.metrics[name])) for name in tasks.main_metrics(output))
+
+
+def _remarks(report: ReportContent) -> Iterator[str]:
+    yield f"{wording.verdict(report)}  {wording.headline(report)}"
+    for task in tasks.summaries(report):
+        yield f"{task.title} {task.why}"
+        yield from (f"  {line}" for line in task.lines())
+    yield from filter(None, [tasks.override_hint(report), samples.sentence(report, len(report.worst_samples))])
+    yield from wording.facts(report)
+    yield from (note.text for note in report.notes)

@@ -40,7 +40,13 @@ class ReportContent:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report. It is strict: an infinite error becomes the largest finite number."""
-        return {"schema": SCHEMA, **_strict(asdict(self))}
+        fields = asdict(self)
+        for row in (
+            *fields["outputs"],
+            *fields["worst_samples"],
+        ):  # As a large number, NaN would pass for a good score.
+            row["metrics"] = {name: None if x is None or math.isnan(x) else x for name, x in row["metrics"].items()}
+        return {"schema": SCHEMA, **_strict(fields)}
 
 
 def _strict(value: Any) -> Any:

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fqtool.core.base.notes import Note, counted
+from fqtool.core.base.notes import Note, counted, short_name
+from fqtool.core.metrics.catalog import title_of
 from fqtool.verify.gates.baseline import Baseline
-from fqtool.verify.reports import wording
+from fqtool.verify.reports import tasks, wording
 from fqtool.verify.reports.content import ReportContent
 
 SCHEMA = 1
 COLUMNS = ("Model", "Verdict", "Metric", "Baseline", "Now", "Change")
-_TITLES = {"sqnr_db": "SQNR", "float_accuracy": "float accuracy", "bytes": "size"}
-_FORMATS = {"sqnr_db": "{:.1f} dB", "bytes": "{:,.0f} B"}
+_TITLES = {"sqnr_db": "SQNR", "bytes": "size"}  # The figures that are no task's metrics.
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class ModelResult:
     def verdict(self) -> str:
         return "ERROR" if self.report is None else wording.verdict(self.report)
 
+    @property
+    def warnings(self) -> int:
+        return 0 if self.report is None else wording.warnings(self.report)
+
 
 @dataclass(frozen=True, repr=False)
 class ProjectContent:
@@ -47,16 +51,25 @@ class ProjectContent:
     def __bool__(self) -> bool:
         return self.passed
 
+    @property
+    def warnings(self) -> int:
+        return sum(note.warning for note in self.notes) + sum(model.warnings for model in self.models)
+
     def __repr__(self) -> str:
         return f"<ProjectReport: {headline(self)}>"
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON table. It has each model's report without the tensors, of which there may be thousands."""
+        """The JSON table. It has each model's report without the tensors and the drawings, which are large."""
         models = []
         for model in self.models:
-            report = None if model.report is None else {**model.report.to_dict(), "tensors": []}
+            report = None if model.report is None else _brief(model.report)
             models.append(vars(model) | {"figures": [asdict(each) for each in model.figures], "report": report})
         return {"schema": SCHEMA, "passed": self.passed, "models": models, "notes": [*map(asdict, self.notes)]}
+
+
+def _brief(report: ReportContent) -> dict[str, Any]:
+    fields = report.to_dict()
+    return fields | {"tensors": [], "worst_samples": [each | {"drawing": None} for each in fields["worst_samples"]]}
 
 
 def figures(before: Baseline | None, now: Baseline) -> tuple[Figure, ...]:
@@ -78,7 +91,7 @@ def _values(baseline: Baseline) -> dict[tuple[str, str | None], float | None]:
 
 
 def verdict(project: ProjectContent) -> str:
-    return "PASSED" if project.passed else "FAILED"
+    return wording.verdict_of(project.passed, project.warnings)
 
 
 def headline(project: ProjectContent) -> str:
@@ -89,7 +102,7 @@ def headline(project: ProjectContent) -> str:
 
 def rows(model: ModelResult) -> Iterator[tuple[str, ...]]:
     """The cells under COLUMNS. Only a model's first row has its name and verdict."""
-    first, *others = [_cells(each) for each in model.figures] or [("", "", "", "")]
+    first, *others = [_cells(each) for each in _main_figures(model)] or [("", "", "", "")]
     yield model.name, model.verdict, *first
     yield from (("", "", *cells) for cells in others)
 
@@ -101,8 +114,27 @@ def problems(model: ModelResult) -> list[str]:
     return wording.failed_gates(model.report)
 
 
+def _main_figures(model: ModelResult) -> list[Figure]:
+    outputs = model.report.outputs if model.report is not None else ()
+    main = {(metric, each.name) for each in outputs for metric in tasks.main_metrics(each)}
+    always = {"accuracy", "float_accuracy", "bytes"}
+    if {each.metric for each in model.figures if each.baseline is not None} == {"sqnr_db"}:
+        always.add("sqnr_db")  # A baseline of version 1 has nothing else to compare.
+    return [each for each in model.figures if each.metric in always or (each.metric, each.output) in main]
+
+
 def _cells(figure: Figure) -> tuple[str, str, str, str]:
-    title = _TITLES.get(figure.metric, figure.metric) + ("" if figure.output is None else f" of {figure.output}")
-    form, before, now = _FORMATS.get(figure.metric, "{:.4g}"), figure.baseline, figure.now
-    change = "" if before is None or now is None or before == now else form.replace(":", ":+").format(now - before)
-    return title, "-" if before is None else form.format(before), "-" if now is None else form.format(now), change
+    metric, before, now = figure.metric, figure.baseline, figure.now
+    title = _TITLES.get(metric) or title_of(metric)
+    if figure.output is not None:
+        title += f" of {short_name(figure.output)}"
+    change = ""
+    if before is not None and now is not None and _text(metric, before) != _text(metric, now):
+        change = ("+" if now > before else "-") + _text(metric, abs(now - before))
+    return title, _text(metric, before), _text(metric, now), change
+
+
+def _text(metric: str, value: float | None) -> str:
+    if metric == "bytes" and value is not None:
+        return f"{value:,.0f} B"
+    return wording.figure(value, "dB") if metric == "sqnr_db" else tasks.metric_value(metric, value)

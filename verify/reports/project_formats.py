@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from fqtool.verify.reports import project_content as content
-from fqtool.verify.reports.as_csv import _cell as csv_cell
+from fqtool.verify.reports.as_csv import csv_cell
 from fqtool.verify.reports.as_junit import as_junit as model_junit
-from fqtool.verify.reports.as_markdown import _finding as md_finding, _table as md_table, _text as md_text
+from fqtool.verify.reports.as_markdown import md_finding, md_table, md_text
 from fqtool.verify.reports.project_content import Figure, ModelResult, ProjectContent
 from fqtool.verify.reports.templating import render
 from fqtool.verify.reports.wording import printable
@@ -24,11 +24,12 @@ def as_json(project: ProjectContent) -> str:
 def as_csv(project: ProjectContent) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("model", "verdict", "metric", "output", "baseline", "now", "problems"))
+    writer.writerow(("model", "verdict", "metric", "output", "baseline", "now", "problems", "warnings"))
     for model in project.models:
         problems = " | ".join(content.problems(model))
+        verdict = model.verdict.partition(" ")[0]  # One word, to filter by. Warnings have a column of their own.
         for each in model.figures or [Figure("", None, None, None)]:
-            row = (model.name, model.verdict, each.metric, each.output, each.baseline, each.now, problems)
+            row = (model.name, verdict, each.metric, each.output, each.baseline, each.now, problems, model.warnings)
             writer.writerow(map(csv_cell, row))
     return text.getvalue()
 
@@ -76,7 +77,8 @@ def _suite(model: ModelResult) -> ElementTree.Element:
         suite = ElementTree.fromstring(model_junit(model.report))[0]
         table = [f"{title}: baseline {before}, now {now}" for _, _, title, before, now, _ in content.rows(model)]
         for log in suite.findall("system-out"):
-            log.text = "\n".join([*map(printable, table), log.text or ""])
+            headline, _, remarks = (log.text or "").partition("\n")
+            log.text = "\n".join([headline, *map(printable, table), remarks])
     suite.set("name", printable(model.name))
     for case in suite.iter("testcase"):  # A CI server tells cases apart by class and name, not by suite.
         case.set("classname", f"{printable(model.name)}.{case.get('classname')}")

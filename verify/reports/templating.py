@@ -12,8 +12,10 @@ def template(name: str) -> str:
 def render(name: str, **values: object) -> str:
     import jinja2  # Slow to import, and only this form needs it.
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown)
-    return environment.from_string(template(name)).render(wording=wording, style=template("report.css"), **values)
+    loader = jinja2.FunctionLoader(template)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown)
+    environment.globals["wording"] = wording
+    return environment.get_template(name).render(style=template("report.css"), **values)
 
 
 def _shown(value: object) -> object:

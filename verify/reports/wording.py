@@ -5,10 +5,11 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.notes import counted, short_name
 from fqtool.core.metrics.catalog import figure_text
 from fqtool.core.metrics.error import SQNR_EXPLAINED
-from fqtool.verify.compare.results import SampleResult, TensorResult
+from fqtool.verify.compare.results import TensorResult
 from fqtool.verify.diagnosis.finding import Finding
 from fqtool.verify.gates.gate import Gate
 from fqtool.verify.reports.content import ReportContent
@@ -23,25 +24,38 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def warnings(report: ReportContent) -> int:
+    return sum(note.warning for note in report.notes) + sum(each.severity != "info" for each in report.findings)
+
+
+def verdict_of(passed: bool, warning_count: int = 0) -> str:
+    if not passed:
+        return "FAILED"
+    return f"PASSED with {counted(warning_count, 'warning')}" if warning_count else "PASSED"
+
+
 def verdict(report: ReportContent) -> str:
-    return "PASSED" if report.passed else "FAILED"
+    return verdict_of(report.passed, warnings(report))
+
+
+def tone(passed: bool, warning_count: int) -> str:
+    """What sets a verdict's colour."""
+    return "failed" if not passed else "warned" if warning_count else "passed"
 
 
 def headline(report: ReportContent) -> str:
     failed, gates = sum(not gate.passed for gate in report.gates), counted(len(report.gates), "gate")
     subject = " against ".join(dict.fromkeys([report.quantized, report.reference]))
     outcome = f"{failed} of {gates} failed" if failed else f"{gates} held"
-    warnings = sum(note.warning for note in report.notes) + sum(each.severity == "warning" for each in report.findings)
-    outcome += f", with {counted(warnings, 'warning')}" if warnings and not failed else ""
     return f"{subject}: {outcome}, on {counted(report.samples, 'sample')}"
 
 
-def figure(value: float | None, unit: str = "") -> str:
+def figure(value: float | None, unit: str = "", digits: int = 3) -> str:
     if value is None:
         return "-"
-    if not math.isfinite(value):
-        return "infinite"
-    return figure_text(value, unit) if unit in ("dB", "%", "count") else f"{value:.3g} {unit}".strip()
+    if unit in ("dB", "%", "count") or not math.isfinite(value):
+        return figure_text(value, unit)
+    return f"{value:.{digits}g} {unit}".strip()
 
 
 def gate_cells(gate: Gate) -> tuple[str, str, str, str, str]:
@@ -50,7 +64,8 @@ def gate_cells(gate: Gate) -> tuple[str, str, str, str, str]:
     measured, limit = figure(gate.measured, unit), figure(gate.limit, unit)
     if measured == limit and not gate.passed and gate.measured is not None:
         measured = f"{gate.measured:.4%}" if unit == "%" else f"{gate.measured:.6g} {unit}".strip()
-    return gate.title, measured, limit, "ok" if gate.passed else "FAIL", gate.detail
+    title = gate.title.replace(gate.tensor, short_name(gate.tensor)) if gate.tensor else gate.title
+    return title, measured, limit, "ok" if gate.passed else "FAIL", gate.detail
 
 
 def failed_gates(report: ReportContent) -> list[str]:
@@ -76,33 +91,26 @@ def advice_parts(finding: Finding) -> Iterator[tuple[str, bool]]:
 
 
 def facts(report: ReportContent) -> Iterator[str]:
-    """What was compared, and the task's figures whether or not they are gated."""
+    """What was compared, and the figures that the tasks' metrics do not give."""
     for output in report.outputs:
+        name = short_name(output.name)
         if output.output_range:
             low, high = ("" if end is None else f"{end:g}" for end in output.output_range)
-            yield f"{output.name} was clipped to {low}:{high} in both models."
-        if output.agreement is not None:
-            yield f"Top-1 agreement of {output.name}: {output.agreement:.1%}."
+            yield f"{name} was clipped to {low}:{high} in both models."
+        # A detector's slots may swap places, so their agreement says nothing.
+        if output.agreement is not None and "agreement" not in output.metrics and output.task != TaskKind.DETECTION:
+            yield f"Top-1 agreement of {name}: {output.agreement:.1%}."
         if output.host_sqnr_db is not None:
             yield (
-                f"{output.name} comes from the device. This machine reaches {figure(output.host_sqnr_db, 'dB')}, "
+                f"{name} comes from the device. This machine reaches {figure(output.host_sqnr_db, 'dB')}, "
                 f"and the device is {figure(output.device_to_host_sqnr_db, 'dB')} from it."
             )
-    if accuracy := report.accuracy:
-        yield f"Accuracy: {accuracy.reference:.1%} float, {accuracy.quantized:.1%} quantized."
     matched, conditions = report.matched, report.conditions
     found = matched.by_name + matched.by_structure
     yield (
         f"Matched {found} of {counted(found + len(matched.unmatched), 'tensor')}: {matched.by_name} by name, "
         f"{matched.by_structure} by structure. Ran on {conditions.runtime} with {conditions.kernels} kernels."
     )
-
-
-def sample_classes(sample: SampleResult) -> str:
-    """Such as "float class 3, quantized 5, label 3"."""
-    wanted, got = sample.reference_class, sample.quantized_class
-    parts = [] if wanted is None else [f"class {wanted}" if wanted == got else f"float class {wanted}, quantized {got}"]
-    return ", ".join([*parts, *([] if sample.label is None else [f"label {sample.label}"])])
 
 
 def worst_tensors(report: ReportContent, count: int) -> list[TensorResult]:

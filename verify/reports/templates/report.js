@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const { tensors, findings } = JSON.parse(byId("data").textContent);
 const ROWS_AT_A_TIME = 100;
+const NAME_TAIL = 14;
 const PLOT = { left: 34, right: 668, top: 10, bottom: 226, mostDb: 80, leastDb: -20 };
 
 tensors.forEach((tensor, index) => {
@@ -28,6 +29,13 @@ function add(parent, tag, attributes = {}, text = null) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   if (text !== null) node.textContent = text;
   return node;
+}
+
+// The style sheet cuts the first span to fit, so a long name loses its middle and keeps its tail.
+function showName(parent, name) {
+  const letters = [...name], cut = Math.max(letters.length - NAME_TAIL, 0);
+  parent.replaceChildren();
+  for (const part of [letters.slice(0, cut), letters.slice(cut)]) add(parent, "span", {}, part.join(""));
 }
 
 function drawHistogram(svg, { histogram, range }, width, height, withLabels) {
@@ -61,10 +69,10 @@ function drawPlot() {
   const y = (db) => PLOT.bottom - ((Math.min(Math.max(db, low), high) - low) / (high - low)) * (PLOT.bottom - PLOT.top);
   for (let db = low; db <= high; db += 10) {
     add(svg, "path", { class: "grid", d: `M${PLOT.left} ${y(db)}H${PLOT.right}` });
-    add(svg, "text", { x: PLOT.left - 6, y: y(db) + 4, "text-anchor": "end" }, db);
+    add(svg, "text", { x: PLOT.left - 6, y: y(db) + 4, "text-anchor": "end" }, db === high ? `≥${db}` : db === PLOT.leastDb ? `≤${db}` : db);
   }
-  add(svg, "text", { x: PLOT.left, y: PLOT.bottom + 18 }, "inputs");
-  add(svg, "text", { x: PLOT.right, y: PLOT.bottom + 18, "text-anchor": "end" }, "outputs");
+  const axis = [[placeOf(0), "0"], [(PLOT.left + PLOT.right) / 2, "Tensor #, in execution order"], [placeOf(tensors.length - 1), tensors.length - 1]];
+  for (const [x, text] of tensors.length > 1 ? axis : []) add(svg, "text", { x, y: PLOT.bottom + 18, "text-anchor": "middle" }, text);
   add(svg, "path", { id: "cursor", class: "cursor" });
   add(svg, "polyline", { class: "cumulative", points: tensors.map((each) => `${placeOf(each.index)},${y(each.sqnr_db)}`).join(" ") });
   const dots = tensors.filter((each) => each.local_sqnr_db !== null).map((each) => `M${placeOf(each.index)} ${y(perLayerDb(each))}h0`);
@@ -85,7 +93,8 @@ let chosen = null;
 
 function preview(tensor) {
   if (!tensor) return;
-  byId("chosen").textContent = byId("chosen").title = tensor.name;
+  showName(byId("chosen"), tensor.name);
+  byId("chosen").title = tensor.name;
   byId("cursor").setAttribute("d", `M${placeOf(tensor.index)} ${PLOT.top}V${PLOT.bottom}`);
   const range = tensor.range ? `Range ${short(tensor.range[0])} to ${short(tensor.range[1])}, scale ${short(tensor.scale)}. ` : "";
   byId("about").textContent = `${tensor.op}, ${tensor.dtype} [${tensor.shape.join(", ")}]. ${range}`
@@ -123,7 +132,11 @@ function rowOf(tensor) {
   row.title = tensor.name;
   row.tabIndex = 0;
   row.onclick = row.onfocus = () => choose(tensor);
-  for (const column of COLUMNS) add(row, "td", { class: styleOf(column) }, (column.format ?? String)(tensor[column.key]));
+  for (const column of COLUMNS) {
+    const cell = add(row, "td", { class: styleOf(column) });
+    if (column.key === "name") showName(add(cell, "div", { class: "shortened" }), tensor.name);
+    else cell.textContent = (column.format ?? String)(tensor[column.key]);
+  }
   drawHistogram(add(add(row, "td"), "svg", { viewBox: "0 0 120 22" }), tensor, 120, 22, false);
   return row;
 }
