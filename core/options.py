@@ -16,6 +16,9 @@ from fqtool.core.data.options import DataOptions
 from fqtool.core.data.sources import Data
 from fqtool.core.graph.output_ranges import OutputRanges
 from fqtool.core.graph.reader import Model
+from fqtool.core.metrics.custom import Metrics
+from fqtool.core.metrics.requirements import MetricBounds
+from fqtool.core.metrics.tasks.inference import Tasks
 from fqtool.core.quantization.numeric_verify import LEAST_TOLERANCE
 
 DEFAULT_TOLERANCE = 5.0
@@ -43,6 +46,10 @@ class QuantizeOptions(DataOptions):
     min_agreement: float | None = None
     labels: Labels | None = None
     max_accuracy_drop: float | None = None
+    task: Tasks | None = None
+    metric: Metrics | None = None
+    min_metric: MetricBounds | None = None
+    max_metric: MetricBounds | None = None
     recipe: PathLike | None = None
     save_recipe: PathLike | None = None
     enable_numeric_verify: bool = False
@@ -58,12 +65,19 @@ class QuantizeOptions(DataOptions):
     def budget(self) -> Budget:
         return Budget(self.min_sqnr, self.min_agreement, self.max_accuracy_drop)
 
+    @property
+    def has_budget(self) -> bool:
+        return self.budget != Budget() or bool(self.min_metric or self.max_metric)
+
     def __post_init__(self) -> None:
         """Refuse, before any work is done, options that contradict each other and files that cannot be written."""
         super().__post_init__()
         _ = self.budget  # It checks its own fields.
-        if self.labels is not None and self.max_accuracy_drop is None:
-            raise InputError("--labels has no use without a budget for accuracy. Add --max-accuracy-drop.")
+        reads_labels = self.metric or self.min_metric or self.max_metric
+        if self.labels is not None and self.max_accuracy_drop is None and not reads_labels:
+            raise InputError(
+                "--labels has no use without a budget or a metric. Add --max-accuracy-drop, --min-metric or --metric."
+            )
         if not self.enable_numeric_verify and (self.log_if_failed or self.tolerance is not None):
             raise InputError("--log-if-failed and --tolerance shape the debug model. Add --enable-numeric-verify.")
         least = LEAST_TOLERANCE if self.log_if_failed else 0

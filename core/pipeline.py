@@ -1,27 +1,34 @@
 """`quantize`: read, rewrite, calibrate, tune, apply, check and write."""
 
-import os
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
-from fqtool.core.algorithms.budget.criteria import HELD_OUT, Trial, labels_of_kept
+from fqtool.core.algorithms.budget.criteria import HELD_OUT, Trial
+from fqtool.core.algorithms.budget.kept_labels import KeptLabels
 from fqtool.core.algorithms.budget.search import search_budget
-from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
+from fqtool.core.algorithms.candidate import CalibratedModel
+from fqtool.core.algorithms.implied_ranges import with_implied_ranges
 from fqtool.core.algorithms.tuning import tune
-from fqtool.core.base.choices import Effort, TargetName
+from fqtool.core.base.choices import Effort, Objective, TargetName
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, write_file, writing
 from fqtool.core.base.notes import Note
-from fqtool.core.base.options import as_list, takes_options
+from fqtool.core.base.options import takes_options
 from fqtool.core.calibration.pipeline import statistics_of
 from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
-from fqtool.core.data.spec import Sample
-from fqtool.core.final_check import CHECKED_SAMPLES, check_outputs, check_target
+from fqtool.core.data.sources import Data
+from fqtool.core.final_check import CHECKED_SAMPLES, Figures, TaskResult, check_outputs, check_target
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph
-from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.writer import serialize
+from fqtool.core.metrics.custom import load_metrics
+from fqtool.core.metrics.requirements import requirements
+from fqtool.core.metrics.tasks.examples import Examples
+from fqtool.core.metrics.tasks.inference import infer_tasks
+from fqtool.core.metrics.tasks.task import Answers, Task
+from fqtool.core.metrics.truth import read_truth
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.options import DEFAULT_TOLERANCE, QuantizeOptions
 from fqtool.core.passes.pipeline import INTEGER_ONLY_PASSES, prepare, run_passes
@@ -33,8 +40,10 @@ from fqtool.core.quantization.numeric_verify import CUSTOM_CODE, add_numeric_ver
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.interpreter import runtime_name
 from fqtool.core.runtime.program import Runtime
+from fqtool.core.source import read_source
 
 _BUDGET_SAMPLES = 1024
+_HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.2, 4, 32  # Without a budget.
 
 
 @dataclass(frozen=True)
@@ -55,10 +64,13 @@ class Quantized:
     samples: int
     operators: dict[str, int]  # How many compute in each type, conversions apart.
     float_operators: tuple[FloatOperator, ...]
-    sqnr_db: dict[str, float]  # Of each output and distinct slice, on calibration samples. Empty if not compared.
+    sqnr_db: dict[str, float]  # Of each output and distinct slice. Empty if not compared.
     trials: tuple[Trial, ...]  # What the search for a budget tried.
     notes: tuple[Note, ...]
     recipe: str = field(repr=False)  # TOML that makes these bytes again from the same model and data.
+    tasks: tuple[TaskResult, ...] = ()
+    checked_samples: int = 0  # How many of the calibration samples gave `sqnr_db` and the tasks' metrics,
+    held_out: bool = False  # and whether tuning was kept from seeing them.
 
     def save(self, path: PathLike) -> None:
         write_file(path, self.model)
@@ -71,18 +83,32 @@ def quantize(options: QuantizeOptions) -> Quantized:
     The options are those of `fqtool quantize`; one left at None takes the recipe's value, or else its default.
     Raises InputError for what cannot be used, and BudgetError for a budget that cannot be met. Neither writes a file.
     """
-    source, read_notes = _read(options)
+    source, read_notes = read_source(options.model, options.inputs, options.outputs, options.on_progress)
     graph, recipe, rewrite_notes = _rewrite(options, source)
+    custom = load_metrics(options.metric)
+    required = requirements(options.min_metric, options.max_metric, custom, graph)
     runtime = Runtime(registerers=load_libraries(options.custom_op_library), host=TARGETS[_host()])
     statistics, data_notes = _calibrate(options, source, graph, recipe, runtime)
-    model = CalibratedModel(graph, statistics.tensors, statistics.samples, runtime, options.on_progress)
-    model, held_out = _hold_out(model, recipe)
-    candidate, trials = _tune(options, source, model, held_out, statistics, recipe)
+    tasks, labels, label_notes = _tasks_and_labels(options, graph, recipe, runtime, statistics)
+    model = CalibratedModel(graph, statistics.tensors, statistics.samples, runtime, options.on_progress, tasks)
+    model = _hold_out(model, recipe)
+    recipe, range_notes = with_implied_ranges(model, recipe)
+    if options.has_budget:
+        budget = replace(options.budget, requirements=required, custom=custom)
+        candidate, trials = search_budget(model, recipe, budget, labels)
+    else:
+        candidate, trials = tune(model, recipe), ()
     applied = candidate.build()
-    metadata = QuantizationMetadata(candidate.adjustments(), dict(recipe.output_range), tuple(statistics.digests))
+    digests = tuple(statistics.digests)
+    metadata = QuantizationMetadata(candidate.adjustments(), dict(recipe.output_range), digests, recipe.task)
     metadata.store(applied.graph)
-    content, sqnr_db, check_notes = _check(options, source, applied.graph, model, recipe)
-    notes = [*read_notes, *rewrite_notes, *data_notes, *candidate.plan.notes, *applied.notes, *candidate.notes]
+    target_notes, content = check_target(applied.graph, recipe, strict=options.check), serialize(applied.graph)
+    figures, check_notes = Figures(), list[Note]()
+    if options.check:  # On the very bytes that are written.
+        result = replace(applied.graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
+        figures, check_notes = check_outputs(source, result, model, recipe, custom, labels)
+    notes = [*read_notes, *rewrite_notes, *data_notes, *label_notes, *range_notes, *candidate.plan.notes]
+    notes += [*applied.notes, *candidate.notes, *target_notes, *check_notes]
     precisions = {op: each.precision for op, each in candidate.plan.operators.items()}
     done = Quantized(
         model=_debug_model(options, applied, metadata) if options.enable_numeric_verify else content,
@@ -90,33 +116,24 @@ def quantize(options: QuantizeOptions) -> Quantized:
         samples=statistics.count,
         operators=dict(Counter(str(each.compute) for each in precisions.values())),
         float_operators=tuple(FloatOperator(op.key, op.label, p.reason) for op, p in precisions.items() if p.reason),
-        sqnr_db=sqnr_db,
+        sqnr_db=figures.sqnr_db,
         trials=trials,
-        notes=tuple(dict.fromkeys([*notes, *check_notes])),
+        notes=tuple(dict.fromkeys(notes)),
         recipe=recipe_text(candidate.recipe),
+        tasks=figures.tasks,
+        checked_samples=figures.samples,
+        held_out=figures.is_held_out,
     )
     _write(done, options.output, options.save_recipe)
     return done
-
-
-def _read(options: QuantizeOptions) -> tuple[Graph, Sequence[Note]]:
-    model, inputs, outputs = options.model, as_list(options.inputs), as_list(options.outputs)
-    if isinstance(model, str | os.PathLike) and not str(model).endswith(".tflite"):
-        from fqtool.core.conversion import convert, is_source  # Not on the path of every run.
-
-        if is_source(model):
-            converted = convert(model, inputs=inputs, outputs=outputs, on_progress=options.on_progress)
-            return replace(read_model(converted.model), name=str(model)), converted.notes
-    if options.inputs or options.outputs:
-        raise InputError("--inputs and --outputs name tensors of a frozen GraphDef. Drop them for a .tflite model.")
-    return read_model(model), ()
 
 
 def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, list[Note]]:
     """The graph after the passes, and the recipe, whose rules are checked against it."""
     graph, notes = prepare(source)
     target = options.target or (None if options.recipe else _host())
-    settings = vars(options) | {"target": target, "held_out": HELD_OUT if options.budget else None}
+    settings = vars(options) | {"target": target, "held_out": HELD_OUT if options.has_budget else None}
+    settings["objective"] = None if options.min_sqnr is None else Objective.SQNR
     recipe, recipe_notes = resolve_recipe(graph, options.recipe, options.keep_float, settings)
     if options.enable_numeric_verify and CUSTOM_CODE not in recipe.runtime.custom:
         raise InputError(f"--target {recipe.target} has no {CUSTOM_CODE} kernel. Drop --target for the debug model.")
@@ -138,41 +155,40 @@ def _calibrate(
     return statistics_of(source, graph, options.calib, options, runtime, keep, options.on_progress)
 
 
-def _hold_out(model: CalibratedModel, recipe: Recipe) -> tuple[CalibratedModel, list[Sample]]:
-    """The model without the recipe's held-out share of the samples, and that share."""
-    if not recipe.held_out or len(model.samples) < 2:
-        return model, []
-    count = min(max(round(len(model.samples) * (1 - recipe.held_out)), 1), len(model.samples) - 1)
-    return model.limited_to(model.samples[:count]), model.samples[count:]
+def _tasks_and_labels(
+    options: QuantizeOptions, graph: Graph, recipe: Recipe, runtime: Runtime, statistics: Statistics
+) -> tuple[list[Task], KeptLabels | None, list[Note]]:
+    needs_classes, is_labelled = options.max_accuracy_drop is not None, options.labels is not None
+    is_stream = bool(statistics.positions) and len(calls(graph)) == 1
+    if (needs_classes or is_labelled) and not is_stream:
+        flag = "--max-accuracy-drop" if needs_classes else "--labels"
+        raise InputError(f"{flag} needs labelled samples as --calib, for a model with one signature.")
+    if not statistics.samples:
+        return [], None, []
+    examples = Examples(graph, statistics.samples, runtime, recipe.output_range)
+    tasks = infer_tasks(examples, recipe.task)
+    if not (is_stream and (needs_classes or options.metric or options.min_metric or options.max_metric)):
+        return tasks, None, []
+    data, has_metric = cast(Data, options.calib), bool(options.metric)
+    truth, notes = read_truth(
+        examples, tasks, options.labels, data, options, needs_classes=needs_classes, has_custom_metric=has_metric
+    )
+    if truth is None:
+        return tasks, None, notes
+    first = Answers(examples.samples[0].values, examples.results[0], examples.results[0])
+    return tasks, KeptLabels(truth, statistics, max(truth.task.labels_for(first), 1)), notes
 
 
-def _tune(
-    options: QuantizeOptions,
-    source: Graph,
-    model: CalibratedModel,
-    held_out: list[Sample],
-    statistics: Statistics,
-    recipe: Recipe,
-) -> tuple[Candidate, tuple[Trial, ...]]:
-    if not options.budget:
-        return tune(model, recipe), ()
-    labels, notes = None, list[Note]()
-    if options.max_accuracy_drop is not None:
-        labels, notes = labels_of_kept(options.labels, options.calib, options, source, statistics)
-    candidate, trials = search_budget(model, recipe, options.budget, held_out, labels)
-    return candidate.with_notes(*notes), trials
-
-
-def _check(
-    options: QuantizeOptions, source: Graph, graph: Graph, model: CalibratedModel, recipe: Recipe
-) -> tuple[bytes, dict[str, float], list[Note]]:
-    """The file's content, and each output's SQNR as that very content gives it."""
-    notes, content = check_target(graph, recipe, strict=options.check), serialize(graph)
-    if not options.check:
-        return content, {}, notes
-    result = replace(graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
-    sqnr_db, warnings = check_outputs(source, result, model, recipe)
-    return content, sqnr_db, notes + warnings
+def _hold_out(model: CalibratedModel, recipe: Recipe) -> CalibratedModel:
+    """Keep the last samples from tuning. A budget's share is also kept from the ranges, so it judges those too."""
+    samples = model.samples
+    if recipe.held_out and len(samples) > 1:
+        count = min(max(round(len(samples) * (1 - recipe.held_out)), 1), len(samples) - 1)
+        return replace(model.limited_to(samples[:count]), held_out=samples[count:])
+    count = min(int(len(samples) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
+    if recipe.effort is Effort.FAST or count < _FEWEST_HELD_OUT:
+        return model
+    return replace(model, samples=samples[:-count], held_out=samples[-count:])
 
 
 def _debug_model(options: QuantizeOptions, applied: Applied, metadata: QuantizationMetadata) -> bytes:

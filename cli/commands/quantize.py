@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fqtool.cli.options import ExitCode, OutputPath, Quiet, RunFlags, flag, with_flags
+from fqtool.cli.options import ExitCode, OutputPath, Quiet, RunFlags, TaskFlags, flag, with_flags
 from fqtool.cli.render.console import progress, show_error, show_notes
 from fqtool.core.base.choices import Effort, InferenceType, Mode, PortType, TargetName
 from fqtool.core.base.errors import BudgetError
@@ -42,7 +42,14 @@ class QuantizeFlags:
     ] = None
     min_agreement: Annotated[float | None, flag(_BUDGET, "... with this top-1 agreement.", "FRACTION")] = None
     max_accuracy_drop: Annotated[float | None, flag(_BUDGET, "... with at most this accuracy drop.", "FRACTION")] = None
-    labels: Annotated[str | None, flag(_BUDGET, "The classes of the calibration samples.", "FILE[:COLUMN]")] = None
+    min_metric: Annotated[
+        list[str] | None,
+        flag(_BUDGET, "... with this much of a metric, such as mask_iou=0.95. Repeatable.", "NAME=VALUE"),
+    ] = None
+    max_metric: Annotated[list[str] | None, flag(_BUDGET, "... or with at most this much.", "NAME=VALUE")] = None
+    labels: Annotated[
+        str | None, flag(_BUDGET, "The classes or targets of the calibration samples.", "FILE[:COLUMN]")
+    ] = None
     recipe: Annotated[Path | None, flag(_RECIPE, "Settings and rules in TOML; flags win.", "FILE")] = None
     save_recipe: Annotated[Path | None, flag(_RECIPE, "Write what this run decided.", "FILE")] = None
     no_check: Annotated[bool, flag(_DEBUG, "Do not run the result before writing it.", None, "--no-check")] = False
@@ -59,7 +66,7 @@ class QuantizeFlags:
     outputs: Annotated[list[str] | None, flag(_SOURCE, "The outputs of a frozen GraphDef.", "NAMES")] = None
 
 
-@with_flags(QuantizeFlags, RunFlags)
+@with_flags(QuantizeFlags, TaskFlags, RunFlags)
 def quantize(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A float .tflite file, or what `convert` takes.")],
     output: OutputPath,

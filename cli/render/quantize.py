@@ -6,8 +6,10 @@ from pathlib import Path
 
 from fqtool.cli.render.console import say, stdout
 from fqtool.core.algorithms.budget.criteria import Trial
+from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.errors import listing
 from fqtool.core.base.notes import counted
+from fqtool.core.metrics.catalog import figure_text, main_metrics, metric_text, title_of, unit_of
 from fqtool.core.metrics.error import SQNR_EXPLAINED
 from fqtool.core.pipeline import Quantized
 
@@ -24,11 +26,24 @@ def show_quantized(done: Quantized, output: Path) -> None:
         left[each.op, each.reason].append(each.name)
     for (op, reason), names in left.items():
         say(f"  In float: {op} {listing(names, 3)}: {reason}")
-    for name, sqnr in sorted(done.sqnr_db.items(), key=lambda each: each[1])[:_MOST_OUTPUTS]:
-        say(f"  SQNR of {name}: {sqnr:.1f} dB on calibration samples")
-    if done.sqnr_db:
-        say(f"  {SQNR_EXPLAINED}", "dim")
+    if done.tasks:
+        _show_figures(done)
     show_trials(done.trials)
+
+
+def _show_figures(done: Quantized) -> None:
+    which = "that tuning did not see" if done.held_out else "of the calibration data"
+    say(f"  On {counted(done.checked_samples, 'sample')} {which}:")
+    detections = {name for each in done.tasks if each.task == TaskKind.DETECTION for name in each.outputs}
+    for each in done.tasks[:_MOST_OUTPUTS]:
+        figures = ", ".join(metric_text(name, value) for name, value in main_metrics(each.metrics).items())
+        say(f"    {', '.join(each.outputs)}: {figures} ({each.task}, since {each.reason})")
+    # A detector's plain SQNR is that of values which nothing reads.
+    plain = [(name, db) for name, db in done.sqnr_db.items() if name.partition("[")[0] not in detections]
+    for name, sqnr in sorted(plain, key=lambda each: each[1])[:_MOST_OUTPUTS]:
+        say(f"    SQNR of {name}: {sqnr:.1f} dB")
+    if plain:
+        say(f"  {SQNR_EXPLAINED}", "dim")
 
 
 def show_trials(trials: Sequence[Trial]) -> None:
@@ -39,9 +54,11 @@ def show_trials(trials: Sequence[Trial]) -> None:
 
     agreement, accuracy = trials[0].agreement is not None, trials[0].accuracy_drop is not None
     titles = ["To int16", "To float", "Bytes", "Worst SQNR", *["Agreement"] * agreement, *["Accuracy drop"] * accuracy]
+    titles += map(title_of, trials[0].metrics)
     table = Table(*(Column(title, justify="right") for title in titles), "Budget", box=None, padding=(0, 0, 0, 2))
     for trial in trials:
         shares = [f"{share:.3f}" for share in (trial.agreement, trial.accuracy_drop) if share is not None]
+        shares += [figure_text(value, unit_of(name)) for name, value in trial.metrics.items()]
         verdict = "met" if trial.safely else "met narrowly" if trial.met else "missed"
         cells = [str(trial.to_int16), str(trial.to_float), f"{trial.size:,}", f"{trial.sqnr_db:.1f} dB", *shares]
         table.add_row(*cells, "met, chosen" if trial.chosen else verdict, style="bold" if trial.chosen else "")

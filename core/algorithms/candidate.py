@@ -1,8 +1,10 @@
 """A calibrated model is what there is to quantize; a candidate is one way to quantize it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fqtool.core.base.choices import Objective
 from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.base.notes import Note, Progress, no_progress
 from fqtool.core.calibration.min_max import tensor_stats
@@ -11,6 +13,8 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import activations
 from fqtool.core.graph.metadata import Adjustment
 from fqtool.core.graph.model import Array, Graph
+from fqtool.core.metrics.reference import Reference
+from fqtool.core.metrics.tasks.task import Task
 from fqtool.core.planning.plan import Plan
 from fqtool.core.planning.planner import make_plan
 from fqtool.core.planning.recipe import Recipe
@@ -25,6 +29,13 @@ class CalibratedModel:
     samples: list[Sample]  # To tune on.
     runtime: Runtime
     on_progress: Progress = no_progress
+    tasks: Sequence[Task] = ()
+    held_out: list[Sample] = field(default_factory=list)  # To judge on.
+
+    def reference(self, samples: Sequence[Sample], recipe: Recipe) -> Reference:
+        """It scores by the loss that the recipe's objective names."""
+        tasks = self.tasks if recipe.objective is Objective.TASK else ()
+        return Reference(self.graph, samples, self.runtime, recipe.output_range, tasks)
 
     def limited_to(self, samples: list[Sample]) -> "CalibratedModel":
         """As if calibrated on these samples alone. A tensor that they do not reach keeps its statistics."""

@@ -14,7 +14,6 @@ from fqtool.core.algorithms.interface import Algorithm, Context, affordable
 from fqtool.core.base.notes import Note
 from fqtool.core.calibration.statistics import KEPT_SAMPLES
 from fqtool.core.graph.dtypes import INT4, INT8
-from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Score
 from fqtool.core.planning.recipe import Recipe
 
@@ -40,7 +39,7 @@ def tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
     # One thread each keeps the order of BLAS's sums, and so the model's bytes, the same on any number of cores.
     with threadpool_limits(1), np.errstate(all="ignore"):
         model.on_progress("Measuring channels", 0, None)
-        context = Context(model, recipe, Reference(model.graph, model.samples, model.runtime, recipe.output_range))
+        context = Context(model, recipe, model.reference(model.samples, recipe))
         start, floor = replace(start, model=model), context.score(start)
         for algorithm in schedule.graph_changes:
             changed = algorithm.apply(start, context)
@@ -94,7 +93,7 @@ def _cross_validated_lead(start: Candidate, schedule: Schedule) -> float:
     tuned_noise: dict[str, float] = defaultdict(float)
     min_max_noise: dict[str, float] = defaultdict(float)
     folds = model.samples[:middle], model.samples[middle:]
-    for train, test in permutations(Reference(model.graph, each, model.runtime, recipe.output_range) for each in folds):
+    for train, test in permutations(model.reference(each, recipe) for each in folds):
         plain = Candidate.min_max(model.limited_to(list(train.samples)), recipe)
         tuned = _applied(schedule.algorithms, plain, Context(plain.model, recipe, train))
         for totals, candidate in ((tuned_noise, tuned), (min_max_noise, plain)):

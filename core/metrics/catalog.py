@@ -1,6 +1,7 @@
 """Every metric that a task measures, and how people read it. docs/tasks.md defines them."""
 
 import math
+from collections.abc import Mapping
 
 # The title, and the unit: "%" for a share, "dB", "count", or nothing.
 _METRICS = {
@@ -44,6 +45,20 @@ _METRICS = {
     "float_target_error": ("float mean error against the targets", ""),
 }
 METRIC_NAMES = tuple(_METRICS)
+
+
+_MAIN = frozenset(
+    {
+        *("agreement", "kl", "perplexity", "mask_iou", "worst_mask_iou", "distance", "worst_distance", "cosine"),
+        *("worst_cosine", "detections_kept", "score_error", "box_iou", "box_error", "sqnr_about_mean_db"),
+        *("mean_abs_error", "anomaly_score_error", "accuracy", "target_error"),
+    }
+)
+
+
+def main_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Those that a short summary gives, with any of the user's own."""
+    return {name: value for name, value in metrics.items() if name in _MAIN or name not in _METRICS}
 
 
 def title_of(metric: str) -> str:

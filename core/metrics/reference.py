@@ -37,7 +37,7 @@ class Reference:
         self.samples, self.runtime = samples, runtime
         self.expected = list(FloatModel(graph, runtime).values(samples))
         self._keys = [[tensor.key for tensor in graph.subgraphs[call.subgraph].outputs] for call in calls(graph)]
-        self._outputs = outputs_of(ValueGraph(graph), output_range)
+        self.outputs = outputs_of(ValueGraph(graph), output_range)
         self.tasks = tasks or self._plain_tasks()
 
     def run(self, graph: Graph) -> Outputs:
@@ -106,7 +106,7 @@ class Reference:
         return ((sample.entry, Answers(sample.values, ours, theirs)) for sample, ours, theirs in rows)
 
     def _plain_tasks(self) -> list[Task]:
-        return [Regression.plain(each, "", self.values(each)) for each in self._outputs if _is_numeric(each)]
+        return [Regression.plain(each, "", self.values(each)) for each in self.outputs if _is_numeric(each)]
 
 
 def _is_numeric(output: Output) -> bool:

@@ -36,7 +36,7 @@ def requirements(
             if (metric := known.get(fold(name))) is None:
                 raise InputError(f'{flag}: there is no metric "{name}". {suggestion(name, known.values())}')
             is_share = unit_of(metric) == "%" and metric not in own
-            if not isinstance(value, Real) or not math.isfinite(value) or (is_share and value > 1):
+            if not isinstance(value, Real) or not math.isfinite(value) or (is_share and float(value) > 1):
                 wanted = "a fraction, such as 0.01 for 1%" if is_share else "a finite number"
                 raise InputError(f"{flag} {text} is {value!r}. Give {wanted}.")
             for key in output_keys(graph, output, f"{flag}: ") if output else [None]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from fqtool.core.base.choices import Choice, Effort, InferenceType, Mode, PortType, TargetName
+from fqtool.core.base.choices import Choice, Effort, InferenceType, Mode, Objective, PortType, TargetName
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, DType
@@ -78,6 +78,8 @@ class Recipe:
     block_size: int | None = None
     held_out: float = 0.0  # The share of the kept samples that tuning leaves for judging a budget.
     output_range: Mapping[str, Interval] = field(default_factory=dict)
+    task: tuple[str, ...] = ()  # As --task takes them.
+    objective: Objective = Objective.TASK  # What tuning lessens: the tasks' loss, or the plain noise of the outputs.
     rules: tuple[Rule, ...] = ()
 
     @property

@@ -14,7 +14,7 @@ from fqtool.core.operators.target import Granularity
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 
 VERSION = 1
-_SETTINGS = {name: hint for name, hint in get_type_hints(Recipe).items() if name != "rules"}
+_SETTINGS = {name: hint for name, hint in get_type_hints(Recipe).items() if name != "rules"} | {"task": str | list[str]}
 _RULE = get_type_hints(Rule) | {"tensors": str | list[str], "granularity": str, "keep_float": bool}
 
 
@@ -25,12 +25,14 @@ def read_recipe(path: PathLike) -> Recipe:
     stored = settings.pop("rule", [])
     tables = stored if isinstance(stored, list) else [stored]
     rules = (_rule(table, f"{path}: rule {number}") for number, table in enumerate(tables, 1))
-    return Recipe(**settings, rules=tuple(rules))
+    task = tuple(as_list(settings.pop("task", ())))
+    return Recipe(**settings, task=task, rules=tuple(rules))
 
 
 def recipe_text(recipe: Recipe) -> str:
     """Every setting is written out, so that the file means the same if a default changes."""
-    settings = _written(asdict(recipe) | {"rules": None, "output_range": recipe.output_range or None})
+    given = {"rules": None, "output_range": recipe.output_range or None, "task": recipe.task or None}
+    settings = _written(asdict(recipe) | given)
     rules = [f"\n[[rule]]\n{tomli_w.dumps(_written(asdict(rule)))}" for rule in recipe.rules]
     return tomli_w.dumps({"version": VERSION} | settings) + "".join(rules)
 

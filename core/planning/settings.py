@@ -15,6 +15,7 @@ from fqtool.core.base.options import as_list
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.output_ranges import resolve_output_ranges
 from fqtool.core.graph.schema import OPERATOR_CODES
+from fqtool.core.metrics.tasks.inference import declarations
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 from fqtool.core.planning.recipe_file import read_recipe
 
@@ -34,9 +35,11 @@ def resolve_recipe(
             given[name] = choice.parse(value, f"--{fold(name)}") if (choice := choice_in(hint)) else value
     try:
         stored_ranges = resolve_output_ranges(stored.output_range, graph)
+        stored_tasks = declarations(stored.task, graph)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     given["output_range"] = stored_ranges | resolve_output_ranges(given.get("output_range"), graph)
+    given["task"] = declarations(given.get("task"), graph) or stored_tasks
     notes = []
     for number, rule in enumerate(stored.rules, 1):
         if rule.op is not None and not _is_operator(rule.op.upper(), graph):

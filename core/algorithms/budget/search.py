@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from fqtool.core.algorithms.budget.criteria import Budget, BudgetJudge, Trial, Verdict
+from fqtool.core.algorithms.budget.kept_labels import KeptLabels
 from fqtool.core.algorithms.budget.ranking import Promotion, rank_promotions, rules_for
 from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.interface import affordable
@@ -14,8 +15,9 @@ from fqtool.core.base.errors import BudgetError, InputError
 from fqtool.core.base.notes import Note, no_progress
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.dtypes import FLOAT32, INT16
-from fqtool.core.graph.model import Array, Graph
+from fqtool.core.graph.model import Graph
 from fqtool.core.graph.writer import serialize
+from fqtool.core.metrics.catalog import metric_text
 from fqtool.core.metrics.error import LIMIT_DB
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.planning.recipe import Recipe
@@ -31,22 +33,21 @@ class _Attempt:
 
 
 def search_budget(
-    model: CalibratedModel, recipe: Recipe, budget: Budget, held_out: Sequence[Sample], labels: Sequence[Array] | None
+    model: CalibratedModel, recipe: Recipe, budget: Budget, labels: KeptLabels | None
 ) -> tuple[Candidate, tuple[Trial, ...]]:
-    """The cheapest candidate found that meets the budget, and every trial, cheapest first.
-
-    `labels` are those of the model's samples, then those of the `held_out` ones.
-    """
-    if not held_out:
+    """The cheapest candidate found that meets the budget, and every trial, cheapest first."""
+    if not (held_out := model.held_out):
         raise InputError(
             "a budget needs samples to tune on and others to judge on. Give --calib DATA with a few dozen or more."
         )
 
-    def reference(samples: Sequence[Sample]) -> Reference:
-        return Reference(model.graph, samples, model.runtime, recipe.output_range)
+    def judge_on(samples: Sequence[Sample]) -> BudgetJudge:
+        reference = Reference(model.graph, samples, model.runtime, recipe.output_range, model.tasks)
+        return BudgetJudge(budget, reference, labels.of(samples) if labels else None)
 
-    on_tuned = BudgetJudge(budget, reference(model.samples), model.graph, labels and labels[: len(model.samples)])
-    on_held_out = BudgetJudge(budget, reference(held_out), model.graph, labels and labels[len(model.samples) :])
+    on_tuned, on_held_out = judge_on(model.samples), judge_on(held_out)
+    if budget.requirements:
+        on_held_out.check_measurable()
 
     def judge(graph: Graph) -> Verdict:
         verdict = on_held_out(graph)
@@ -56,7 +57,7 @@ def search_budget(
     attempts = {0: _attempt(base, base, judge, len(held_out))}
     if not attempts[0].trial.safely:
         few = affordable(model.graph, model.samples, _RANKING_WORK)
-        ranked = rank_promotions(base, reference(few), attempts[0].trial.size)
+        ranked = rank_promotions(base, model.reference(few, recipe), attempts[0].trial.size)
 
         def is_enough(count: int) -> bool:
             model.on_progress("Searching", len(attempts), None)
@@ -74,7 +75,7 @@ def search_budget(
     passing = [each for each in ordered if each.trial.safely] or [each for each in ordered if each.trial.met]
     trials = tuple(replace(each.trial, chosen=bool(passing) and each is passing[0]) for each in ordered)
     if not passing:
-        raise BudgetError(_failure(model, recipe, trials), trials)
+        raise BudgetError(_failure(model, recipe, budget, trials), trials)
     chosen = passing[0].candidate
     if not passing[0].trial.safely:
         text = "the budget is met with no room to spare, so other samples may miss it. Calibrate on more."
@@ -107,13 +108,16 @@ def _first_guess(promotions: Sequence[Promotion], budget: Budget, base: Trial) -
     return int(np.argmax(left <= share * removed[-1].max())) + 1
 
 
-def _failure(model: CalibratedModel, recipe: Recipe, trials: Sequence[Trial]) -> str:
+def _failure(model: CalibratedModel, recipe: Recipe, budget: Budget, trials: Sequence[Trial]) -> str:
     quantized = [trial for trial in trials if trial.sqnr_db < LIMIT_DB] or trials
     best = [f"an SQNR of {max(trial.sqnr_db for trial in quantized):.1f} dB"]
     if agreements := [trial.agreement for trial in quantized if trial.agreement is not None]:
         best.append(f"an agreement of {max(agreements):.3f}")
     if drops := [trial.accuracy_drop for trial in quantized if trial.accuracy_drop is not None]:
         best.append(f"an accuracy drop of {min(drops):.3f}")
+    for limit in {each.limit.metric: each.limit for each in budget.requirements}.values():
+        reached = [trial.metrics[limit.metric] for trial in quantized]
+        best.append(metric_text(limit.metric, max(reached) if limit.is_minimum else min(reached)))
     floats = ", or drop --fully-quantize to allow float layers" if recipe.fully_quantize else ""
     return (
         f"no quantization of {model.graph.name} meets the budget, so nothing was written; "

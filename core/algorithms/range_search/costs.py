@@ -45,6 +45,7 @@ class RangeCosts:
     extrapolated: Array  # The same for unseen samples.
     clipped_share: Array | None = None  # Of the values. None where no percentile may set the range.
     tails: Interval = (1.0, 1.0)  # By what share a new sample is expected to exceed the min and the max.
+    keeps_top: bool = False  # Whether the max must stay in the range.
 
     def by_mse(self, weight: float = 1.0) -> Interval:
         """The range of least MSE. `weight` says how much worse clipping is than rounding noise of equal power."""
@@ -61,7 +62,8 @@ class RangeCosts:
         if self.clipped_share is None:
             return low, high
         places = np.minimum(np.count_nonzero(self.clipped_share > share, axis=1), self.thresholds.shape[1] - 1)
-        return max(-float(self.thresholds[0, places[0]]), low), min(float(self.thresholds[1, places[1]]), high)
+        top = high if self.keeps_top else min(float(self.thresholds[1, places[1]]), high)
+        return max(-float(self.thresholds[0, places[0]]), low), top
 
 
 def estimate_costs(candidate: Candidate, context: Context) -> list[RangeCosts]:
@@ -101,9 +103,12 @@ def estimate_costs(candidate: Candidate, context: Context) -> list[RangeCosts]:
                 clipping[:, (_THRESHOLDS > _INPUT_KEPT) & (_THRESHOLDS < 1)] = _FORBIDDEN
             if group in ranked:
                 clipping[:, _THRESHOLDS < 1], share = _FORBIDDEN, None
+            # Applications look for an output's largest values, however few they are and however little error they cause.
+            if keeps_top := any(_reaches_output(tensor, links) for tensor in group.tensors):
+                clipping[1, _THRESHOLDS < 1] = _FORBIDDEN
             if noise > 0 and np.isfinite(costs).all():
                 rounding, tails = float(noise) / (last - first) ** 2, _relative_tails([stats[t.key] for t in sources])
-                found.append(RangeCosts(group, thresholds, rounding, clipping, extrapolated, share, tails))
+                found.append(RangeCosts(group, thresholds, rounding, clipping, extrapolated, share, tails, keeps_top))
     return found
 
 
@@ -136,6 +141,12 @@ def _is_ranked(tensor: Tensor, links: Links) -> bool:
     """Whether an index or a truth value is computed from it, which its largest values decide."""
     readers = (op for op, _ in links.consumers(tensor) if spec_of(op).reads_values)
     return any(result.dtype is not FLOAT32 for op in readers for result in op.outputs)
+
+
+def _reaches_output(tensor: Tensor, links: Links) -> bool:
+    """Whether its values are an output's, or are moved there unchanged."""
+    movers = (op for op, _ in links.consumers(tensor) if spec_of(op).flow in (Flow.MOVES, Flow.PICKS))
+    return tensor in links.outputs or any(_reaches_output(each, links) for op in movers for each in op.outputs)
 
 
 def _logits(group: ActivationGroup, links: Links) -> tuple[Tensor, float] | None:

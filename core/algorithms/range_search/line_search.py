@@ -29,7 +29,7 @@ def line_search(
         return interval
     symmetric, widest, unit = costs.group.symmetric, costs.by_mse(), rounding / width(interval) ** 2
     for side in (int(interval[1] >= -interval[0]),) if symmetric else (1, 0):
-        if abs(interval[side]) >= width(interval) / 4:
+        if abs(interval[side]) >= width(interval) / 4 and not (costs.keeps_top and (side or symmetric)):
             outer = int(math.log(max(widest[side] / interval[side], 1), _STRIDE) + 1e-6)
             ahead = min(int(math.log(1 + _TAIL_WIDTHS * costs.tails[side], _STRIDE)) + 1, _MOST_AHEAD)
             row = [_moved(interval, side, strides, symmetric) for strides in range(-outer, _MOST_STRIDES)]

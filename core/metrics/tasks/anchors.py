@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,9 +77,10 @@ class RawAnchors(Detection):
         boxes = [np.stack([as_rows(each)[detected] for each in answers.of(output)]) for output in self.outputs[1:]]
         return Matches(scores.reshape(2, -1), encodings=np.concatenate(boxes, axis=2) if boxes else None)
 
-    def ranges(self, examples: list[Values]) -> dict[Output, Interval]:
+    def ranges(self, samples: Iterable[Values]) -> dict[Output, Interval]:
+        examples = list(samples)
         logits, found = [each[self.output.key] for each in examples], {}
-        if self.are_logits and not self.has_background:
+        if logits and self.are_logits and not self.has_background:
             highest = _HEADROOM * max(np.nanmax(each, initial=0) for each in logits)
             found[self.output] = _LOWEST_LOGIT, float(np.clip(highest, *_HIGHEST_LOGITS))
         scores = [self._scores(each).max(axis=1) for each in logits]
@@ -113,7 +114,7 @@ class Yolo(Detection):
                 if not count or np.mean(rows[:, 2:4] > 0) < _SPARSE:
                     continue
                 # Under an objectness, the classes of an empty anchor are not trained to be low.
-                has_objectness = count > 1 and bool(np.median(rows[:, 5 : 4 + count].max(axis=1)) > _ACTIVE / 2)
+                has_objectness = bool(count > 1 and np.median(rows[:, 5 : 4 + count].max(axis=1)) > _ACTIVE / 2)
                 reason = "each anchor has a box and scores, of which few are positive"
                 task = cls((output,), reason, axis, 4 + int(count), has_objectness, keeps_sqnr=False)
                 is_sparse = np.mean(rows[:, 4] < _ACTIVE) > _SPARSE and max(shape[1:]) >= _FEWEST_ANCHORS

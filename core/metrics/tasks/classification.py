@@ -102,9 +102,9 @@ class Classification(Task):
 
     def clear_changes(self, answers: Answers, wanted: Array, picked: Array) -> Array:
         """Which decisions changed, other than between two classes that the float model nearly tied."""
-        if self.form is not Form.DECISIONS:
-            scores = self.rows(answers)[0]
-        elif not self.inner or (scores := self.inner.among(answers.expected)) is None or len(scores) != len(wanted):
+        inner = self.inner.among(answers.expected) if self.inner else None
+        scores = inner if self.form is Form.DECISIONS else self.rows(answers)[0]
+        if scores is None or len(scores) != len(wanted):
             return np.asarray(wanted != picked)
         exists, places = (picked >= 0) & (picked < scores.shape[1]), np.arange(len(scores))
         gap = scores.max(axis=1) - scores[places, np.where(exists, picked, 0)]

@@ -12,7 +12,7 @@ from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import Error
 from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Tally, Task, allowed, wrong_samples_limit
 
-THRESHOLDS = np.float32([0.3, 0.5, 0.7])
+THRESHOLDS = np.array([0.3, 0.5, 0.7], np.float32)
 _TIE = 0.1  # A score that crosses a threshold by moving less than this was a near tie.
 _CHANGES = 0.1  # The share of the detections that a sound model may lose, or gain, outside near ties.
 _ANY_LOSSES = 0.4
@@ -85,7 +85,8 @@ class Detection(Task):
             shares = tally[name] / np.maximum(counts, 1)
             room = np.array([max(allowed(each, _CHANGES), 1) / max(each, 1) for each in counts]) - shares
             worst = int(np.argmin(room))
-            detail = f"{tally[name][worst]} are {name} at a threshold of {THRESHOLDS[worst]:.1f}, where the float model has {counts[worst]}"
+            threshold, count = THRESHOLDS[worst], counts[worst]
+            detail = f"{tally[name][worst]} are {name} at a threshold of {threshold:.1f}, where float has {count}"
             yield Limit(f"detections_{name}", shares.max() + room[worst], False, detail)
         yield Limit("box_iou", _LEAST_IOU, True)
         yield Limit("box_sqnr_db", _LEAST_BOX_DB, True)

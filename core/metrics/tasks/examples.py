@@ -97,20 +97,20 @@ class Examples:
         self.outputs = outputs_of(self.graph, bounds)
         self.claimed: set[TaskKind] = set()  # While tasks are inferred: those of the signature's other outputs.
         self.samples: list[Sample] = []
-        self._values: list[Values] = []
+        self.results: list[Values] = []
         model, size = FloatModel(graph, runtime), 0
         runner = model.program.start()
         for sample in samples:
             self.samples.append(sample)
-            self._values.append(model.run(runner, sample))
-            size += sum(each.nbytes for each in (*sample.values, *self._values[-1].values()))
+            self.results.append(model.run(runner, sample))
+            size += sum(each.nbytes for each in (*sample.values, *self.results[-1].values()))
             if len(self.samples) == _MOST_SAMPLES or size > _MOST_BYTES:
                 break
 
     def values(self, output: Output, tensor: Tensor | None = None) -> list[Array]:
         """Of the output, or of its inner scores, for each sample."""
         key, bounds = (tensor.key, UNBOUNDED) if tensor else (output.key, output.spec.bounds)
-        pairs = zip(self.samples, self._values, strict=True)
+        pairs = zip(self.samples, self.results, strict=True)
         found = [as_numbers(values[key], bounds) for sample, values in pairs if sample.entry == output.entry]
         return [each for each in found if each.dtype.kind == "f"]
 

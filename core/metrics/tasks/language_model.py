@@ -66,7 +66,7 @@ class LanguageModel(Classification):
 
 
 def _next_tokens(answers: Answers, rows: int, vocabulary: int) -> Array | None:
-    """The labels, or else the tokens of the input from the second on. Positions count up, and a mask has lower numbers."""
+    """The labels, or else the input's tokens from the second on. Positions count up, and a mask has lower numbers."""
     if answers.labels is not None and answers.labels.size == rows:
         return answers.labels
     fitting = [each.ravel() for each in answers.inputs if each.dtype.kind == "i" and each.size == rows > 1]

@@ -123,7 +123,7 @@ class Regression(Task):
             ]
             found["wrong_samples"] = np.any(wrong, axis=0).sum()
         if tally.get("anomaly"):
-            found["anomaly_score_error"] = np.mean(tally["anomaly"])
+            found["anomaly_score_error"] = float(np.mean(tally["anomaly"]))
         if "targets" in tally:
             ours, theirs = np.mean(tally["targets"], axis=0)
             found |= {"target_error": theirs, "float_target_error": ours}

@@ -76,7 +76,7 @@ def _without_ties(pairs: Pairs, clear: Pairs) -> Pairs:
 
 
 def _iou(pairs: Pairs, slack: float = 0.0) -> float:
-    """The mean over the classes that either side has, with class 0 as the background. `slack` pixels count as shared."""
+    """The mean over the classes that either side has, but for the background, 0. `slack` pixels count as shared."""
     first, second = totals(pairs, 0), totals(pairs, 1)
     shared = {number: pairs[number, number] for number in {*first, *second} - {0}}
     ious = [(count + slack) / (first[number] + second[number] - count + slack) for number, count in shared.items()]

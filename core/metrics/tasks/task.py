@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -110,7 +110,7 @@ class Task(ABC):
         """How many labels, or rows of targets, the sample takes."""
         return len(answers.inputs[0]) if answers.inputs and answers.inputs[0].ndim > 1 else 1
 
-    def ranges(self, examples: list[Values]) -> dict[Output, Interval]:
+    def ranges(self, samples: Iterable[Values]) -> dict[Output, Interval]:
         """The ranges to quantize outputs over, where min/max would be set by values that the application ignores."""
         return {}
 
