@@ -8,13 +8,14 @@ from rich.text import Text
 
 from fqtool.cli.render.console import plain, say, stdout
 from fqtool.core.base.choices import TaskKind
-from fqtool.core.base.notes import short_name
+from fqtool.core.base.notes import counted, short_name
 from fqtool.verify.reports import classes, samples, tasks, wording
 from fqtool.verify.reports.report import Report
 
 VERDICT_STYLES = {"passed": "bold green", "warned": "bold yellow", "failed": "bold red"}
 _MOST_OUTPUTS = 6
 _MOST_CHANGES = 3
+_FEW_GATES = 10
 _MOST_GATES = 30
 _MOST_TENSORS = 5
 _MOST_SAMPLES = 5
@@ -62,15 +63,19 @@ def _class_changes(report: Report) -> Iterator[str]:
 
 
 def _show_gates(report: Report) -> None:
-    gates = report.gates if len(report.gates) <= _MOST_GATES else sorted(report.gates, key=lambda gate: gate.passed)
+    gates = list(report.gates)
+    if len(gates) > _FEW_GATES:  # Each output has several gates on its metrics. Those that held would bury the rest.
+        gates = sorted((gate for gate in gates if not (gate.passed and gate.metric)), key=lambda gate: gate.passed)
+    shown, left_out = gates[:_MOST_GATES], len(report.gates) - min(len(gates), _MOST_GATES)
     table = _table("Gate", "Measured", "Limit", "", text_columns=1)
-    for gate in gates[:_MOST_GATES]:
+    for gate in shown:
         title, measured, limit, result, _ = wording.gate_cells(gate)
         table.add_row(wording.printable(title), measured, limit, Text(result, "green" if gate.passed else "bold red"))
-    stdout.print(Padding(table, (0, 0, 0, 2), expand=False))
-    if len(gates) > _MOST_GATES:
-        say(f"  {len(gates) - _MOST_GATES} more gates are in the report.")
-    for gate in gates[:_MOST_GATES]:
+    if shown:
+        stdout.print(Padding(table, (0, 0, 0, 2), expand=False))
+    if left_out:
+        say(f"  --report lists the {counted(left_out, 'gate')} not shown here.")
+    for gate in shown:
         if not gate.passed:  # Outside the table, whose wrapping would break the flags.
             say(f"  {wording.printable(wording.gate_cells(gate)[0])}: {gate.detail}")
 

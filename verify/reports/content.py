@@ -5,6 +5,8 @@ import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from fqtool.core.base.notes import Note
 from fqtool.verify.compare.results import AccuracyResult, Conditions, Matched, OutputResult, SampleResult, TensorResult
 from fqtool.verify.diagnosis.finding import Finding
@@ -50,6 +52,8 @@ class ReportContent:
 
 
 def _strict(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, float):
         return value if math.isfinite(value) else -sys.float_info.max if value < 0 else sys.float_info.max
     if isinstance(value, dict):

@@ -15,7 +15,7 @@ from fqtool.core.metrics.tasks.task import Drawing
 _SIDE, _MARGIN = 100, 5  # Of a panel of boxes or points, in SVG units.
 _GOLDEN_ANGLE = 137.5  # Hues this far apart stay distinct for any number of classes.
 _NORMALISED = 2.0  # Box coordinates no larger than this are shares of the image, rather than pixels.
-_MOST_SCORES = 6  # More would hide the boxes.
+_MOST_SCORES = 4  # More would hide the boxes.
 
 _Rows = list[list[float]]
 

@@ -79,7 +79,8 @@ def effect(finding: Finding) -> str:
 
 
 def finding_title(finding: Finding) -> str:
-    return f"{short_name(finding.tensor)} ({finding.op}): {finding.cause}{effect(finding)}"
+    label = "Warning: " if finding.severity == "warning" else ""
+    return f"{label}{short_name(finding.tensor)} ({finding.op}): {finding.cause}{effect(finding)}"
 
 
 def advice_parts(finding: Finding) -> Iterator[tuple[str, bool]]:
