@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.intervals import Interval
@@ -9,13 +10,13 @@ from fqtool.core.base.options import as_items
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.signatures import output_names
 
-OutputRanges = Mapping[str, tuple[float, float]] | Iterable[str] | str
-"""Ranges by output name, or texts as the flag takes them."""
+OutputRanges = Mapping[str, tuple[float | None, float | None]] | Iterable[str] | str
+"""Ranges by output name, or texts as the flag takes them. None is an open end."""
 
 
 def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str, Interval]:
     """The ranges by the keys of the graph's outputs."""
-    pairs = (_parse(each) if isinstance(each, str) else each for each in as_items(given))
+    pairs = (_parse(each) if isinstance(each, str) else _closed(*each) for each in as_items(given))
     outputs = output_names(graph)
     ranges: dict[str, Interval] = {}
     for name, (low, high) in pairs:
@@ -24,8 +25,17 @@ def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str,
         if not (found := [tensor for tensor, names in outputs.items() if name in (tensor.key, *names)]):
             known = (each for names in outputs.values() for each in names)
             raise InputError(f'{graph.name} has no output "{name}". {suggestion(name, known)}')
-        ranges |= {tensor.key: (float(low), float(high)) for tensor in found}
+        ranges |= {tensor.key: (low, high) for tensor in found}
     return ranges
+
+
+def _closed(name: str, ends: Any) -> tuple[str, Interval]:
+    try:
+        low, high = ends
+        return name, (-math.inf if low is None else float(low), math.inf if high is None else float(high))
+    except (TypeError, ValueError):
+        advice = "Give (minimum, maximum), with None for an open end."
+        raise InputError(f'the range of output "{name}" is {ends!r}. {advice}') from None
 
 
 def _parse(text: str) -> tuple[str, Interval]:

@@ -59,6 +59,8 @@ def resolve_recipe(
 
 def _keep_float(text: str, graph: Graph) -> Rule:
     """A value is an operator if it is spelled as one, else a tensor's exact name, else a pattern."""
+    if not text.strip():  # As a pattern it would match every layer.
+        raise InputError("--keep-float is empty. Name an operator or a layer, or leave the flag out.")
     names = [tensor.name for op in graph.operators() for tensor in op.outputs]
     if text in names and not text.isupper():
         return Rule(name=f"^{re.escape(text)}$", type=LayerType.FLOAT32)

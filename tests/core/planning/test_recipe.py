@@ -116,3 +116,17 @@ def test_options_may_be_numpy_scalars_and_any_iterable():
     plain = quantized(MODEL, SAMPLES, weight_bits=4, disable_per_channel=True, keep_float=["sum"])
     odd = quantized(MODEL, SAMPLES, weight_bits=np.int64(4), disable_per_channel=np.True_, keep_float={"sum": 1})
     assert (odd.model, odd.recipe) == (plain.model, plain.recipe)
+
+
+@pytest.mark.parametrize("given", ["", " ", ["SOFTMAX", ""]])
+def test_an_empty_keep_float_is_refused(given):
+    with pytest.raises(InputError, match="--keep-float is empty"):
+        quantized(MODEL, SAMPLES, keep_float=given)
+
+
+def test_none_is_an_open_end_of_an_output_range():
+    for ends, text in (((None, 0.3), "scores=:0.3"), ((0.1, None), "scores=0.1:")):
+        from_pair, from_text = (quantized(MODEL, SAMPLES, output_range=each) for each in ({"scores": ends}, text))
+        assert from_pair.model == from_text.model
+    with pytest.raises(InputError, match="with None for an open end"):
+        quantized(MODEL, SAMPLES, output_range={"scores": 0.3})
