@@ -107,4 +107,4 @@ def _path_components(path: str) -> tuple[str, ...]:
 
 
 def _kinds(parts: Sequence[DataPart]) -> set[str | None]:
-    return {part.path and kind_of(part.path) for part in parts}
+    return {kind_of(part.path) if part.path else None for part in parts}

@@ -66,7 +66,7 @@ def _columns(flag: str, given: object) -> tuple[str | int, ...]:
     is_valid = all(item.strip(", ") if isinstance(item, str) else isinstance(item, Integral) for item in items)
     if not is_valid or any(isinstance(item, bool) for item in items) or (not items and flag == "columns"):
         raise InputError(f"--{flag} is {given!r}. Give headings or positions from 1, as in age,bmi or 2-11.")
-    return tuple(item if isinstance(item, str) else int(item) for item in items)
+    return tuple(item if isinstance(item, str) else int(str(item)) for item in items)
 
 
 def _numbers(flag: str, given: object) -> tuple[float, ...]:

@@ -23,6 +23,7 @@ from fqtool.core.graph.signatures import EntryPoint
 _ADVICE = {
     ".pkl .pickle .p .pt .pth .joblib": "fqtool never unpickles. Load it yourself, and save the samples with np.save",
     ".xlsx .xls .ods .numbers": "Save the sheet as CSV",
+    ".mp3 .flac .ogg .opus .m4a .aac .aif .aiff": "Convert it to WAV",
     ".zip .tar .gz .tgz .7z": "Unpack it, and name the folder",
     ".tflite": "It is a model: check the order of the arguments",
 }
@@ -153,8 +154,12 @@ def _read_file(path: Path, request: Request) -> Bundle:
 
         stack = read_image(path, only_input(str(path), request.entries, "an image"), request)
         return Bundle(str(path), [stack], one_call=True)
+    if kind == "audio":
+        from fqtool.core.data.formats.audio import read_audio
+
+        return Bundle(str(path), [read_audio(path, only_input(str(path), request.entries, "audio"), request)])
     advice = next(
         (advice for suffixes, advice in _ADVICE.items() if path.suffix.lower() in suffixes.split()),
-        "Give an .npy, .npz, .csv or .bin file, an image, a folder of them, or module.py:function",
+        "Give an .npy, .npz, .csv, .wav or .bin file, an image, a folder of them, or module.py:function",
     )
     raise InputError(f"{path} is not data that fqtool reads. {advice}.")

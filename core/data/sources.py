@@ -1,7 +1,7 @@
 """The entry point for data: any supported form becomes a stream of validated samples."""
 
 import os
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -13,6 +13,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike
 from fqtool.core.data.fitting.normalise import normaliser
 from fqtool.core.data.fitting.quality import QualityCheck
+from fqtool.core.data.fitting.sample_rates import SampleRateCheck
 from fqtool.core.data.fitting.shapes import batch_size, is_part
 from fqtool.core.data.fitting.values import convert
 from fqtool.core.data.options import DataOptions
@@ -55,7 +56,9 @@ def open_samples(
 class _SampleReader:
     def __init__(self, name: str, request: Request, metadata: Mapping[str, bytes]) -> None:
         self._name, self._request, self._metadata = name, request, metadata
-        self._saw_images = self._saw_scalable = False
+        self._saw_scalable = False
+        self._pixel_types: defaultdict[tuple[int, int], set[np.dtype[Any]]] = defaultdict(set)  # For each input.
+        self._sample_rates = SampleRateCheck(metadata)
 
     def from_parts(self, parts: Sequence[DataPart], taken: Sequence[Counter[int]]) -> Iterator[Sample]:
         used = [(part, quota) for part, quota in zip(parts, taken, strict=True) if quota]
@@ -106,7 +109,10 @@ class _SampleReader:
             raise _no_samples(self._name)
         for text in (text for check in checks for text in check.warnings(self._name)):
             request.note(text, warning=True)
-        if options.resize and not self._saw_images:
+        if any(len(types) > 1 for types in self._pixel_types.values()):
+            text = f"{self._name} mixes 8-bit and deeper images, which one --scale cannot suit. Save them in one depth."
+            request.note(text, warning=True)
+        if options.resize and not self._pixel_types:
             request.note(f"--resize had no effect: {self._name} holds no image files.", warning=True)
         if (options.normalises or options.bgr) and not self._saw_scalable:
             request.note("--scale, --mean, --std and --bgr had no effect: no input takes real numbers.", warning=True)
@@ -125,7 +131,11 @@ class _SampleReader:
         stacks, request = feed.stacks, self._request
         transforms = [normaliser(stack, feed.entry, at, request, self._metadata) for at, stack in enumerate(stacks)]
         self._saw_scalable |= any(transforms)
-        self._saw_images |= any(stack.pixels for stack in stacks)
+        for at, stack in enumerate(stacks):
+            if stack.pixels:
+                self._pixel_types[feed.entry, at].add(stack.dtype)
+            if stack.sample_rate:
+                self._sample_rates.see(stack.sample_rate, origin, feed.entry, at)
         for row, pieces in enumerate(zip(*(stack.split(count) for stack in stacks), strict=True)):
             where = f"sample {row} of {origin}" if count > 1 else origin
             values = []

@@ -25,7 +25,8 @@ class Stack:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     split: Callable[[int], Iterator[Array]]  # Into that many equal pieces, 1 or shape[0], in any shape.
-    pixels: bool = False  # Decoded from images, so 0 to 255 in RGB order.
+    pixels: bool = False  # Decoded from images, in RGB order: uint8, or the stored values of deep ones as float32.
+    sample_rate: int = 0  # In Hz, if decoded from audio.
 
     @classmethod
     def of(cls, array: Array) -> "Stack":

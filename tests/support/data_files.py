@@ -69,22 +69,39 @@ def ramp(*shape, dtype=np.float32):
 def metadata_with(mean, std):
     """TFLITE_METADATA that gives the first input this normalisation."""
     builder = flatbuffers.Builder()
-
-    def table_with_list(field, item):
-        builder.StartVector(4, 1, 4)
-        builder.PrependUOffsetTRelative(item)
-        items = builder.EndVector()
-        builder.StartObject(field + 1)
-        builder.PrependUOffsetTRelativeSlot(field, items, 0)
-        return builder.EndObject()
-
     vectors = [builder.CreateNumpyVector(np.array(values, np.float32)) for values in (mean, std)]
     builder.StartObject(2)
     for field, vector in enumerate(vectors):
         builder.PrependUOffsetTRelativeSlot(field, vector, 0)
-    options = builder.EndObject()
-    builder.StartObject(2)
-    builder.PrependUint8Slot(0, 1, 0)
-    builder.PrependUOffsetTRelativeSlot(1, options, 0)
-    builder.Finish(table_with_list(3, table_with_list(2, table_with_list(4, builder.EndObject()))), b"M001")
+    return _metadata(builder, _table_with_list(builder, 4, _union(builder, 1, builder.EndObject())))
+
+
+def metadata_with_sample_rate(rate):
+    builder = flatbuffers.Builder()
+    builder.StartObject(1)
+    builder.PrependUint32Slot(0, rate, 0)
+    content = _union(builder, 4, builder.EndObject())
+    builder.StartObject(4)
+    builder.PrependUOffsetTRelativeSlot(3, content, 0)
+    return _metadata(builder, builder.EndObject())
+
+
+def _metadata(builder, first_input):
+    builder.Finish(_table_with_list(builder, 3, _table_with_list(builder, 2, first_input)), b"M001")
     return {"TFLITE_METADATA": bytes(builder.Output())}
+
+
+def _union(builder, kind, value):
+    builder.StartObject(2)
+    builder.PrependUint8Slot(0, kind, 0)
+    builder.PrependUOffsetTRelativeSlot(1, value, 0)
+    return builder.EndObject()
+
+
+def _table_with_list(builder, field, item):
+    builder.StartVector(4, 1, 4)
+    builder.PrependUOffsetTRelative(item)
+    items = builder.EndVector()
+    builder.StartObject(field + 1)
+    builder.PrependUOffsetTRelativeSlot(field, items, 0)
+    return builder.EndObject()

@@ -1,13 +1,14 @@
-"""Find the normalisation of each input in a model's TFLITE_METADATA, a flatbuffer of its own."""
+"""Find the normalisation and the sample rate of each input in a model's TFLITE_METADATA, a flatbuffer of its own."""
 
 import math
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 
 # Field numbers in the metadata schema.
-_MODEL_SUBGRAPHS, _SUBGRAPH_INPUTS, _TENSOR_PROCESS_UNITS = 3, 2, 4
-_UNIT_KIND, _UNIT_OPTIONS, _MEAN, _STD = 0, 1, 0, 1
-_NORMALIZATION_OPTIONS = 1
+_MODEL_SUBGRAPHS, _SUBGRAPH_INPUTS, _TENSOR_CONTENT, _TENSOR_PROCESS_UNITS = 3, 2, 3, 4
+_UNION_KIND, _UNION_VALUE, _MEAN, _STD, _SAMPLE_RATE = 0, 1, 0, 1, 0
+_NORMALIZATION_OPTIONS, _AUDIO_PROPERTIES = 1, 4
 _LONGEST_VECTOR = 4096
 
 Floats = tuple[float, ...]
@@ -15,37 +16,56 @@ Floats = tuple[float, ...]
 
 def stated_normalisation(metadata: Mapping[str, bytes], subgraph: int, position: int) -> tuple[Floats, Floats] | None:
     """The mean and standard deviation of that input, unless the metadata lacks them or is damaged."""
-    content = bytes(metadata.get("TFLITE_METADATA", b""))
-    if content[4:8] != b"M001":
-        return None
-
-    def read(kind: str, at: int) -> float:
-        if at < 0:
-            raise IndexError(at)
-        value: float = struct.unpack_from(f"<{kind}", content, at)[0]
-        return value
-
-    def follow(at: int) -> int:
-        return at + int(read("I", at))
-
-    def field(table: int, number: int) -> int:
-        layout, slot = table - int(read("i", table)), 4 + 2 * number
-        offset = int(read("H", layout + slot)) if slot < read("H", layout) else 0
-        return table + offset if offset else -1
-
-    def vector(table: int, number: int) -> range:
-        start = follow(field(table, number))
-        return range(start + 4, start + 4 + 4 * min(int(read("I", start)), _LONGEST_VECTOR), 4)
-
-    try:
-        graph = follow(vector(follow(0), _MODEL_SUBGRAPHS)[subgraph])
-        tensor = follow(vector(graph, _SUBGRAPH_INPUTS)[position])
-        for unit in map(follow, vector(tensor, _TENSOR_PROCESS_UNITS)):
-            if read("B", field(unit, _UNIT_KIND)) == _NORMALIZATION_OPTIONS:
-                options = follow(field(unit, _UNIT_OPTIONS))
-                mean, std = (tuple(read("f", at) for at in vector(options, number)) for number in (_MEAN, _STD))
+    buffer = _Buffer(metadata)
+    with suppress(struct.error, IndexError):
+        for unit in map(buffer.follow, buffer.vector(buffer.input(subgraph, position), _TENSOR_PROCESS_UNITS)):
+            if options := buffer.union(unit, _NORMALIZATION_OPTIONS):
+                mean, std = (tuple(buffer.read("f", at) for at in buffer.vector(options, n)) for n in (_MEAN, _STD))
                 if mean and std and all(std) and all(map(math.isfinite, mean + std)):
                     return mean, std
-    except (struct.error, IndexError):
-        pass
     return None
+
+
+def stated_sample_rate(metadata: Mapping[str, bytes], subgraph: int, position: int) -> int | None:
+    """In Hz, unless the metadata lacks it or is damaged."""
+    buffer = _Buffer(metadata)
+    with suppress(struct.error, IndexError):
+        content = buffer.follow(buffer.field(buffer.input(subgraph, position), _TENSOR_CONTENT))
+        if audio := buffer.union(content, _AUDIO_PROPERTIES):
+            return int(buffer.read("I", buffer.field(audio, _SAMPLE_RATE)))
+    return None
+
+
+class _Buffer:
+    """Reads by offset. What is absent or damaged raises IndexError or struct.error."""
+
+    def __init__(self, metadata: Mapping[str, bytes]) -> None:
+        content = bytes(metadata.get("TFLITE_METADATA", b""))
+        self._content = content if content[4:8] == b"M001" else b""
+
+    def input(self, subgraph: int, position: int) -> int:
+        graph = self.follow(self.vector(self.follow(0), _MODEL_SUBGRAPHS)[subgraph])
+        return self.follow(self.vector(graph, _SUBGRAPH_INPUTS)[position])
+
+    def read(self, kind: str, at: int) -> float:
+        if at < 0:
+            raise IndexError(at)
+        value: float = struct.unpack_from(f"<{kind}", self._content, at)[0]
+        return value
+
+    def follow(self, at: int) -> int:
+        return at + int(self.read("I", at))
+
+    def field(self, table: int, number: int) -> int:
+        layout, slot = table - int(self.read("i", table)), 4 + 2 * number
+        offset = int(self.read("H", layout + slot)) if slot < self.read("H", layout) else 0
+        return table + offset if offset else -1
+
+    def vector(self, table: int, number: int) -> range:
+        start = self.follow(self.field(table, number))
+        return range(start + 4, start + 4 + 4 * min(int(self.read("I", start)), _LONGEST_VECTOR), 4)
+
+    def union(self, table: int, kind: int) -> int | None:
+        """The value of the union that the table starts with, if it is of that kind."""
+        is_kind = self.read("B", self.field(table, _UNION_KIND)) == kind
+        return self.follow(self.field(table, _UNION_VALUE)) if is_kind else None

@@ -22,7 +22,7 @@ _POSITIONS = re.compile(r"(-?[0-9]{1,9})(?: ?- ?([0-9]{1,9}))?")
 
 def find_columns(sheet: Sheet, given: Sequence[str | int], flag: str) -> list[int]:
     """In the order given. A text is a heading if the table has it, and otherwise a comma-separated list."""
-    columns = []
+    columns: list[int] = []
     for item in given:
         if isinstance(item, int):
             columns += _at_positions(sheet, item, item, flag)

@@ -14,9 +14,11 @@ _SUFFIXES = {
     "NumPy": ".npy .npz",
     "CSV": ".csv .tsv",
     "raw": ".bin .raw",
+    "audio": ".wav .wave",
     "text": ".txt .dat",
 }
 KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_UNREAD_MEDIA = (".heic", ".avif", ".mp3", ".flac", ".ogg", ".m4a")
 _SKIP = re.compile(r"\..*|~\$.*|__MACOSX|__pycache__|@eaDir|Thumbs\.db|desktop\.ini|(readme|licen[sc]e)(\..*)?", re.I)
 _LABELS = re.compile(r"(labels?|classes)\.(npy|npz|csv|tsv|txt)", re.I)
 
@@ -34,11 +36,11 @@ def list_files(folder: Path, request: Request) -> list[Path]:
     if not counts[kind]:
         raise InputError(
             f"{folder} holds no samples{f', only {listing((path.name for path in others), 3)}' if others else ''}. "
-            "Give a folder of images or of .npy, .npz, .csv or .bin files."
+            "Give a folder of images or of .npy, .npz, .csv, .wav or .bin files."
         )
     if others:
         skipped = listing((path.name for path in others), 3)
-        has_data = any(kind_of(p) not in (None, "text") or p.suffix.lower() in (".heic", ".avif") for p in others)
+        has_data = any(kind_of(p) not in (None, "text") or p.suffix.lower() in _UNREAD_MEDIA for p in others)
         request.note(f"Read the {kind} files in {folder}, and skipped {skipped}.", warning=has_data)
     return [path for path in files if kind_of(path) == kind]
 

@@ -53,6 +53,7 @@ def test_modes(tmp_path, mode, suffix):
 def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path):
     Image.fromarray(PIXELS[0, ..., 0].astype(np.uint16) * 257).save(tmp_path / "a.png")
     assert_array_equal(read(tmp_path, takes(1, 6, 8)).x[0], PIXELS[0, ..., 0])
+    assert "high 8 bits" in read(tmp_path, takes(1, 6, 8)).warned
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
