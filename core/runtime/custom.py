@@ -72,7 +72,10 @@ def _open(path: str) -> ctypes.CDLL:
 
 @cache
 def _library(path: Path) -> ctypes.CDLL:
-    return ctypes.CDLL(str(path))
+    try:
+        return ctypes.CDLL(str(path))
+    except UnicodeDecodeError as error:  # ctypes cannot decode the loader's message about a path that is not UTF-8.
+        raise OSError(os.fsdecode(error.object)) from None
 
 
 def _registerer(library: ctypes.CDLL, path: str, name: str) -> Registerer:

@@ -110,7 +110,8 @@ class _Lite:
             custom_op_registerers=list(registerers),
             experimental_op_resolver_type=module.OpResolverType[_RESOLVERS[kernels]],
             num_threads=1,
-            **({"model_content": model} if isinstance(model, bytes) else {"model_path": str(model)}),
+            # As text, a path that is not UTF-8 would be refused.
+            **({"model_content": model} if isinstance(model, bytes) else {"model_path": os.fsencode(model)}),
         )
         # The public class can neither run a subgraph that has no signature nor return zero-copy views of its tensors.
         self._native = self._owner._interpreter

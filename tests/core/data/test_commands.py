@@ -1,6 +1,9 @@
 """The same pixels in another form give the same model and the same verdict."""
 
 import json
+import os
+import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -73,3 +76,17 @@ def test_a_generator_that_prints_leaves_the_json_whole(fqtool, tmp_path):
     run = fqtool("verify", MODEL, MODEL, "--data", tmp_path / "feed.py:samples", "--max-samples", 2, "--json")
     assert json.loads(run.stdout)["passed"]
     assert run.stderr.split()[:4] == ["importing", "yielding", "yielding", "closing"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_file_names_that_are_not_utf8(fqtool, tmp_path):
+    stem = tmp_path / os.fsdecode(b"caf\xe9")
+    original, quantized, data = (f"{stem}{ending}" for ending in (".tflite", "_int8.tflite", ".npy"))
+    shutil.copy(MODEL, original)
+    np.save(data, np.load(EXAMPLE / "eval.npz")["image"][:12])
+    assert fqtool("quantize", original, "--calib", data, "--effort", "fast", "-o", quantized).returncode == 0
+    reports = [f"--report={stem}.{suffix}" for suffix in ("json", "html", "md", "csv", "xml")]
+    assert json.loads(fqtool("verify", original, quantized, "--data", data, *reports, "--json").stdout)["passed"]
+    assert json.loads(fqtool("inspect", original, "--json").stdout)
+    refused = fqtool("verify", original, quantized, "--data", data, "--custom-op-library", data)
+    assert (refused.returncode, "cannot load" in refused.stderr) == (2, True)
