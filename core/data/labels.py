@@ -1,6 +1,7 @@
 """The true class of each sample, in the order in which the samples are read."""
 
 import os
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -107,6 +108,7 @@ class _LabelReader:
         values = _vector(stored.values, origin)
         if values.dtype.kind in "SUO":
             names = [name.decode(errors="replace").strip() for name in encoded(values, origin).tolist()]
+            names = [unicodedata.normalize("NFC", name) for name in names]  # Accents may be stored in two ways.
             if stored.files is None and (by_list := self._by_class_list(names, origin)) is not None:
                 return by_list
             values = self._numbered(names, origin)

@@ -171,3 +171,7 @@ def test_a_doubtful_order_of_files_is_a_warning(tmp_path):
     notes = []
     assert labels_of([0, 1], images(tmp_path, {"2.png": 0, "10.png": 0}), notes=notes) == [0, 1]
     assert "2 before 10" in notes[0].text
+
+
+def test_an_accent_stored_in_two_ways_is_one_class():
+    assert labels_of(["caf\u00e9", "tea", "cafe\u0301", "tea"]) == [0, 1, 0, 1]
