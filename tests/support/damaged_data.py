@@ -4,6 +4,7 @@ import io
 from contextlib import suppress
 
 import numpy as np
+import soundfile
 from PIL import Image
 
 from fqtool.core.base.choices import Effort
@@ -12,6 +13,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.data.fitting.metadata import stated_normalisation
 from fqtool.core.data.labels import read_labels
 from fqtool.core.data.options import DataOptions
+from fqtool.core.data.targets import holds_classes, read_targets
 from fqtool.core.graph.signatures import EntryPoint
 from support.data_files import metadata_with, model, ramp, read, spec, takes
 
@@ -34,6 +36,21 @@ def _as_samples(path):
 
 def _as_image(path):
     read(path, takes(1, 4, 4, 3), resize="letterbox")
+
+
+def _as_deep_image(path):
+    read(path, takes(1, 4, 4, 3), scale="1/4095")
+
+
+def _as_audio(path):
+    read(path, takes(1, 160), max_samples=10)
+
+
+def _as_columns(path):
+    options = {"ignore_columns": "patient"}
+    holds_classes(f"{path}:cost", path, options=DataOptions(**options), entries=MODELS[0])
+    read_targets(f"{path}:cost", path, options=DataOptions(**options), entries=MODELS[0], width=1)
+    read(path, MODELS[0], columns="2-4")
 
 
 def _as_labels(path):
@@ -78,6 +95,13 @@ CASES = [
     ("wide.txt", _as_samples, "# a b c\n1 2 3\n4 5 6\n".encode("utf-16")),
     ("palette.png", _as_image, _image("PNG", "P")),
     *((f"image.{kind}", _as_image, _image(kind)) for kind in ("jpeg", "bmp", "gif", "tiff", "webp", "ppm")),
+    *(
+        (f"deep.{kind}", _as_deep_image, _saved(Image.fromarray(ramp(6, 8, dtype=np.uint16)).save, kind))
+        for kind in ("png", "tiff")
+    ),
+    ("pcm.wav", _as_audio, _saved(soundfile.write, ramp(20, 2) / 40, 16000, "PCM_24", format="WAVEX")),
+    ("float.wav", _as_audio, _saved(soundfile.write, ramp(20) / 20, 16000, "FLOAT", format="WAV")),
+    ("columns.csv", _as_columns, b"patient,a,b,c,cost\n7,1,2,3,0.5\n8,4,5,6,25\n"),
     ("files.csv", _as_labels, b"file,label\ncat/a.png,cat\nb.png,cat\nc.png,dog\n"),
     ("one_hot.tsv", _as_labels, b"0\t1\n0\t1\n1\t0\n"),
     ("order.txt", _as_labels, b"0 dog\n1 cat\n"),

@@ -19,6 +19,7 @@ _QUANTITY = re.compile(
     r"[<>~≤≥±]?=?\s*[+-]?(?:[A-Z]{0,2}[$€£¥₹]|(?:USD|EUR|GBP|CHF) )?\s*[+-]?(?:\d[\d.,]*|[.,])?\d(?:e[+-]?\d+)?"
     r"\s*(?:(?:[^\W\d_]|[%‰°$€£¥₹'\"])(?:[^\d_]|(?<=\^)\d|(?<=[ms])[23]){0,11})?"
 )
+_LONGEST_QUANTITY = 48
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -36,7 +37,8 @@ def is_number(cell: str) -> bool:
 
 def is_quantity(cell: str) -> bool:
     """Whether it is a number, plain or as in 1.2 kg, 40%, $3 and <0.5."""
-    return is_number(cell) or _QUANTITY.fullmatch(_SPACED_GROUP.sub("", cell.translate(_PLAIN))) is not None
+    text = _SPACED_GROUP.sub("", cell.translate(_PLAIN))
+    return is_number(cell) or (len(text) <= _LONGEST_QUANTITY and _QUANTITY.fullmatch(text) is not None)
 
 
 def is_missing(cell: str) -> bool:

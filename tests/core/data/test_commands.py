@@ -7,8 +7,10 @@ import sys
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
+from support.models import Net
 from support.paths import EXAMPLES
 
 EXAMPLE = EXAMPLES / "fashion_mnist"
@@ -90,3 +92,16 @@ def test_file_names_that_are_not_utf8(fqtool, tmp_path):
     assert json.loads(fqtool("inspect", original, "--json").stdout)
     refused = fqtool("verify", original, quantized, "--data", data, "--custom-op-library", data)
     assert (refused.returncode, "cannot load" in refused.stderr) == (2, True)
+
+
+def test_recordings_in_class_subfolders(fqtool, tmp_path):
+    net, rng = Net(), np.random.default_rng(0)
+    (original := tmp_path / "model.tflite").write_bytes(net.model(net.dense(net.input("waveform", 1, 400), 3)))
+    for number in range(12):
+        (folder := tmp_path / "clips" / str(number % 3)).mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"{number}.wav", rng.uniform(-1, 1, 300 + 60 * number), 1600)
+    assert fqtool("quantize", original, "--calib", tmp_path / "clips", "-o", tmp_path / "int8.tflite").returncode == 0
+    flags = ["--data", tmp_path / "clips", "--max-accuracy-drop", 0.5, "--json"]
+    run = fqtool("verify", original, tmp_path / "int8.tflite", *flags)
+    assert json.loads(run.stdout)["passed"]
+    assert "subfolders of" in run.stderr
