@@ -103,7 +103,7 @@ def estimate_costs(candidate: Candidate, context: Context) -> list[RangeCosts]:
                 clipping[:, (_THRESHOLDS > _INPUT_KEPT) & (_THRESHOLDS < 1)] = _FORBIDDEN
             if group in ranked:
                 clipping[:, _THRESHOLDS < 1], share = _FORBIDDEN, None
-            # Applications look for an output's largest values, however few they are and however little error they cause.
+            # Applications look for an output's largest values, however few they are.
             if keeps_top := any(_reaches_output(tensor, links) for tensor in group.tensors):
                 clipping[1, _THRESHOLDS < 1] = _FORBIDDEN
             if noise > 0 and np.isfinite(costs).all():

@@ -1,4 +1,4 @@
-"""Read a model's TFLITE_METADATA, a flatbuffer of its own: each input's normalisation, and each output's name."""
+"""Read a model's TFLITE_METADATA, a flatbuffer of its own: inputs' normalisation and sample rate, outputs' names."""
 
 import math
 import struct
@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 # Field numbers in the metadata schema.
-_MODEL_SUBGRAPHS, _SUBGRAPH_INPUTS, _SUBGRAPH_OUTPUTS, _TENSOR_NAME, _TENSOR_PROCESS_UNITS = 3, 2, 3, 0, 4
-_UNIT_KIND, _UNIT_OPTIONS, _MEAN, _STD = 0, 1, 0, 1
-_NORMALIZATION_OPTIONS = 1
+_MODEL_SUBGRAPHS, _SUBGRAPH_INPUTS, _TENSOR_CONTENT, _TENSOR_PROCESS_UNITS = 3, 2, 3, 4
+_SUBGRAPH_OUTPUTS, _TENSOR_NAME = 3, 0
+_UNION_KIND, _UNION_VALUE, _MEAN, _STD, _SAMPLE_RATE = 0, 1, 0, 1, 0
+_NORMALIZATION_OPTIONS, _AUDIO_PROPERTIES = 1, 4
 _LONGEST_VECTOR = 4096
 
 Floats = tuple[float, ...]
@@ -16,42 +17,49 @@ Floats = tuple[float, ...]
 
 def stated_normalisation(metadata: Mapping[str, bytes], subgraph: int, position: int) -> tuple[Floats, Floats] | None:
     """The mean and standard deviation of that input, unless the metadata lacks them or is damaged."""
-    stored = _Metadata(metadata)
+    buffer = _Buffer(metadata)
     with suppress(struct.error, IndexError):
-        tensor = stored.tensor(subgraph, _SUBGRAPH_INPUTS, position)
-        for unit in map(stored.follow, stored.vector(tensor, _TENSOR_PROCESS_UNITS)):
-            if stored.read("B", stored.field(unit, _UNIT_KIND)) == _NORMALIZATION_OPTIONS:
-                options = stored.follow(stored.field(unit, _UNIT_OPTIONS))
-                mean, std = (tuple(stored.read("f", at) for at in stored.vector(options, n)) for n in (_MEAN, _STD))
+        for unit in map(buffer.follow, buffer.vector(buffer.tensor(subgraph, position), _TENSOR_PROCESS_UNITS)):
+            if options := buffer.union(unit, _NORMALIZATION_OPTIONS):
+                mean, std = (tuple(buffer.read("f", at) for at in buffer.vector(options, n)) for n in (_MEAN, _STD))
                 if mean and std and all(std) and all(map(math.isfinite, mean + std)):
                     return mean, std
     return None
 
 
+def stated_sample_rate(metadata: Mapping[str, bytes], subgraph: int, position: int) -> int | None:
+    """In Hz, unless the metadata lacks it or is damaged."""
+    buffer = _Buffer(metadata)
+    with suppress(struct.error, IndexError):
+        content = buffer.follow(buffer.field(buffer.tensor(subgraph, position), _TENSOR_CONTENT))
+        if audio := buffer.union(content, _AUDIO_PROPERTIES):
+            return int(buffer.read("I", buffer.field(audio, _SAMPLE_RATE)))
+    return None
+
+
 def stated_output_name(metadata: Mapping[str, bytes], subgraph: int, position: int) -> str:
     """Such as "segmentation_masks", or nothing."""
-    stored = _Metadata(metadata)
+    buffer = _Buffer(metadata)
     with suppress(struct.error, IndexError):
-        start = stored.follow(stored.field(stored.tensor(subgraph, _SUBGRAPH_OUTPUTS, position), _TENSOR_NAME))
-        return stored.content[start + 4 :][: int(stored.read("I", start))].decode("utf-8", "replace")
+        return buffer.text(buffer.tensor(subgraph, position, _SUBGRAPH_OUTPUTS), _TENSOR_NAME)
     return ""
 
 
-class _Metadata:
-    """Each method raises struct.error or IndexError for what is absent or damaged."""
+class _Buffer:
+    """Reads by offset. What is absent or damaged raises IndexError or struct.error."""
 
     def __init__(self, metadata: Mapping[str, bytes]) -> None:
         content = bytes(metadata.get("TFLITE_METADATA", b""))
-        self.content = content if content[4:8] == b"M001" else b""
+        self._content = content if content[4:8] == b"M001" else b""
 
-    def tensor(self, subgraph: int, side: int, position: int) -> int:
+    def tensor(self, subgraph: int, position: int, side: int = _SUBGRAPH_INPUTS) -> int:
         graph = self.follow(self.vector(self.follow(0), _MODEL_SUBGRAPHS)[subgraph])
         return self.follow(self.vector(graph, side)[position])
 
     def read(self, kind: str, at: int) -> float:
         if at < 0:
             raise IndexError(at)
-        value: float = struct.unpack_from(f"<{kind}", self.content, at)[0]
+        value: float = struct.unpack_from(f"<{kind}", self._content, at)[0]
         return value
 
     def follow(self, at: int) -> int:
@@ -65,3 +73,12 @@ class _Metadata:
     def vector(self, table: int, number: int) -> range:
         start = self.follow(self.field(table, number))
         return range(start + 4, start + 4 + 4 * min(int(self.read("I", start)), _LONGEST_VECTOR), 4)
+
+    def text(self, table: int, number: int) -> str:
+        start = self.follow(self.field(table, number))
+        return self._content[start + 4 :][: int(self.read("I", start))].decode("utf-8", "replace")
+
+    def union(self, table: int, kind: int) -> int | None:
+        """The value of the union that the table starts with, if it is of that kind."""
+        is_kind = self.read("B", self.field(table, _UNION_KIND)) == kind
+        return self.follow(self.field(table, _UNION_VALUE)) if is_kind else None
