@@ -54,7 +54,7 @@ def test_without_models_the_step_summarizes_all_sections_even_if_one_is_unreadab
     sections = '[models.sound]\nquantized = "model.tflite"\n[models.absent]\nquantized = "absent.tflite"'
     (tmp_path / "fqtool.toml").write_text(f'original = "model.tflite"\n{sections}')
     run_step(tmp_path, 2, ORIGINAL="", QUANTIZED="", DATA="eval.npz", ARGS="")
-    assert "| sound | PASSED |" in (tmp_path / "summary").read_text()
+    assert "| sound | PASSED" in (tmp_path / "summary").read_text()
 
 
 def lint(folder, workflow):

@@ -75,7 +75,7 @@ def _code(text: str) -> str:
 
 
 def md_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *([*map(md_text, row)] for row in rows)]
+    lines = [[*map(md_text, header)], ["---"] * len(header), *([*map(md_text, row)] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -3,7 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const { tensors, findings } = JSON.parse(byId("data").textContent);
 const ROWS_AT_A_TIME = 100;
-const NAME_TAIL = 14;
+const NAME_TAIL = 10;
 const PLOT = { left: 34, right: 668, top: 10, bottom: 226, mostDb: 80, leastDb: -20 };
 
 tensors.forEach((tensor, index) => {
