@@ -7,6 +7,7 @@ from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
 from fqtool.core.algorithms.gptq.algorithm import GPTQ
 from fqtool.core.algorithms.interface import Algorithm
 from fqtool.core.algorithms.layer_norm import LayerNormFusion
+from fqtool.core.algorithms.pool_as_mean import PoolAsMean
 from fqtool.core.algorithms.range_search.algorithm import RangeSearch
 from fqtool.core.base.choices import Effort
 
@@ -29,7 +30,7 @@ class Schedule:
 
 _BALANCED = Schedule(
     algorithms=(EffectiveRangeClipping(), CrossLayerEqualization(), RangeSearch(), GPTQ()),
-    graph_changes=(LayerNormFusion(),),
+    graph_changes=(LayerNormFusion(), PoolAsMean()),
     variants=(CrossLayerEqualization(weight_share=0.06), CrossLayerEqualization(weight_share=1.0)),
     fallbacks=((CrossLayerEqualization,), (CrossLayerEqualization, EffectiveRangeClipping, RangeSearch)),
 )

@@ -6,7 +6,6 @@ the layer that computes it, and repeated k * k times for the kernel, which leave
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -34,8 +33,7 @@ _WIDEST = 1024  # The kernel's output scale is 1/128, and a typical output is 1 
 @dataclass(frozen=True)
 class LayerNormFusion:
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
-        # A budget's rules name the source's operators, so its search keeps them.
-        if candidate.recipe.held_out or not (model := fuse_layer_norms(candidate.model, candidate.recipe)):
+        if not (model := fuse_layer_norms(candidate.model, candidate.recipe)):
             return candidate
         note = Note("rebuilt the layer normalisations around L2_NORMALIZATION, which int8 computes far better.")
         return Candidate.min_max(model, candidate.recipe).with_notes(*candidate.notes, note)
@@ -57,7 +55,7 @@ def fuse_layer_norms(model: CalibratedModel, recipe: Recipe) -> CalibratedModel 
             divisors = None
             if is_private and region.source not in links.outputs:
                 divisors = _divisors(channels.stats()[region.source.key].tails.max(axis=(0, 1)), rows[region.source])
-            NormBuilder(graph, region, partial(_is_plain_int8, recipe=recipe), found[0], divisors).build(found[1])
+            NormBuilder(graph, region, recipe.is_plain_int8, found[0], divisors).build(found[1])
             fused = True
     if not fused:
         return None
@@ -75,13 +73,8 @@ def _is_wanted(region: NormRegion, recipe: Recipe) -> bool:
         and (source.shape_signature or source.shape)[-1] > 0
         and all(tensor.shape == source.shape for tensor in region.exits)
         and not recipe.runtime.obstacle(kernel, INT8)
-        and all(_is_plain_int8(op, recipe) for op in region.operators)
+        and all(map(recipe.is_plain_int8, region.operators))
     )
-
-
-def _is_plain_int8(op: Operator, recipe: Recipe) -> bool:
-    """Whether no rule would be lost with the operator."""
-    return recipe.precision(op).compute is INT8 and not any(rule.matches(op.label, op.outputs) for rule in recipe.rules)
 
 
 def _fit(region: NormRegion, rows: dict[Tensor, Array]) -> tuple[bool, list[tuple[Array, Array]]] | None:

@@ -41,7 +41,8 @@ def tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
         model.on_progress("Measuring channels", 0, None)
         context = Context(model, recipe, model.reference(model.samples, recipe))
         start, floor = replace(start, model=model), context.score(start)
-        for algorithm in schedule.graph_changes:
+        # A budget's rules name the source's operators, so its search keeps them.
+        for algorithm in () if recipe.held_out else schedule.graph_changes:
             changed = algorithm.apply(start, context)
             if changed is not start and (score := context.score(changed)).worst >= floor.worst + _GRAPH_CHANGE_DB:
                 start, floor, context = changed, score, Context(changed.model, recipe, context.reference)

@@ -115,6 +115,10 @@ class Recipe:
         compute, hybrid = _COMPUTE.get(kind, FLOAT32), kind is LayerType.DYNAMIC
         return OpPrecision(compute, weights, granularity, self.block_size or 0, hybrid, reason=reason)
 
+    def is_plain_int8(self, op: Operator) -> bool:
+        """Whether it computes in int8, and no rule would be lost if a rewrite replaced it."""
+        return self.precision(op).compute is INT8 and not any(rule.matches(op.label, op.outputs) for rule in self.rules)
+
     def fixed_range(self, label: str | None, tensor: Tensor) -> Interval | None:
         """The range that a rule gives to a tensor, which the operator `label` writes; a model's input has no label."""
         return next((r.range for r in reversed(self.rules) if r.range and r.matches(label, [tensor])), None)
