@@ -21,7 +21,6 @@ class Schedule:
     fallbacks: tuple[tuple[type, ...], ...] = ()  # The classes to go without, in turn, while min/max scores better.
     sample_work: float = 1.2e9  # Bounds the number of samples. More overfit less, and take longer.
     trial_work: float = 3e8  # Bounds the number of variants that are tried.
-    keeps_headroom: bool = False  # May score under min/max on the samples, if cross-validation favours wider ranges.
 
     def without(self, classes: tuple[type, ...]) -> "Schedule":
         kept = tuple(each for each in self.algorithms if not isinstance(each, classes))
@@ -39,6 +38,5 @@ _BEST = replace(
     refinements=(RangeSearch(work=6e10, most_runs=200), GPTQ(rows=16384, scale_work=4e9)),
     sample_work=2.5e9,
     trial_work=3e9,
-    keeps_headroom=True,
 )
 EFFORTS = {Effort.BALANCED: _BALANCED, Effort.BEST: _BEST}

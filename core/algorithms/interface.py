@@ -17,7 +17,7 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import Links, activations
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.metrics.reference import Reference
-from fqtool.core.metrics.score import Score
+from fqtool.core.metrics.score import Losses, Score
 from fqtool.core.operators.roles import constant_weights
 from fqtool.core.planning.recipe import Recipe
 
@@ -44,7 +44,10 @@ class Context:
         return found | {key: found[key] / np.square(factors) for key, factors in candidate.factors.items()}
 
     def score(self, candidate: Candidate) -> Score:
-        return Score.of(self.reference.noise(candidate.build().graph).values())
+        return Score.of(self.losses(candidate))
+
+    def losses(self, candidate: Candidate) -> Losses:
+        return self.reference.errors(candidate.build().graph)
 
     @cached_property
     def frozen(self) -> set[str]:

@@ -1,6 +1,8 @@
-"""Run an effort's algorithms, and keep the result only if it scores better than min/max on the real interpreter."""
+"""Run an effort's algorithms, and keep the result only if it beats min/max on the real interpreter.
 
-from collections import defaultdict
+The score is the task's loss. It is measured on the samples that tuned the candidate, and on others that did not.
+"""
+
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import permutations
@@ -14,14 +16,13 @@ from fqtool.core.algorithms.interface import Algorithm, Context, affordable
 from fqtool.core.base.notes import Note
 from fqtool.core.calibration.statistics import KEPT_SAMPLES
 from fqtool.core.graph.dtypes import INT4, INT8
-from fqtool.core.metrics.score import Score
+from fqtool.core.metrics.score import Losses, Score, is_surely_worse, joined
 from fqtool.core.planning.recipe import Recipe
 
 _GRAPH_CHANGE_DB = 3.0  # The gain that makes a change of operators worth its risk on other runtimes.
 _TIE_DB = 0.5  # Within this, the first trial wins over its variants.
 _CHANCE_DB = 2.0  # By so much, a trial can lead the refined candidate on these samples and on no others.
 _HEADROOM_GAIN_DB = 1.0
-_PLENTY_DB = 60.0  # Headroom that leaves this much costs nothing that matters.
 _FEWEST_TO_CROSS_VALIDATE = 8
 
 
@@ -40,45 +41,56 @@ def tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
     with threadpool_limits(1), np.errstate(all="ignore"):
         model.on_progress("Measuring channels", 0, None)
         context = Context(model, recipe, model.reference(model.samples, recipe))
-        start, floor = replace(start, model=model), context.score(start)
+        start = replace(start, model=model)
+        floor = context.losses(start)
         # A budget's rules name the source's operators, so its search keeps them.
         for algorithm in () if recipe.held_out else schedule.graph_changes:
-            changed = algorithm.apply(start, context)
-            if changed is not start and (score := context.score(changed)).worst >= floor.worst + _GRAPH_CHANGE_DB:
-                start, floor, context = changed, score, Context(changed.model, recipe, context.reference)
+            if (changed := algorithm.apply(start, context)) is not start:
+                losses = context.losses(changed)
+                if Score.of(losses).worst >= Score.of(floor).worst + _GRAPH_CHANGE_DB:
+                    start, floor, context = changed, losses, Context(changed.model, recipe, context.reference)
         return _keep_if_better(start, floor, context, schedule)
 
 
-def _keep_if_better(start: Candidate, floor: Score, context: Context, schedule: Schedule) -> Candidate:
+def _keep_if_better(start: Candidate, floor: Losses, context: Context, schedule: Schedule) -> Candidate:
     """Where all the algorithms together score under the floor, fewer may not."""
-    notes: list[Note] = []
+    # A budget's search judges on the held-out samples itself, so they must not choose its candidates too.
+    held_out = start.model.reference([] if start.recipe.held_out else start.model.held_out, start.recipe)
+    unseen_floor = held_out.errors(start.build().graph)
+
+    def is_better(candidate: Candidate, losses: Losses) -> bool:
+        """So few held-out samples can show that tuning overfitted, but may favour min/max by chance."""
+        unseen = held_out.errors(candidate.build().graph)
+        lead = Score.of(joined(losses, unseen)).lead(Score.of(joined(floor, unseen_floor)))
+        return lead >= 0 and not is_surely_worse(unseen, unseen_floor)
+
     for attempt in dict.fromkeys([schedule, *map(schedule.without, schedule.fallbacks)]):
         trials = _trials(start, context, attempt)
-        if better := [candidate for candidate, score in trials if score.lead(floor) >= 0]:
-            return better[0].with_notes(*notes)
+        if better := next((candidate for candidate, losses in trials if is_better(candidate, losses)), None):
+            return better
         if attempt is schedule and (lead := _cross_validated_lead(start, schedule)) >= _HEADROOM_GAIN_DB:
-            candidate, score = trials[0]
-            gain = f"ranges wider than min/max scored {lead:.1f} dB better on held-out samples"
-            if schedule.keeps_headroom or score.worst >= _PLENTY_DB:
-                return candidate.with_notes(Note(f"{gain}, so they were used. They cost SQNR on calibration samples."))
-            notes.append(Note(f"{gain}. --effort best uses them."))
-    return start.with_notes(Note("tuning did not beat min/max on the calibration samples, so that was kept."), *notes)
+            text = f"ranges wider than min/max scored {lead:.1f} dB better in cross-validation, so they were used."
+            return trials[0][0].with_notes(Note(f"{text} They cost SQNR on calibration samples."))
+    return start.with_notes(Note("tuning did not beat min/max, so that was kept."))
 
 
-def _trials(start: Candidate, context: Context, schedule: Schedule) -> list[tuple[Candidate, Score]]:
+def _trials(start: Candidate, context: Context, schedule: Schedule) -> list[tuple[Candidate, Losses]]:
     """One for each variant that is affordable, and the refined one; the most promising first."""
 
-    def scored(algorithms: Sequence[Algorithm]) -> tuple[Candidate, Score]:
+    def measured(algorithms: Sequence[Algorithm]) -> tuple[Candidate, Losses]:
         candidate = _applied(algorithms, start, context)
-        return candidate, context.score(candidate)
+        return candidate, context.losses(candidate)
+
+    def score(trial: tuple[Candidate, Losses]) -> float:
+        return Score.of(trial[1]).overall
 
     lists = [schedule.algorithms, *(_substituted(schedule.algorithms, [each]) for each in schedule.variants)]
-    trials = [scored(each) for each in lists[: max(int(schedule.trial_work / context.work), 1)]]
-    scores = [score.overall - _TIE_DB * bool(place) for place, (_, score) in enumerate(trials)]
-    trials.sort(key=lambda each: -each[1].overall)
+    trials = [measured(each) for each in lists[: max(int(schedule.trial_work / context.work), 1)]]
+    scores = [score(trial) - _TIE_DB * bool(place) for place, trial in enumerate(trials)]
+    trials.sort(key=score, reverse=True)
     if schedule.refinements:
-        refined = scored(_substituted(lists[int(np.argmax(scores))], schedule.refinements))
-        if refined[1].overall >= np.median(scores) - _CHANCE_DB:
+        refined = measured(_substituted(lists[int(np.argmax(scores))], schedule.refinements))
+        if score(refined) >= np.median(scores) - _CHANCE_DB:
             trials.insert(0, refined)
     return trials
 
@@ -88,19 +100,19 @@ def _cross_validated_lead(start: Candidate, schedule: Schedule) -> float:
 
     On the samples that set it, min/max never saturates, so there it beats any candidate that leaves headroom.
     """
-    model, recipe, middle = start.model, start.recipe, len(start.model.samples) // 2
-    if len(model.samples) < _FEWEST_TO_CROSS_VALIDATE or not start.plan.groups:
+    model, recipe = start.model, start.recipe
+    samples = model.samples + ([] if recipe.held_out else model.held_out)
+    if len(samples) < _FEWEST_TO_CROSS_VALIDATE or not start.plan.groups:
         return 0.0
-    tuned_noise: dict[str, float] = defaultdict(float)
-    min_max_noise: dict[str, float] = defaultdict(float)
-    folds = model.samples[:middle], model.samples[middle:]
+    tuned_losses: Losses = {}
+    plain_losses: Losses = {}
+    folds = samples[: len(samples) // 2], samples[len(samples) // 2 :]
     for train, test in permutations(model.reference(each, recipe) for each in folds):
         plain = Candidate.min_max(model.limited_to(list(train.samples)), recipe)
         tuned = _applied(schedule.algorithms, plain, Context(plain.model, recipe, train))
-        for totals, candidate in ((tuned_noise, tuned), (min_max_noise, plain)):
-            for name, noise in test.noise(candidate.build().graph).items():
-                totals[name] += noise
-    return Score.of(tuned_noise.values()).lead(Score.of(min_max_noise.values()))
+        tuned_losses = joined(tuned_losses, test.errors(tuned.build().graph))
+        plain_losses = joined(plain_losses, test.errors(plain.build().graph))
+    return Score.of(tuned_losses).lead(Score.of(plain_losses))
 
 
 def _applied(algorithms: Iterable[Algorithm], candidate: Candidate, context: Context) -> Candidate:

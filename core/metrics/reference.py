@@ -1,6 +1,5 @@
 """The float model's outputs on some samples, against which many candidates are scored on the real interpreter."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 
@@ -12,8 +11,9 @@ from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.value_graph import ValueGraph
 from fqtool.core.metrics.custom import CustomMetric
-from fqtool.core.metrics.error import Error, as_numbers
+from fqtool.core.metrics.error import as_numbers
 from fqtool.core.metrics.evaluation import Evaluation
+from fqtool.core.metrics.score import Losses, noise_shares
 from fqtool.core.metrics.tasks.examples import FloatModel, Output, Values, outputs_of
 from fqtool.core.metrics.tasks.regression import Regression
 from fqtool.core.metrics.tasks.task import Answers, Task
@@ -68,22 +68,10 @@ class Reference:
         return other
 
     def noise(self, actual: Graph | Outputs, standard_errors: float = 0.0) -> dict[str, float]:
-        """For each part of the loss, the error's power as a share of the signal's.
+        return noise_shares(self.errors(actual), standard_errors)
 
-        `standard_errors` adds that many, for an upper confidence bound.
-        """
-        shares = {}
-        for name, errors in self.errors(actual).items():
-            signal, noise = sum(each.signal for each in errors), sum(each.noise for each in errors)
-            if standard_errors and signal and math.isfinite(noise):
-                variance = sum((each.noise - each.signal * noise / signal) ** 2 for each in errors)
-                noise += standard_errors * math.sqrt(variance)
-            shares[name] = noise / signal if signal else math.inf if noise else 0.0
-        return shares
-
-    def errors(self, actual: Graph | Outputs) -> dict[str, list[Error]]:
-        """For each part of the loss, each sample's error."""
-        found: dict[str, list[Error]] = {}
+    def errors(self, actual: Graph | Outputs) -> Losses:
+        found: Losses = {}
         tasks = [task for task in self.tasks if _is_numeric(task.output)]
         with np.errstate(all="ignore"):
             for entry, answers in self._answers(actual):
