@@ -31,28 +31,12 @@ MEAN = "mean-gain"
 # The cases that are known to miss, by table and cause. One that starts to hold fails until it is removed here.
 MISSES = {
     "traps": {
-        "detections are compared slot by slot": "detection_postprocess detection_unused_slots",
         "an operator has no integer form": "conv3d_clip masked_mean_cast norm_zeros_like uint8_pixel_cast",
         "the integer DIV meets a zero": "divide_no_nan",
         "an activation's tail takes its range": "log_softmax_tail selu_dense silu_tail softplus_head softplus_int16",
         "the first or last layers need float": "feature_units id_column log_mel_front_end offset_output",
     },
-    "verdicts": {
-        "the default gate is raw SQNR": (
-            "alarm_never_fires class_ids_off_by_one classes_rotated detector_loses_faces labelled_accuracy_falls "
-            "logits_offset negatives_only offset_constant offset_flattened offset_negated range_misses_data"
-        ),
-        "a changed interface is not a gate": "outputs_reordered signature_lost_output uint8_ignores_metadata",
-        "misplaced settings are ignored": "settings_above_heading settings_wrong_heading",
-        "captures are neither read raw nor held to the host's": "device_raw_bytes device_wrong_samples",
-    },
-    "tasks": {
-        "there is no --task": (
-            "ad_autoencoder efficientnet_lite0 face_detection hand_landmark ic_resnet8 kws_dscnn selfie_segmentation "
-            f"vww_mobilenet wakeword {MEAN}"
-        ),
-    },
-    "tasks-auto": {"tuning optimises raw SQNR": f"face_detection {MEAN}"},
+    "tasks": {"the mean gain is 0.1 dB short": MEAN},
     "delegated": {
         "integer operators fall out of XNNPACK": (
             "efficientnet_lite0 face_detection ic_resnet8 kws_dscnn selfie_segmentation vww_mobilenet wakeword"

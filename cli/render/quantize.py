@@ -36,7 +36,7 @@ def _show_figures(done: Quantized) -> None:
     say(f"  On {counted(done.checked_samples, 'sample')} {which}:")
     detections = {name for each in done.tasks if each.task == TaskKind.DETECTION for name in each.outputs}
     for each in done.tasks[:_MOST_OUTPUTS]:
-        figures = ", ".join(metric_text(name, value) for name, value in main_metrics(each.metrics).items())
+        figures = ", ".join(metric_text(name, each.metrics[name]) for name in main_metrics(each.task, each.metrics))
         say(f"    {', '.join(each.outputs)}: {figures} ({each.task}, since {each.reason})")
     # A detector's plain SQNR is that of values which nothing reads.
     plain = [(name, db) for name, db in done.sqnr_db.items() if name.partition("[")[0] not in detections]

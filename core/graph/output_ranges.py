@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fqtool.core.base.errors import InputError, suggestion
+from fqtool.core.base.errors import InputError
 from fqtool.core.base.intervals import Interval
 from fqtool.core.base.options import as_items
 from fqtool.core.graph.model import Graph
-from fqtool.core.graph.signatures import output_names
+from fqtool.core.graph.signatures import output_keys
 
 OutputRanges = Mapping[str, tuple[float | None, float | None]] | Iterable[str] | str
 """Ranges by output name, or texts as the flag takes them. None is an open end."""
@@ -17,15 +17,11 @@ OutputRanges = Mapping[str, tuple[float | None, float | None]] | Iterable[str] |
 def resolve_output_ranges(given: OutputRanges | None, graph: Graph) -> dict[str, Interval]:
     """The ranges by the keys of the graph's outputs."""
     pairs = (_parse(each) if isinstance(each, str) else _closed(*each) for each in as_items(given))
-    outputs = output_names(graph)
     ranges: dict[str, Interval] = {}
     for name, (low, high) in pairs:
         if not low < high:
             raise InputError(f'the range of output "{name}" is {low:g}:{high:g}. Put the minimum first.')
-        if not (found := [tensor for tensor, names in outputs.items() if name in (tensor.key, *names)]):
-            known = (each for names in outputs.values() for each in names)
-            raise InputError(f'{graph.name} has no output "{name}". {suggestion(name, known)}')
-        ranges |= {tensor.key: (low, high) for tensor in found}
+        ranges |= dict.fromkeys(output_keys(graph, name), (low, high))
     return ranges
 
 

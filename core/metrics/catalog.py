@@ -1,7 +1,9 @@
 """Every metric that a task measures, and how people read it. docs/tasks.md defines them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+
+from fqtool.core.base.choices import TaskKind
 
 # The title, and the unit: "%" for a share, "dB", "count", or nothing.
 _METRICS = {
@@ -46,19 +48,22 @@ _METRICS = {
 }
 METRIC_NAMES = tuple(_METRICS)
 
+_MAIN: Mapping[str, tuple[str, ...]] = {
+    TaskKind.CLASSIFICATION: ("agreement", "clear_agreement", "kl"),
+    TaskKind.DETECTION: ("detections_kept", "detections_gained", "score_error", "box_iou", "box_error"),
+    TaskKind.SEGMENTATION: ("mask_iou", "worst_mask_iou"),
+    TaskKind.KEYPOINTS: ("distance", "worst_distance", "relative_distance"),
+    TaskKind.EMBEDDING: ("cosine", "worst_cosine"),
+    TaskKind.REGRESSION: ("sqnr_about_mean_db", "mean_abs_error", "max_abs_error", "anomaly_score_error"),
+    TaskKind.LANGUAGE_MODEL: ("kl", "agreement", "perplexity"),
+}
+_AGAINST_LABELS = ("accuracy", "label_iou", "target_error")
 
-_MAIN = frozenset(
-    {
-        *("agreement", "kl", "perplexity", "mask_iou", "worst_mask_iou", "distance", "worst_distance", "cosine"),
-        *("worst_cosine", "detections_kept", "score_error", "box_iou", "box_error", "sqnr_about_mean_db"),
-        *("mean_abs_error", "anomaly_score_error", "accuracy", "target_error"),
-    }
-)
 
-
-def main_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
-    """Those that a short summary gives, with any of the user's own."""
-    return {name: value for name, value in metrics.items() if name in _MAIN or name not in _METRICS}
+def main_metrics(task: str, measured: Collection[str]) -> list[str]:
+    """For a short summary: the task's first metric and its other main ones, those against labels, and the user's."""
+    wanted = (*list(measured)[:1], *_MAIN.get(task, ()), *_AGAINST_LABELS)
+    return [name for name in measured if name in wanted or name not in _METRICS]
 
 
 def title_of(metric: str) -> str:

@@ -94,7 +94,8 @@ class Reference:
         return ((sample.entry, Answers(sample.values, ours, theirs)) for sample, ours, theirs in rows)
 
     def _plain_tasks(self) -> list[Task]:
-        return [Regression.plain(each, "", self.values(each)) for each in self.outputs if _is_numeric(each)]
+        tasks = [Regression.plain(each, "", self.values(each)) for each in self.outputs if _is_numeric(each)]
+        return [*(Regression(task.outputs, "") for task in tasks if task.slices), *tasks]
 
 
 def _is_numeric(output: Output) -> bool:

@@ -127,7 +127,7 @@ def test_ctrl_c_during_calibration(folder):
     Path("slow.py").write_text("import time\ndef samples():\n print('ready', flush=True)\n time.sleep(100)\n yield")
     before = contents()
     process = start(PROGRAM, "quantize", "model.tflite", "--calib", "slow.py:samples", "-o", "out.tflite")
-    process.stdout.readline()
+    assert "ready\n" in iter(process.stderr.readline, "")
     os.killpg(process.pid, signal.SIGINT)
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert (process.returncode, contents()) == (130, before)

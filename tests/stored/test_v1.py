@@ -34,7 +34,8 @@ def test_the_recipe():
 def test_the_calibration_file():
     opened = calibrate(merge=[FOLDER / "calibration.stats"])
     assert (opened.samples, opened.kept_samples) == (32, 8)
-    done = holds(FLOAT, SAMPLES, 18, calib=FOLDER / "calibration.stats")
+    holds(FLOAT, SAMPLES, 18, calib=FOLDER / "calibration.stats")
+    done = quantized(FLOAT, FOLDER / "calibration.stats", effort="fast")
     assert tensors(done.model)["hidden"].quantization.scale == pytest.approx([30.42241 / 255])
 
 
@@ -80,7 +81,7 @@ def test_the_settings():
     report = verify_models(FLOAT, FOLDER / "quantized.tflite", config=FOLDER / "settings.toml")
     assert (report.passed, report.samples, report.conditions.kernels) == (True, 24, "reference")
     assert report.outputs[0].output_range == (-2, 2.5)
-    assert {(gate.kind, gate.limit) for gate in report.gates} == {
+    assert {(gate.kind, gate.limit) for gate in report.gates if not gate.metric} == {
         ("min-sqnr", 20),
         ("tensor-min-sqnr", 25),
         ("tensor-min-sqnr", 15.5),
@@ -121,7 +122,10 @@ def test_the_report_fits_the_schema_and_keeps_its_keys(verified):
     stored, current = json.loads((FOLDER / "report.json").read_text("utf-8")), verified.to_dict()
     jsonschema.validate(stored, json.loads((ROOT / "docs" / "report.schema.json").read_text("utf-8")))
     assert stored.keys() <= current.keys()
-    current["outputs"] = [{key: each[key] for key in stored["outputs"][0]} for each in current["outputs"]]
+    current["gates"] = [each for each in current["gates"] if not each["metric"]]
+    for rows in ("outputs", "gates"):
+        current[rows] = [{key: each[key] for key in stored[rows][0]} for each in current[rows]]
+    stored["outputs"][0]["agreement"] = 1.0  # Version 1 left it empty for all but one output of scores.
     for key in ("passed", "conditions", "accuracy", "matched", "gates", "outputs", "tensors"):
         assert shape_of(current[key]) == shape_of(stored[key])
     for key in ("findings", "worst_samples", "notes"):

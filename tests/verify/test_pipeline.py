@@ -140,7 +140,7 @@ def test_nan_in_the_quantized_model_fails_and_the_json_stays_strict(tmp_path):
     model = net.model(net.dense(net.input("x", 1, 4), 4, name="out"))
     broken = edited(model, lambda tensors: setattr(tensors["out/bias"], "data", np.full(4, np.inf, np.float32)))
     report = verify_models(model, broken, net.samples(), atol=1, report=tmp_path / "report.json")
-    assert [gate.passed for gate in report.gates] == [False, False]
+    assert {gate.kind for gate in report.gates if not gate.passed} >= {"min-sqnr", "atol", "max-metric"}
     assert report.findings[0].tensor == "out"
     assert json.loads((tmp_path / "report.json").read_text(), parse_constant=pytest.fail)["passed"] is False
 

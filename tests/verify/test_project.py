@@ -46,7 +46,7 @@ def config(cnn, tmp_path, monkeypatch):
 
 
 def limits(model):
-    return {gate.tensor: gate.limit for gate in model.report.gates}
+    return {gate.tensor: gate.limit for gate in model.report.gates if not gate.metric}
 
 
 def baselines(config):

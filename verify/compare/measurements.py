@@ -91,9 +91,9 @@ class Measurements:
         return self._worst.ranked(self.evaluation)
 
     def loss_db(self, compared: MeasuredOutput) -> float:
-        """The SQNR of the worst part of an output's task, or of the output itself where that is a fair measure."""
+        """The SQNR of the worst part of an output's task, or of the output itself where that is what is traced."""
         parts = [each.sqnr_db for each in self.evaluation.errors[compared.task].values() if each.signal]
-        return compared.worst_db if compared.task.keeps_sqnr else min(parts, default=LIMIT_DB)
+        return compared.worst_db if compared.is_traced_by_sqnr else min(parts, default=LIMIT_DB)
 
     def _add(self, seen: _Observation) -> None:
         sample, number = seen.sample, self.counts[seen.sample.entry]

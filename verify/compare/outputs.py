@@ -21,6 +21,7 @@ class MeasuredOutput(OutputComparison):
         super().__init__(read.spec, atol, rtol)
         self.output, self.task, self.leads_task = output, task, read is task.output
         self.on_host, self.device_to_host = Error(), Error()
+        self.is_traced_by_sqnr = task.keeps_sqnr  # Otherwise the diagnosis traces the task's loss.
         self.has_values_in_range = read.spec.bounds == UNBOUNDED
 
     def add(self, expected: Array, actual: Array) -> Error:

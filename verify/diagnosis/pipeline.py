@@ -21,9 +21,8 @@ from fqtool.verify.diagnosis.replay import Replay
 from fqtool.verify.gates.gate import Gate
 
 SOUND_DB = 20.0
-_OUTPUT_GATES = frozenset(
-    {"min-sqnr", "tensor-min-sqnr", "atol", "rtol", "min-agreement", "max-accuracy-drop", "min-metric", "max-metric"}
-)
+_VALUE_GATES = frozenset({"min-sqnr", "tensor-min-sqnr", "atol", "rtol"})
+_OUTPUT_GATES = _VALUE_GATES | {"min-agreement", "max-accuracy-drop", "min-metric", "max-metric"}
 _EXPLAIN = {
     ErrorKind.CLIPPING: ranges.clipped,
     ErrorKind.ROUNDING: ranges.too_coarse,
@@ -48,6 +47,10 @@ def diagnose(
 ) -> tuple[list[Finding], list[Note]]:
     failed = {gate.tensor for gate in gates if not gate.passed and gate.kind in _OUTPUT_GATES}
     severity = "error" if failed else "warning"
+    # A gate on the values themselves can fail for an error that the task ignores, and that error is the one to explain.
+    failed_on_values = {gate.tensor for gate in gates if not gate.passed and gate.kind in _VALUE_GATES}
+    for output, compared in measured.outputs.items():
+        compared.is_traced_by_sqnr |= output.name in failed_on_values
     device = list(model_checks.device_mismatches(measured, severity))
     traced, notes = list[Finding](), list[Note]()
     for call in _weak_signatures(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]:
@@ -106,7 +109,7 @@ def _trace(
         pair = why.pair or layer.pair
         yield why.finding(pair.source_name, pair.label, severity, round(decibels(1, layer.effect), 1))
     for output in measured.pairing.calls[entry].outputs:
-        if measured.outputs[output].worst_db < SOUND_DB and measured.outputs[output].task.keeps_sqnr:
+        if measured.outputs[output].worst_db < SOUND_DB and measured.outputs[output].is_traced_by_sqnr:
             yield from model_checks.stretched_output(
                 measured.outputs[output], replay.expected_values(output.reference.key)
             )

@@ -49,8 +49,8 @@ class Replay:
         self._paired, self._pairing = paired, measured.pairing
         self._call = self._pairing.calls[entry]
         compared = [measured.outputs[output] for output in self._call.outputs]
-        self._comparisons = [each for each in compared if each.task.keeps_sqnr]
-        tasks = dict.fromkeys(each.task for each in compared if not each.task.keeps_sqnr)
+        self._comparisons = [each for each in compared if each.is_traced_by_sqnr]
+        tasks = dict.fromkeys(each.task for each in compared if not each.is_traced_by_sqnr)
         self._losses = {task: measured.evaluation.errors[task] for task in tasks}
         self._traces = list(self._trace(_representative_samples(measured, entry)))
         self.samples = [trace.sample for trace in self._traces]

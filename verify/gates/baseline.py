@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.documents import check_version, read_json, typed
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.files import PathLike, reading
 from fqtool.core.base.notes import Note
 from fqtool.verify.compare.results import Results
-from fqtool.verify.gates.accuracy_drift import StoredAccuracy, accuracy_gate
+from fqtool.verify.gates.accuracy_drift import StoredAccuracy, accuracy_gate, error_gate
 from fqtool.verify.gates.gate import Gate, at_most
 
 VERSION = 2
@@ -26,6 +27,9 @@ _CONDITIONS = {
     "kernels": "other kernels",
     "output_ranges": "other output ranges",
 }
+_DETECTIONS = "detection_sqnr_db"
+_ERRORS_AGAINST_TRUTH = ("target_error", "perplexity")
+_SLICE = "[..., "
 
 Figures = dict[str, float]
 Metrics = dict[str, float | None]  # None could not be measured.
@@ -171,11 +175,21 @@ class Drift:
         for name in (output.name for output in self._results.outputs if output.name not in before.outputs):
             detail = "the baseline has no such output; if the model changed on purpose, add --update-baseline"
             yield Gate("max-drift", f"Drift of {name}", name, None, self._limit, "dB", False, detail)
-        for name in (name for name in before.outputs if name not in now.outputs and "[..., " not in name):
+        for name in (name for name in before.outputs if name not in now.outputs and _SLICE not in name):
             detail = "the model no longer has this output; if that is on purpose, add --update-baseline"
             yield Gate("max-drift", f"Drift of {name}", name, None, self._limit, "dB", False, detail)
+        scored = _metric(before, _DETECTIONS).keys() & _metric(now, _DETECTIONS).keys()
+        # A detector's plain SQNR moves with the order of near ties, and with values that nothing reads.
+        unread = {name for name, task in now.tasks.items() if scored and task == TaskKind.DETECTION}
         for name in (name for name in before.outputs if name in now.outputs):
-            yield from self._gate("Drift of", {name: before.outputs[name]}, now.outputs)
+            if name in scored:
+                figures = ({name: min(_metric(each, _DETECTIONS)[name], _CEILING_DB)} for each in (before, now))
+                yield from self._gate("Drift of the detections of", *figures)
+            elif name.partition(_SLICE)[0] not in unread:
+                yield from self._gate("Drift of", {name: before.outputs[name]}, now.outputs)
+        for metric in _ERRORS_AGAINST_TRUTH:
+            for name, value in _metric(before, metric).items():
+                yield error_gate(name, metric, value, _metric(now, metric).get(name), self._limit)
         if before.accuracy:
             yield accuracy_gate(before.accuracy, now.accuracy)
         if not self._retrained:
@@ -215,6 +229,11 @@ class Drift:
             moved = [name for name in others if losses[name] > self._limit]
             detail = f"fell {_moved(worst, before, now)}" + (f"; also {listing(moved, 3)}" if moved else "")
             yield at_most("max-drift", f"{title} {worst}", worst, losses[worst], self._limit, "dB", detail)
+
+
+def _metric(baseline: Baseline, metric: str) -> Figures:
+    """By output, for those that have it."""
+    return {name: value for name, metrics in baseline.metrics.items() if (value := metrics.get(metric)) is not None}
 
 
 def _losses(before: Figures, now: Figures) -> Figures:

@@ -41,7 +41,7 @@ def _gate(check: Check, evaluation: Evaluation) -> Gate:
         is_shared = sum(limit.metric in metrics for metrics in evaluation.metrics.values()) > 1
         subject = f"{name}:{limit.metric}" if is_shared else limit.metric
         detail = "; ".join(filter(None, [limit.detail, would_pass(kind, subject, check.measured, limit.is_minimum)]))
-    title += f" of {name}" if name else ""
+    title += f" ({name})" if name else ""
     return Gate(
         kind, title, name, check.measured, float(limit.value), unit_of(limit.metric), check.passed, detail, limit.metric
     )

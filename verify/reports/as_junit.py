@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
+from fqtool.core.metrics.catalog import main_metrics
 from fqtool.verify.reports import samples, tasks, wording
 from fqtool.verify.reports.content import ReportContent
 from fqtool.verify.reports.wording import printable
@@ -39,7 +40,8 @@ def as_junit(report: ReportContent) -> str:
 def _properties(report: ReportContent) -> Iterator[tuple[str, str]]:
     yield "verdict", wording.verdict(report)
     for output in report.outputs:
-        yield from ((f"{output.name}:{name}", str(output.metrics[name])) for name in tasks.main_metrics(output))
+        for name in main_metrics(output.task, output.metrics):
+            yield f"{output.name}:{name}", str(output.metrics[name])
 
 
 def _remarks(report: ReportContent) -> Iterator[str]:

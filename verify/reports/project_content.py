@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from fqtool.core.base.notes import Note, counted, short_name
-from fqtool.core.metrics.catalog import title_of
+from fqtool.core.metrics.catalog import main_metrics, title_of
 from fqtool.verify.gates.baseline import Baseline
 from fqtool.verify.reports import tasks, wording
 from fqtool.verify.reports.content import ReportContent
@@ -116,7 +116,7 @@ def problems(model: ModelResult) -> list[str]:
 
 def _main_figures(model: ModelResult) -> list[Figure]:
     outputs = model.report.outputs if model.report is not None else ()
-    main = {(metric, each.name) for each in outputs for metric in tasks.main_metrics(each)}
+    main = {(metric, each.name) for each in outputs for metric in main_metrics(each.task, each.metrics)}
     always = {"accuracy", "float_accuracy", "bytes"}
     if {each.metric for each in model.figures if each.baseline is not None} == {"sqnr_db"}:
         always.add("sqnr_db")  # A baseline of version 1 has nothing else to compare.

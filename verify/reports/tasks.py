@@ -1,26 +1,15 @@
 """What every format leads with: each task, why it was chosen, and its main metrics."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.notes import short_name
-from fqtool.core.metrics.catalog import METRIC_NAMES, title_of, unit_of
+from fqtool.core.metrics.catalog import METRIC_NAMES, main_metrics, title_of, unit_of
 from fqtool.verify.compare.results import OutputResult
 from fqtool.verify.reports.content import ReportContent
 from fqtool.verify.reports.wording import figure
 
-_MAIN: Mapping[str, tuple[str, ...]] = {
-    TaskKind.CLASSIFICATION: ("agreement", "clear_agreement", "kl"),
-    TaskKind.DETECTION: ("detections_kept", "detections_gained", "score_error", "box_iou", "box_error"),
-    TaskKind.SEGMENTATION: ("mask_iou", "worst_mask_iou"),
-    TaskKind.KEYPOINTS: ("distance", "worst_distance", "relative_distance"),
-    TaskKind.EMBEDDING: ("cosine", "worst_cosine"),
-    TaskKind.REGRESSION: ("sqnr_about_mean_db", "mean_abs_error", "max_abs_error", "anomaly_score_error"),
-    TaskKind.LANGUAGE_MODEL: ("kl", "agreement", "perplexity"),
-}
-_AGAINST_LABELS = ("accuracy", "label_iou", "target_error")
 _MOST_NAMES = 4
 
 
@@ -59,10 +48,7 @@ class TaskSummary:
     def rows(self) -> list[tuple[str, list[MetricText]]]:
         """The main metrics of each output that has any, with its name if there are several such outputs."""
         measured = [each for each in self.outputs if each.metrics]
-        return [
-            (short_name(each.name) if len(measured) > 1 else "", [_text(each, name) for name in main_metrics(each)])
-            for each in measured
-        ]
+        return [(short_name(each.name) if len(measured) > 1 else "", _main_texts(each)) for each in measured]
 
     def lines(self) -> Iterator[str]:
         for name, metrics in self.rows():
@@ -83,14 +69,12 @@ def override_hint(report: ReportContent) -> str:
     return f"The {inferred[0].kind} task was inferred; --task overrides it." if inferred else ""
 
 
-def main_metrics(output: OutputResult) -> list[str]:
-    """The task's first and its other main ones, those against labels, and the user's own."""
-    wanted = (*list(output.metrics)[:1], *_MAIN.get(output.task, ()), *_AGAINST_LABELS)
-    return [name for name in output.metrics if name in wanted or name not in METRIC_NAMES]
-
-
 def metric_value(metric: str, value: float | None) -> str:
     return figure(value, unit_of(metric), digits=4)
+
+
+def _main_texts(output: OutputResult) -> list[MetricText]:
+    return [_text(output, name) for name in main_metrics(output.task, output.metrics)]
 
 
 def _text(output: OutputResult, metric: str) -> MetricText:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fqtool.core.base.errors import InputError
+from fqtool.core.base.notes import counted
 from fqtool.core.calibration.statistics import Statistics
 from fqtool.core.data.spec import Sample
 from fqtool.core.metrics.truth import Truth
@@ -17,8 +18,9 @@ class KeptLabels:
     def __init__(self, truth: Truth, statistics: Statistics, rows: int) -> None:
         if len(truth.values) // rows != statistics.count:
             raise InputError(
-                f"there are {len(truth.values)} labels for {statistics.count * rows} predictions on the calibration "
-                "samples. Give one for each."
+                f"there are {len(truth.values)} labels for {statistics.count} calibration samples, and the first makes "
+                f"{counted(rows, 'prediction')}. Give one label for each prediction or, if samples vary in length, "
+                "set --min-agreement instead."
             )
         self.truth = truth
         starts = {id(sample): statistics.positions[rank] * rows for rank, sample in statistics.kept.items()}

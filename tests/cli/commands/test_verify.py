@@ -21,7 +21,8 @@ def project(tmp_path, monkeypatch):
 
 
 def limits(done):
-    return {(gate["kind"], gate["tensor"]): gate["limit"] for gate in json.loads(done.stdout)["gates"]}
+    gates = json.loads(done.stdout)["gates"]
+    return {(gate["kind"], gate["tensor"]): gate["limit"] for gate in gates if not gate["metric"]}
 
 
 def test_a_sound_model_passes_and_every_report_is_written(fqtool, project):
@@ -86,7 +87,7 @@ def test_settings_are_found_from_a_subfolder_and_flags_win(fqtool, project, monk
         ("tensor-min-sqnr", "stem"): 12,
         ("tensor-min-sqnr", "sum"): 14,
     }
-    assert limits(fqtool(*command, "--no-config", "--data", "../eval.npz")) == {("min-sqnr", "scores"): 10}
+    assert limits(fqtool(*command, "--no-config", "--data", "../eval.npz")) == {}
 
 
 @pytest.mark.parametrize(

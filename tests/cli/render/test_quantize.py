@@ -1,8 +1,8 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 from fqtool.cli.render.quantize import show_quantized, show_trials
 from fqtool.core.algorithms.budget.criteria import Trial
+from fqtool.core.pipeline import Quantized
 
 
 def trial(**verdict):
@@ -18,8 +18,6 @@ def test_a_trial_that_was_passed_over_is_explained(capsys):
 
 
 def test_one_sample_is_singular(capsys):
-    done = SimpleNamespace(
-        model=b"x", source_bytes=4, operators={"int8": 1}, samples=1, float_operators=(), sqnr_db={}, trials=()
-    )
+    done = Quantized(b"x", 4, 1, {"int8": 1}, (), {}, (), (), "")
     show_quantized(done, Path("int8.tflite"))
     assert "calibrated on 1 sample\n" in capsys.readouterr().out

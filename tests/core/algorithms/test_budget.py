@@ -162,7 +162,7 @@ def test_the_command_prints_the_trade_off_and_exits_with_1(tmp_path, fqtool):
     [
         ({"min_agreement": 95}, "a fraction from 0 to 1"),
         ({"min_sqnr": float("nan")}, "a number of decibels"),
-        ({"max_accuracy_drop": 0.01}, "Give --labels"),
+        ({"max_accuracy_drop": 0.01}, "Give them with --labels"),
         ({"labels": [0] * 8}, "Add --max-accuracy-drop"),
         ({"labels": [0] * 5, "max_accuracy_drop": 0.01}, "5 labels"),
         ({"min_sqnr": 20, "max_samples": 1}, "others to judge on"),

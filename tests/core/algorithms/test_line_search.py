@@ -10,8 +10,9 @@ from support.models import Net
 from support.oracle import tensors, worst_sqnr
 
 
-def costs(widest, symmetric=False, tails=0.1):
-    return SimpleNamespace(group=SimpleNamespace(symmetric=symmetric), by_mse=lambda: widest, tails=(tails, tails))
+def costs(widest, symmetric=False, tails=0.1, keeps_top=False):
+    group = SimpleNamespace(symmetric=symmetric)
+    return SimpleNamespace(group=group, by_mse=lambda: widest, tails=(tails, tails), keeps_top=keeps_top)
 
 
 def past(cliff, steepness=1.0):
@@ -41,6 +42,11 @@ def test_a_heavier_tail_stays_further_from_a_cliff():
         line_search((0.0, 40.0), costs((0.0, 40.0), tails=tails), 1e-3, past(10, 1e6), 0.05)[1] for tails in (0, 1)
     )
     assert 10 < light < heavy < 20
+
+
+def test_the_top_of_an_output_stays_although_clipping_it_is_free():
+    low, high = line_search((-40.0, 40.0), costs((-40.0, 40.0), keeps_top=True), 1e-3, lambda _: 0.0, 0.05)
+    assert -low < 40 == high
 
 
 def test_a_small_gain_moves_nothing():

@@ -27,12 +27,13 @@ each_distribution = pytest.mark.parametrize("distribution", DRAWS)
 
 
 @cache
-def identity_layer(distribution):
-    """Values, and the min/max candidate and the context of a layer whose output "y" holds them."""
+def identity_layer(distribution, is_output=False):
+    """Values, and the min/max candidate and the context of a layer whose result "y" holds them."""
     net = Net()
     y = net.dense(net.input("x", 1, ROWS, CHANNELS), CHANNELS, None, np.eye(CHANNELS), np.zeros(CHANNELS), "y")
     values = DRAWS[distribution](net.rng, (SAMPLES, 1, ROWS, CHANNELS)).astype(np.float32)
-    return values.astype(np.float64), *min_max_candidate(net.graph(y), values)
+    output = y if is_output else net.dense(y, CHANNELS, None, np.eye(CHANNELS), np.zeros(CHANNELS))
+    return values.astype(np.float64), *min_max_candidate(net.graph(output), values)
 
 
 @cache
@@ -145,6 +146,14 @@ def test_an_input_is_not_trimmed_for_a_small_gain():
     values, costs, _ = estimated("normal", "x")
     ratios = np.divide(costs.by_mse(), (values.min(), values.max()))
     assert ((ratios > 0.999) | (ratios <= 0.75)).all()
+
+
+@each_distribution
+def test_an_output_loses_its_low_tail_but_never_its_largest_values(distribution):
+    values, candidate, context = identity_layer(distribution, is_output=True)
+    (costs,) = (each for each in estimate_costs(candidate, context) if each.group.tensors[0].key == "y")
+    for low, high in (in_sample(costs).by_mse(), costs.by_percentile(1e-2)):
+        assert values.min() < low < 0.999 * values.max() < high
 
 
 def test_with_one_run_the_search_takes_the_range_by_mse():

@@ -39,7 +39,7 @@ def noise(expected, actual, bounds=UNBOUNDED, standard_errors=0.0):
     net = Net()
     graph = net.graph(net.reshape(net.input("x", *expected.shape[1:]), *expected.shape[1:], name="y"))
     reference = Reference(graph, [Sample(0, (each,)) for each in expected], Runtime(), {"y": bounds})
-    return reference.noise([[each] for each in actual], standard_errors)
+    return reference.noise([{"y": each} for each in actual], standard_errors)
 
 
 def share(expected, actual):
@@ -92,7 +92,7 @@ def test_another_shape_of_the_same_size_is_compared_by_value():
 def test_integers_that_float32_cannot_tell_apart_differ(dtype):
     expected = np.full((1, 4), 2**24, dtype)
     comparison = compared(expected, expected + dtype([0, 0, 0, 1]))
-    assert (comparison.error.noise, comparison.error.largest, comparison.metrics) == (1, 1, {"agreement": 0.75})
+    assert (comparison.error.noise, comparison.error.largest, comparison.agreement) == (1, 1, 0.75)
 
 
 def test_the_share_of_wrong_indices_counts_as_noise_if_that_is_less():

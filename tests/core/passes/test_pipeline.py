@@ -133,7 +133,7 @@ def test_powers_that_have_an_integer_form_do_not_stop_fully_quantize():
     net = Net()
     x = net.input("x", 1, 8)
     model = net.model(net.op("POW", [net.add(net.add(net.op("SQUARE", [x]), net.op("POW", [x, 2.0])), 1.0), 0.5]))
-    assert not in_float(holds(model, net.samples(), 30, fully_quantize=True).model)
+    assert not in_float(holds(model, net.samples(256), 30, fully_quantize=True).model)
 
 
 def test_a_division_by_a_root_becomes_integer():

@@ -21,8 +21,8 @@ def first_finding(model, broken, data, **options):
     return finding.tensor, finding.cause
 
 
-def worst_gate(report):
-    return min(gate.measured for gate in report.gates)
+def worst_db(report):
+    return min(part.sqnr_db for output in report.outputs for part in (output, *output.slices))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -47,7 +47,7 @@ def test_following_the_advice_improves_the_model(make, fqtool, tmp_path):
         assert fqtool("quantize", model, "--calib", tmp_path / "calib.npz", "-o", better, *flags).returncode == 0
         after = verify_models(model, better, trap.data)
         assert after.passed
-        assert worst_gate(after) > worst_gate(before) + 10
+        assert worst_db(after) > worst_db(before) + 10
 
 
 @pytest.mark.parametrize("name", ["a(b)[c] 'd'$e+", "net/head.concat;net/head/add"])
@@ -218,7 +218,7 @@ def test_the_advice_for_a_fixed_range_works(kind, is_last):
     finding = before.findings[0]
     assert (finding.tensor, finding.cause) == ("fixed", "fixed-range")
     better = quantize(model, calib=data, keep_float=finding.flags[1::2]).model
-    assert worst_gate(verify_models(model, better, data)) > worst_gate(before) + 10
+    assert worst_db(verify_models(model, better, data)) > worst_db(before) + 10
 
 
 def rescaled(model, layer, by):

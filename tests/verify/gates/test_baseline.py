@@ -40,7 +40,7 @@ def test_a_damaged_layer_fails_and_is_named(cnn, baseline):
 
 def test_a_gain_is_no_drift_and_a_diff_shows_only_what_moved(cnn, baseline):
     before = baseline.read_text().splitlines()
-    damaged = coarsened(cnn.quantized, "logits/weights", by=32)
+    damaged = coarsened(cnn.quantized, "logits/weights", by=8)
     verify_models(cnn.model, damaged, cnn.data, baseline=baseline, update_baseline=True)
     moved = [line for line in baseline.read_text().splitlines() if line not in before]
     assert [line.split('"')[1] for line in moved] == ["scores", "logits", "scores"]

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("on_litert")
 def classifier():
     net = Net()
     model, data = net.model(net.dense(net.input("x", 1, 16), 6, name="logits")), net.samples(100)
-    quantized = coarsened(plain_int8(model, data), "logits/weights", by=64)
+    quantized = coarsened(plain_int8(model, data), "logits/weights", by=16)
     return model, quantized, data, *(interpret(each, data)["logits"][:, 0] for each in (model, quantized))
 
 
@@ -69,10 +69,14 @@ def test_accuracy_agreement_and_the_worst_samples(classifier):
     assert report.outputs[0].agreement == agreement < 1
     assert report.passed
     assert not verify_models(*pair, labels=labels, max_accuracy_drop=0.99 - agreement).passed
-    worst = np.argsort(-np.square(expected - actual).sum(1))[:8]
-    assert [(each.index, each.label, each.quantized_class) for each in report.worst_samples] == [
-        (index, labels[index], actual[index].argmax()) for index in worst
+    errors = np.square(expected - actual).sum(1)
+    worst = [each.index for each in report.worst_samples]
+    assert [(each.label, each.quantized_class) for each in report.worst_samples] == [
+        (labels[index], actual[index].argmax()) for index in worst
     ]
+    figures = [each.task_sqnr_db for each in report.worst_samples]
+    assert (len(worst), figures) == (8, sorted(figures))
+    assert errors.argmax() in worst
 
 
 def test_a_tolerance_for_one_tensor_replaces_the_general_one(classifier):
@@ -103,7 +107,7 @@ def test_quantities_before_the_anchors_are_sliced_too():
     scores = net.op("LOGISTIC", [net.input("x", 1, 4, 50)], name="scores")
     model, data = net.model(net.concat([net.mul(scores, [640.0]), scores], axis=1, name="out")), net.samples()
     report = verify_models(model, plain_int8(model, data), data)
-    assert [gate.title for gate in report.gates if not gate.passed] == ["SQNR of out[..., 4:8, :]"]
+    assert [gate.title for gate in report.gates if not (gate.passed or gate.metric)] == ["SQNR of out[..., 4:8, :]"]
     assert (report.findings[0].tensor, report.findings[0].cause) == ("scores", "shared-scale")
 
 
