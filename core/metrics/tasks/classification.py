@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from fqtool.core.base.errors import listing
 from fqtool.core.data.classes import listed_classes
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import Error
-from fqtool.core.metrics.tasks.confusion import Confusion, pair_counts
+from fqtool.core.metrics.tasks.confusion import NO_CLASS, Confusion, pair_counts
 from fqtool.core.metrics.tasks.examples import Examples, Output, are_probabilities, source_of
 from fqtool.core.metrics.tasks.scores import Form, InnerScores, class_rows, form_of, softmax
 from fqtool.core.metrics.tasks.task import POOR_DB, Answers, Limit, Parts, Tally, Task, allowed, wrong_samples_limit
@@ -28,6 +29,7 @@ _ANY_CHANGES = 0.2
 _WRONG = 0.75  # The share of the usual signal from which a changed decision's error makes its sample wholly wrong.
 _ACCURACY_DROP = 0.01
 _SHARPEST_LOGITS = 5.0  # A standard deviation. Sharper ones are softened, or each near tie would be an error of 1.
+_MASKED = -1e4  # Lower logits come from a mask.
 _HALF_LSB = 1 / 512  # Of an 8-bit probability.
 
 
@@ -64,9 +66,10 @@ class Classification(Task):
         else:
             tables = [class_rows(each, form, axis) for each in examples.values(output) if each.size]
         tables = [each for each in tables if np.isfinite(each).all()] or [np.zeros((1, 1))]
-        usual_range = 1.0 if form is Form.SIGMOID else float(np.mean([np.ptp(each, axis=1).mean() for each in tables]))
+        usual_range = 1.0 if form is Form.SIGMOID else float(np.mean([_ranges(each).mean() for each in tables]))
         sharpness = float(np.mean([each.std(axis=1).mean() for each in tables])) / _SHARPEST_LOGITS
-        names = listed_classes(examples.graph.graph.files, tables[0].shape[1])
+        is_single = inner.axis is None if inner else (examples.shape(output) or (1,))[axis] == 1
+        names = _class_names(examples, output, tables[0].shape[1], is_single)
         return cls((output,), reason, form, axis, inner, usual_range, max(sharpness, 1), tuple(names), keeps_sqnr=False)
 
     @property
@@ -109,7 +112,7 @@ class Classification(Task):
         exists, places = (picked >= 0) & (picked < scores.shape[1]), np.arange(len(scores))
         gap = scores.max(axis=1) - scores[places, np.where(exists, picked, 0)]
         share = _TIE_OF_PROBABILITIES if self.form in (Form.SOFTMAX, Form.SIGMOID) else _TIE_OF_LOGITS
-        is_tie = exists & (gap <= share * (self.usual_range or np.ptp(scores, axis=1)))
+        is_tie = exists & (gap <= share * (self.usual_range or _ranges(scores)))
         return np.asarray((wanted != picked) & ~is_tie)
 
     def measure(self, answers: Answers) -> Tally:
@@ -119,17 +122,20 @@ class Classification(Task):
         if self.form is not Form.DECISIONS:
             ours, theirs = self.rows(answers)
             error = Error.between(self._signal(ours), self._signal(theirs))
-            tally |= {"errors": [(error, bool(clear.any()))], **self._divergences(ours, theirs)}
+            is_multi_label = self.form is Form.SIGMOID and ours.size == answers.expected[self.output.key].size
+            tally |= {"errors": [(error, bool(clear.any()))], **self._divergences(ours, theirs, is_multi_label)}
+            if is_multi_label:
+                tally |= _firings(ours, theirs)
         if (truth := answers.labels) is not None and truth.size == wanted.size:
             tally |= {"float labels": pair_counts(truth, wanted), "labels": pair_counts(truth, picked)}
             tally["outcomes changed"] = np.count_nonzero((wanted == truth) != (picked == truth))
         return tally
 
-    def _divergences(self, ours: Array, theirs: Array) -> Tally:
+    def _divergences(self, ours: Array, theirs: Array, is_multi_label: bool) -> Tally:
         if self.form is Form.LOGITS:
             ours, theirs = softmax(ours), softmax(theirs)
         moved = np.abs(ours - theirs).sum(dtype=np.float64) / 2
-        if self.form is Form.SIGMOID and ours.shape[1] > 2:
+        if is_multi_label:
             ours, theirs = (np.hstack([each, 1 - each]) for each in (ours, theirs))
         if self.form is not Form.LOGITS:  # A probability that was rounded to zero would make the divergence infinite.
             theirs = np.maximum(theirs, np.minimum(ours, _HALF_LSB))
@@ -141,11 +147,18 @@ class Classification(Task):
         labels = tally.get("float labels", Counter()), tally.get("labels", Counter())
         return Confusion(tally["pairs"], tally["clear"], *labels, self.class_names, self.has_scores)
 
+    def lost_classes(self, tally: Tally) -> list[str]:
+        """Several sigmoids are each a decision of their own, whichever is highest."""
+        confusion = self.confusion(tally)
+        if "fired" not in tally:
+            return confusion.lost_classes()
+        return replace(confusion, pairs=tally["fired"], clear=tally["clearly fired"]).lost_classes(but=NO_CLASS)
+
     def metrics(self, tally: Tally) -> dict[str, float]:
         confusion = self.confusion(tally)
         count = confusion.decisions
         found = {"agreement": confusion.agreement, "clear_agreement": 1 - confusion.clear.total() / count}
-        found |= {"worst_class_agreement": confusion.worst_agreement, "lost_classes": len(confusion.lost_classes())}
+        found |= {"worst_class_agreement": confusion.worst_agreement, "lost_classes": len(self.lost_classes(tally))}
         if "errors" in tally:
             total = sum((error for error, _ in tally["errors"]), Error())
             usual = total.signal / len(tally["errors"])
@@ -162,7 +175,7 @@ class Classification(Task):
         )
         if self.form is Form.DECISIONS and self.has_scores:
             yield Limit("agreement", 1 - allowed(count, _ANY_CHANGES) / count, True)
-        lost = listing(confusion.lost_classes(), 4)
+        lost = listing(self.lost_classes(tally), 4)
         yield Limit("lost_classes", 0, False, f"the quantized model loses or invents the classes {lost}")
         yield Limit("probability_sqnr_db", POOR_DB, True)
         yield wrong_samples_limit(len(tally.get("errors", ())))
@@ -175,10 +188,34 @@ class Classification(Task):
 
     def caveat(self, tally: Tally) -> str:
         confusion = self.confusion(tally)
+        if "fired" in tally and all(wanted == NO_CLASS for wanted, _ in tally["fired"]):
+            return "the float model's probabilities are under 0.5 for every sample, so no label was tested"
         if len(classes := confusion.classes(in_float=True)) > 1:
             return ""
         name = confusion.name(classes[0])
         return f'the float model picks class "{name}" for every sample, so no other class was tested'
+
+
+def _ranges(scores: Array) -> Array:
+    """Of each row, without the classes that a mask rules out."""
+    highest = scores.max(axis=1)
+    return np.asarray(highest - np.where(scores > _MASKED, scores, highest[:, None]).min(axis=1))
+
+
+def _firings(ours: Array, theirs: Array) -> Tally:
+    """The pairs of each label with itself or with `NO_CLASS`, by whether each model puts it over 0.5."""
+    wanted, picked = (np.where(each > 0.5, np.arange(each.shape[1]), NO_CLASS) for each in (ours, theirs))
+    clear = (wanted != picked) & (np.abs(2 * ours - 1) > _TIE_OF_PROBABILITIES)
+    return {"fired": pair_counts(wanted, picked), "clearly fired": pair_counts(wanted[clear], picked[clear])}
+
+
+def _class_names(examples: Examples, output: Output, count: int, is_single: bool) -> list[str]:
+    """Two names fit any single value. If another output could have them, the file must be named after this one."""
+    files = examples.graph.graph.files
+    others = [each for each in examples.outputs if each.entry == output.entry and each is not output]
+    if is_single and any(math.prod(examples.shape(each)) <= 2 for each in others):
+        files = {name: content for name, content in files.items() if PurePath(name).stem in output.aliases}
+    return listed_classes(files, count)
 
 
 def _class_axis(shape: tuple[int, ...]) -> int:

@@ -9,6 +9,7 @@ from fqtool.core.graph.model import Array
 from fqtool.core.metrics.tasks.task import allowed
 
 Pairs = Counter[tuple[int, int]]
+NO_CLASS = -1  # Stands for a label that does not apply.
 
 # A class is lost if more than these shares of it change: outside near ties, or at all.
 _CLEAR_CHANGES, _ANY_CHANGES = 0.1, 0.5
@@ -67,7 +68,7 @@ class Confusion:
     def name(self, number: int) -> str:
         return self.class_names[number] if 0 <= number < len(self.class_names) else str(number)
 
-    def lost_classes(self) -> list[str]:
+    def lost_classes(self, but: int | None = None) -> list[str]:
         """Those of which one model picks many that the other does not."""
 
         def is_beyond(changes: int, count: int, rate: float) -> bool:
@@ -80,7 +81,7 @@ class Confusion:
                 changes = count - self.pairs[number, number]
                 if is_beyond(clear[number], count, _CLEAR_CHANGES) or is_beyond(changes, count, _ANY_CHANGES):
                     lost.add(number)
-        return [self.name(number) for number in sorted(lost)]
+        return [self.name(number) for number in sorted(lost) if number != but]
 
     def label_metrics(self) -> dict[str, float]:
         if not self.labels:

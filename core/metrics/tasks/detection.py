@@ -14,6 +14,7 @@ from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Tally, Task,
 
 THRESHOLDS = np.array([0.3, 0.5, 0.7], np.float32)
 _TIE = 0.1  # A score that crosses a threshold by moving less than this was a near tie.
+_WRONG_MOVE = 0.2  # A sample is wholly wrong if a confident score moves so far and the models share no detection.
 _CHANGES = 0.1  # The share of the detections that a sound model may lose, or gain, outside near ties.
 _ANY_LOSSES = 0.4
 _LEAST_IOU = 0.7
@@ -26,9 +27,9 @@ class Matches:
     """One sample's candidates. The first axis of each array is the model: the float one, then the quantized one."""
 
     scores: Array  # [2, candidates]
-    is_shared: Array | bool = True  # False where only one model lists it, and the other's score is an upper bound.
+    is_listed: Array | None = None  # Like `scores`. False where the model omits it, and the score is an upper bound.
     corners: Array | None = None  # [2, detections, 4] for those that both have, where the boxes are decoded.
-    encodings: Array | None = None  # [2, detections, values], where they are not.
+    encodings: Array | None = None  # [2, detections, values] of boxes that are not decoded, and of other values.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +43,19 @@ class Detection(Task):
     def measure(self, answers: Answers) -> Tally:
         found = self.matches(answers)
         wanted, got = scores = np.nan_to_num(found.scores)
-        before, after = (each >= THRESHOLDS[:, None] for each in scores)
-        is_clear, best = np.abs(wanted - got) > _TIE, scores.max(axis=1, initial=0)
+        listed = scores if found.is_listed is None else np.where(found.is_listed, scores, 0)
+        before, after = (each >= THRESHOLDS[:, None] for each in listed)
+        moves = np.abs(wanted - got)
+        is_clear, is_upset = moves > _TIE, (before[-1] | after[-1]) & (moves > _WRONG_MOVE)
         tally: Tally = {
             "detections": before.sum(axis=1),
-            "kept": (before & after & found.is_shared).sum(axis=1),
+            "kept": (before & after).sum(axis=1),
             "lost": (before & ~after & is_clear).sum(axis=1),
             "gained": (~before & after & is_clear).sum(axis=1),
             "scored": np.count_nonzero(before[0] | after[0]),
-            "score errors": np.abs(wanted - got)[before[0] | after[0]].sum(dtype=np.float64),
+            "score errors": moves[before[0] | after[0]].sum(dtype=np.float64),
             **{f"part {name}": error for name, error in self.errors(answers).items()},
-            "wrong": [bool(best.max() >= THRESHOLDS[-1] and best.min() < THRESHOLDS[0])],
+            "wrong": [bool(is_upset.any() and not (before[0] & after[0]).any())],
         }
         if found.corners is not None and found.corners.size:
             tally |= {"boxes": found.corners.shape[1], "ious": np.nan_to_num(iou(*found.corners)).sum()}

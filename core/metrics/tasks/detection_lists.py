@@ -3,96 +3,112 @@
 Near ties swap slots, and slots past the count hold anything, so the two lists are matched as sets.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fqtool.core.graph.model import Array, Operator, Tensor
+from fqtool.core.graph.model import Array, Operator
 from fqtool.core.metrics.error import as_numbers
 from fqtool.core.metrics.tasks.detection import THRESHOLDS, Detection, Matches, corners_of, drawn_boxes, iou
-from fqtool.core.metrics.tasks.examples import Examples, Output, Values, are_probabilities, source_of
+from fqtool.core.metrics.tasks.detection_roles import (
+    POST_PROCESS,
+    Roles,
+    find_roles,
+    selected_groups,
+    stated_threshold,
+    used_slots,
+)
+from fqtool.core.metrics.tasks.examples import Examples, Output, Values, are_probabilities
 from fqtool.core.metrics.tasks.scores import sigmoid, softmax
 from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Parts, Tally, Task
 
-_POST_PROCESS = "TFLite_Detection_PostProcess"
-_SELECTORS = frozenset({_POST_PROCESS, "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TOPK_V2"})
 _SAME_OBJECT = 0.3  # The IoU from which two boxes match. On a near tie, suppression keeps a neighbouring anchor.
-
-
-class _Columns(NamedTuple):
-    """Where a quantity is: in which output, and in which of each slot's `width` values."""
-
-    output: Output
-    start: int = 0
-    stop: int = 1
-    width: int = 1
-
-    def read(self, values: Array) -> Array:
-        return values.ravel()[: values.size // self.width * self.width].reshape(-1, self.width)[
-            :, self.start : self.stop
-        ]
+_HIGHEST_GUESSED_THRESHOLD = 0.5  # A few examples may all have high scores, whatever the threshold is.
+_PADDING = (0, -1)  # The scores of unused slots.
+_NEED_SCORES = ("detections_lost", "detections_gained", "wrong_samples")
 
 
 class _List(NamedTuple):
     scores: Array
     corners: Array | None
     classes: Array
+    others: Array  # A row for each detection, of values such as keypoints. It may have no columns.
     cutoff: float  # What is not listed scored no more than this.
 
 
 @dataclass(frozen=True, eq=False)
 class DetectionList(Detection):
-    roles: dict[str, _Columns] = field(default_factory=dict)  # Of "scores", "boxes", "classes" and "count".
+    roles: Roles = field(default_factory=dict)
     are_logits: bool = False
     is_centred: bool = False  # Whether boxes are given by their centre and size.
-    threshold: float = 0.0  # The score under which the model lists nothing, as far as the examples show.
+    is_y_first: bool = False
+    threshold: float = 0.0  # The score under which the model lists nothing.
 
     @classmethod
     def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Task]:
-        selectors = {output: _selector(examples, output.tensor) for output in outputs}
-        groups = [[each for each in outputs if selectors[each] is op] for op in dict.fromkeys(selectors.values()) if op]
-        for group in groups or [outputs] * declared:
-            op = selectors[group[0]] if group else None
-            roles = _post_process_roles(examples, group, op) or _roles_by_values(examples, group)
+        groups: list[tuple[list[Output], Operator | None]] = list(selected_groups(examples, outputs))
+        if declared and not groups:
+            groups = [(outputs, None)]
+        for group, op in groups:
+            roles = find_roles(examples, group, op)
             if roles.keys() & {"boxes", "classes"} and (op or "scores" in roles):
-                yield cls._of(examples, roles, f"it comes from {op.label}" if op else "")
+                yield cls._of(examples, roles, op)
 
     @classmethod
-    def _of(cls, examples: Examples, roles: dict[str, _Columns], reason: str) -> "DetectionList":
-        outputs = tuple(
-            dict.fromkeys(roles[name].output for name in ("scores", "boxes", "classes", "count") if name in roles)
-        )
-        task = cls(outputs, reason, roles, keeps_sqnr=False)
-        columns = [examples.values(each) for each in outputs]
-        samples = [dict(zip((each.key for each in outputs), row, strict=True)) for row in zip(*columns, strict=False)]
-        lists = [each for each in map(task._read, samples) if each.scores.size]
-        if not lists:
-            return task
-        scores = np.concatenate([each.scores for each in lists])
-        boxes = np.concatenate([np.empty((0, 4)), *(each.corners for each in lists if each.corners is not None)])
+    def _of(cls, examples: Examples, roles: Roles, op: Operator | None) -> "DetectionList":
+        names = [*(name for name in ("scores", "boxes", "classes", "count") if name in roles), *roles]
+        outputs = tuple(dict.fromkeys(roles[name].output for name in names))
+        reason, is_y_first = (f"it comes from {op.label}", op.label == POST_PROCESS) if op else ("", False)
+        task = cls(outputs, reason, roles, is_y_first=is_y_first, keeps_sqnr=False)
+
+        seen = task._seen(examples)
+        scores = np.concatenate([np.empty(0), *(each.scores for each in seen)])
+        boxes = np.concatenate([np.empty((0, 4)), *(each.corners for each in seen if each.corners is not None)])
         is_centred = bool(boxes.size and np.mean((boxes[:, 2:] < boxes[:, :2]).any(axis=1)) > 0.1)
-        are_logits = not are_probabilities(scores)
-        lowest = float(scores.min(initial=0.5, where=scores > 0)) if "scores" in roles and not are_logits else 0.0
-        return replace(task, are_logits=are_logits, is_centred=is_centred, threshold=lowest)
+        task = replace(task, are_logits=bool(scores.size) and not are_probabilities(scores), is_centred=is_centred)
+        if "scores" not in roles:
+            return task
+        lowest = min((float(each.scores.min()) for each in task._seen(examples) if each.scores.size), default=None)
+        stated = stated_threshold(examples.graph, op)
+        if not task.are_logits and 0 < stated <= (lowest or 1):
+            return replace(task, threshold=stated)
+        return replace(task, threshold=min(lowest or 0.0, _HIGHEST_GUESSED_THRESHOLD))
+
+    def _seen(self, examples: Examples) -> list[_List]:
+        pairs = zip(examples.samples, examples.results, strict=True)
+        return [self._read(values) for sample, values in pairs if sample.entry == self.output.entry]
 
     def can_read(self, answers: Answers) -> bool:
         return True  # An empty list says that nothing was found.
 
     def _read(self, values: Values) -> _List:
         tables = {name: each.read(as_numbers(values[each.output.key])) for name, each in self.roles.items()}
-        slots = min(len(table) for name, table in tables.items() if name != "count")
-        count = int(np.clip(np.nan_to_num(tables["count"].sum()), 0, slots)) if "count" in tables else slots
-        scores = tables["scores"][:count, 0] if "scores" in tables else np.ones(count, np.float32)
-        if self.are_logits and count:
+        count = tables.pop("count", None)
+        slots = min(map(len, tables.values()))
+        used = np.arange(slots if count is None else used_slots(count, slots))
+        if "scores" in tables and not self.are_logits:
+            used = used[~np.isin(tables["scores"][used, 0], _PADDING)]
+        tables = {name: table[used] for name, table in tables.items()}
+
+        scores = np.nan_to_num(tables["scores"][:, 0]) if "scores" in tables else np.ones(len(used), np.float32)
+        if self.are_logits and scores.size:
             scores = sigmoid(scores) if "boxes" in tables else softmax(scores)
-        boxes = tables["boxes"][:count] if "boxes" in tables else None
+        boxes = tables.get("boxes")
         corners = corners_of(boxes) if boxes is not None and self.is_centred else boxes
-        classes = tables["classes"][:count, 0] if "classes" in tables else np.zeros(count)
-        is_full = count == slots > 0 and "scores" in tables
-        return _List(scores, corners, classes, max(float(scores.min()) if is_full else 0.0, self.threshold))
+        classes = np.rint(tables["classes"][:, 0]) if "classes" in tables else np.zeros(len(used))
+        others = [table for name, table in tables.items() if name.startswith("other")]
+        is_full = len(used) == slots > 0 and "scores" in tables and not self._is_trimmed
+        cutoff = max(float(scores.min()) if is_full else 0.0, self.threshold)
+        return _List(scores, corners, classes, np.hstack([np.empty((len(used), 0), np.float32), *others]), cutoff)
+
+    @property
+    def _is_trimmed(self) -> bool:
+        """Whether the list is as long as there are detections, so that its length says nothing of its capacity."""
+        tensor, width = self.output.tensor, self.roles["scores"].width
+        slot_axes = (tensor.shape_signature or ())[-2 if width > 1 else -1 :]
+        return "count" not in self.roles and slot_axes[:1] == (-1,)
 
     def _paired(self, answers: Answers) -> tuple[_List, _List, Array]:
         """Both lists and, for each of the float model's detections, its place in the other list or -1."""
@@ -110,96 +126,45 @@ class DetectionList(Detection):
 
     def parts(self, answers: Answers) -> Parts:
         wanted, got, places = self._paired(answers)
-        found = {self.output.name: (wanted.scores, _counterparts(wanted, got, places))}
-        if wanted.corners is not None and got.corners is not None:
-            boxes = wanted.corners.copy()
-            boxes[places >= 0] = got.corners[places[places >= 0]]
-            found[f"{self.output.name} (boxes)"] = wanted.corners, boxes
+        found = {self.output.name: (wanted.scores, _counterpart_scores(wanted, got, places))}
+        for name, ours, theirs in (("boxes", wanted.corners, got.corners), ("others", wanted.others, got.others)):
+            if ours is not None and theirs is not None and ours.shape[1]:
+                found[f"{self.output.name} ({name})"] = ours, _counterparts(ours, theirs, places)
         return found
 
     def matches(self, answers: Answers) -> Matches:
         wanted, got, places = self._paired(answers)
         new = np.delete(got.scores, places[places >= 0])
         ours = np.concatenate([wanted.scores, np.minimum(new, wanted.cutoff)])
-        theirs = np.concatenate([_counterparts(wanted, got, places), new])
+        theirs = np.concatenate([_counterpart_scores(wanted, got, places), new])
+        is_new = np.arange(len(ours)) >= len(places)
+        is_listed = np.stack([~is_new, np.concatenate([places >= 0, is_new[is_new]])])
         corners, shared = None, (places >= 0) & (wanted.scores >= THRESHOLDS[0])
         if wanted.corners is not None and got.corners is not None:
             corners = np.stack([wanted.corners[shared], got.corners[places[shared]]])
-        return Matches(np.stack([ours, theirs]), np.concatenate([places >= 0, np.zeros(len(new), bool)]), corners)
+        others = np.stack([wanted.others[shared], got.others[places[shared]]])
+        return Matches(np.stack([ours, theirs]), is_listed, corners, others)
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
         """Without scores, a near tie cannot be told from a loss."""
-        limits = super().limits(tally)
-        return (
-            each
-            for each in limits
-            if "scores" in self.roles or each.metric not in ("detections_lost", "detections_gained")
-        )
+        for limit in super().limits(tally):
+            if "scores" in self.roles or limit.metric not in _NEED_SCORES:
+                yield limit
 
     def drawing(self, answers: Answers) -> Drawing | None:
         lists = [self._read(each) for each in (answers.expected, answers.actual)]
-        order = [1, 0, 3, 2] if self.reason.endswith(_POST_PROCESS) else [0, 1, 2, 3]  # That operator puts y first.
+        order = [1, 0, 3, 2] if self.is_y_first else [0, 1, 2, 3]
         boxes = [(each.corners[:, order], each.scores) for each in lists if each.corners is not None]
         return drawn_boxes(*boxes) if boxes else None
 
 
-def _counterparts(wanted: _List, got: _List, places: Array) -> Array:
+def _counterparts(unmatched: Array, got: Array, places: Array) -> Array:
+    """For each of the float model's detections, its row of `got`, or else its row of `unmatched`."""
+    found = unmatched.astype(np.float32)
+    found[places >= 0] = got[places[places >= 0]]
+    return found
+
+
+def _counterpart_scores(wanted: _List, got: _List, places: Array) -> Array:
     """The quantized model's score for each of the float model's detections, or the most that it can be."""
-    return np.where(places >= 0, np.append(got.scores, 0)[places], np.minimum(wanted.scores, got.cutoff)).astype(
-        np.float32
-    )
-
-
-def _selector(examples: Examples, tensor: Tensor) -> Operator | None:
-    """The last operator that selects on the way to the tensor, unless a layer with weights comes after it."""
-    graph, frontier, visited = examples.graph, [tensor], set[Operator]()
-    while frontier:
-        op = graph.producer(frontier.pop(0))
-        if op and op.label in _SELECTORS:
-            return op
-        if op and op not in visited and not op.kind.endswith(("CONV_2D", "FULLY_CONNECTED", "MATMUL", "SUM", "MEAN")):
-            visited.add(op)
-            frontier += graph.inputs(op)
-    return None
-
-
-def _post_process_roles(examples: Examples, group: list[Output], op: Operator | None) -> dict[str, _Columns]:
-    if not op or op.label != _POST_PROCESS or any(source_of(examples.graph, each.tensor) is not op for each in group):
-        return {}
-    names = dict(zip(op.outputs, ("boxes", "classes", "scores", "count"), strict=False))
-    found = {names.get(examples.graph.root(each.tensor), ""): each for each in group}
-    return {} if "" in found else {n: _Columns(each, 0, *(2 * [4 if n == "boxes" else 1])) for n, each in found.items()}
-
-
-def _roles_by_values(examples: Examples, group: list[Output]) -> dict[str, _Columns]:
-    roles: dict[str, _Columns] = {}
-    has_slots = any(math.prod(examples.shape(each)) > 1 for each in group)
-    for output in group:
-        shape, values = examples.shape(output), examples.values(output)
-        width = shape[-1] if len(shape) > 1 and (len(shape) > 2 or shape[0] > 1) else 1
-        if not values or (len(shape) > 2 and shape[0] > 1):
-            continue
-        if has_slots and math.prod(shape) == 1 and _are_whole(values):
-            roles.setdefault("count", _Columns(output))
-        elif width == 4 and output.spec.is_real:
-            roles.setdefault("boxes", _Columns(output, 0, 4, 4))
-        elif width in (1, 5, 6, 7):
-            first = 0
-            for column in range(width):
-                columns = _Columns(output, column, column + 1, width)
-                tables = [columns.read(each)[:, 0] for each in values]
-                if _are_whole(tables):
-                    if any(each.any() for each in tables) or width == 1:
-                        roles.setdefault("classes", columns)
-                elif all((np.diff(each[each != 0]) <= 0).all() for each in tables) and "scores" not in roles:
-                    roles["scores"] = columns
-                else:
-                    if column - first == 3:
-                        roles.setdefault("boxes", _Columns(output, first, column + 1, width))
-                    continue
-                first = column + 1
-    return roles
-
-
-def _are_whole(arrays: list[Array]) -> bool:
-    return all(np.array_equal(each, np.rint(each)) for each in arrays)
+    return _counterparts(np.minimum(wanted.scores, got.cutoff), got.scores, places)

@@ -52,5 +52,5 @@ class Embedding(Regression):
 
 
 def _directions(values: Array) -> Array:
-    rows = as_rows(values).astype(np.float64)
+    rows = np.nan_to_num(as_rows(values)).astype(np.float64)
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30), np.float32)

@@ -1,5 +1,6 @@
 """What a task is inferred from: the float graph, its metadata, and its values on a few samples."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -132,6 +133,24 @@ class Examples:
         """The longer side of the image that its signature takes, or 0."""
         sides = [sorted(tensor.shape[1:]) for tensor in self.inputs(output) if len(tensor.shape) == 4]
         return max((each[-1] for each in sides if each[0] <= 4), default=0)
+
+    def channel_axis(self, output: Output) -> int:
+        """Of a map with four axes: 1 or -1. Its other two have the image's proportions, or else are the longer ones."""
+        _, first, middle, last = self.shape(output)
+        for shape in (tensor.shape for tensor in self.inputs(output) if len(tensor.shape) == 4):
+            height, width = shape[1:3] if shape[3] <= 4 else shape[2:]
+            as_last = math.isclose(first * width, middle * height, rel_tol=0.04)
+            as_first = math.isclose(middle * width, last * height, rel_tol=0.04)
+            if as_last != as_first:
+                return 1 if as_first else -1
+        return 1 if first < min(middle, last) else -1
+
+    def writer(self, output: Output) -> str:
+        """The kind of operator that computes it, looking past those that only reshape or transpose it."""
+        tensor = output.tensor
+        while (op := self.graph.producer(tensor)) and (op.kind in RESHAPES or op.kind == "TRANSPOSE"):
+            tensor = op.present[0]
+        return self.graph.writer(tensor)
 
 
 def as_rows(values: Array, axis: int = -1) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -13,10 +13,12 @@ from fqtool.core.metrics.tasks.examples import Examples, Output
 from fqtool.core.metrics.tasks.regression import Regression
 from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Tally, Task
 
+KEYPOINT_NAMES = "landmark|key_?point|heatmap"
 _STRIDES = (3, 2, 5, 4)  # Values for each point: x and y, then perhaps depth, visibility and presence.
 _FEWEST_POINTS = 5
 _MOST_DISTANCE = 0.15  # Of the object's radius.
 _WRONG_DISTANCE = 0.75
+_TIE = 0.1  # Two places in a heatmap are a near tie if they differ by less than this share of the usual range.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,8 @@ class Keypoints(Regression):
     least_db: ClassVar[float] = 0.0  # Points in a cropped image vary little, so this asks only that they still move.
 
     stride: int = 0  # 0 for heatmaps.
+    axis: int = -1  # Of heatmaps: the one that counts the points.
+    usual_range: float = 0.0  # Of a sample's heatmaps.
 
     @classmethod
     def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Task]:
@@ -36,32 +40,45 @@ class Keypoints(Regression):
             stride = shapes.get(shape, _stride(examples, output))
             if stride is not None and (declared or shape in shapes):
                 reason = reason or "it has the shape of other keypoints"
-                yield cls.centred(output, reason, examples.values(output), stride=stride)
+                task = cls.centred(output, reason, examples.values(output), stride=stride)
+                if not stride:
+                    ranges = [np.ptp(each) for each in examples.values(output) if each.size]
+                    task = replace(task, axis=examples.channel_axis(output), usual_range=float(np.mean(ranges or 0)))
+                yield task
+
+    def _heatmaps(self, values: Array) -> Array:
+        """As [points, rows, columns]."""
+        maps = np.moveaxis(values, self.axis, 1)
+        return maps.reshape(-1, *maps.shape[2:])
 
     def _points(self, values: Array) -> Array:
         if self.stride:
             return values.ravel()[: values.size // self.stride * self.stride].reshape(-1, self.stride)[:, :2]
-        rows, columns = np.divmod(values.reshape(len(values), -1, values.shape[-1]).argmax(1).ravel(), values.shape[2])
+        maps = self._heatmaps(values)
+        rows, columns = np.divmod(maps.reshape(len(maps), -1).argmax(axis=1), maps.shape[2])
         return np.stack([columns, rows], axis=1).astype(np.float32)
 
     def measure(self, answers: Answers) -> Tally:
         wanted, got = map(self._points, answers.of(self.output))
         radius = math.sqrt(np.square(wanted - wanted.mean(axis=0)).sum(axis=1).mean())
-        distances = {"distances": [np.linalg.norm(got - wanted, axis=1).mean()], "radii": [radius]}
-        return super().measure(answers) | distances
+        distances = clear = np.linalg.norm(got - wanted, axis=1)
+        if not self.stride:  # The peak of a heatmap jumps when its point is not in the image, or is there twice.
+            maps, (columns, rows) = self._heatmaps(answers.of(self.output)[0]), got.astype(np.int64).T
+            gaps = maps.max(axis=(1, 2)) - maps[np.arange(len(maps)), rows, columns]
+            clear = np.where(gaps > _TIE * self.usual_range, distances, 0)
+        return super().measure(answers) | {"distances": [distances.mean()], "clear": [clear.mean()], "radii": [radius]}
 
     def metrics(self, tally: Tally) -> dict[str, float]:
-        distances, radius = np.array(tally["distances"]), np.mean(tally["radii"])
+        distances, clear, radius = np.array(tally["distances"]), np.array(tally["clear"]), np.mean(tally["radii"])
         found = {"distance": distances.mean(), "worst_distance": distances.max()} | super().metrics(tally)
         if radius > 0:
-            found["relative_distance"] = distances.mean() / radius
-            found["wrong_samples"] = np.sum(distances > _WRONG_DISTANCE * np.maximum(tally["radii"], radius))
+            found["relative_distance"] = clear.mean() / radius
+            found["wrong_samples"] = np.sum(clear > _WRONG_DISTANCE * np.maximum(tally["radii"], radius))
         return found
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
-        if self.stride:  # The peak of a heatmap jumps when its point is not in the image.
-            yield Limit("relative_distance", _MOST_DISTANCE, False, "the points moved far for the size of the object")
-        yield from (each for each in super().limits(tally) if self.stride or each.metric != "wrong_samples")
+        yield Limit("relative_distance", _MOST_DISTANCE, False, "the points moved far for the size of the object")
+        yield from super().limits(tally)
 
     def drawing(self, answers: Answers) -> Drawing:
         wanted, got = map(self._points, answers.of(self.output))
@@ -71,7 +88,7 @@ class Keypoints(Regression):
 def _stride(examples: Examples, output: Output) -> int | None:
     """The last axis if it is short; else the stride that makes x and y most alike from point to point."""
     shape, rows = examples.shape(output), examples.rows(output)
-    if len(shape) == 4 and min(shape[1:3]) > max(_STRIDES):
+    if len(shape) == 4 and min(np.delete(shape, examples.channel_axis(output))[1:]) > max(_STRIDES):
         return 0
     if len(shape) > 2 and shape[-1] in _STRIDES:
         return shape[-1]
@@ -89,7 +106,8 @@ def _stride(examples: Examples, output: Output) -> int | None:
 
 def _reason(examples: Examples, output: Output) -> str:
     stride, size, rows = _stride(examples, output), examples.image_size(output), examples.rows(output)
-    if stride is not None and output.is_named("landmark|key_?point|heatmap"):
+    is_score = stride and output.is_named("(landmark|point)s?_?(score|conf|visib)")
+    if stride is not None and output.is_named(KEYPOINT_NAMES) and not is_score:
         return "its name says so"
     count = math.prod(examples.shape(output)[1:]) // (stride or 1)
     if not stride or not size or not len(rows) or not _FEWEST_POINTS <= count <= 1000:

@@ -35,8 +35,9 @@ class LanguageModel(Classification):
             shape = examples.shape(output)
             if not output.spec.is_real or len(shape) not in (2, 3) or shape[-1] < 2:
                 continue
-            takes_tokens = any(tensor.dtype.name in ("INT32", "INT64") for tensor in examples.inputs(output))
-            if declared or (takes_tokens and shape[-1] in sizes - widths):
+            tokens = [tensor.shape for tensor in examples.inputs(output) if tensor.dtype.name in ("INT32", "INT64")]
+            # A score for each position, as in question answering, is as wide as the table of positions.
+            if declared or (tokens and shape not in tokens and shape[-1] in sizes - widths):
                 yield replace(cls.of(examples, output, "it scores each token of the vocabulary", -1), temperature=1.0)
 
     def measure(self, answers: Answers) -> Tally:

@@ -94,6 +94,7 @@ class Regression(Task):
     def measure(self, answers: Answers) -> Tally:
         wanted, got = answers.of(self.output)
         miss = np.where(wanted == got, 0, np.abs(got.astype(np.float64) - wanted))
+        miss[np.isnan(miss)] = math.inf
         tally: Tally = {"values": wanted.size, "missed": miss.sum(), "largest": [miss.max(initial=0)]}
         tables, parts = self._tables(wanted), Regression.parts(self, answers).values()
         for number, (table, part) in enumerate(zip(tables, parts, strict=True)):

@@ -32,7 +32,7 @@ def form_of(examples: Examples, output: Output, axis: int = -1) -> Form:
     source, rows = source_of(examples.graph, output.tensor), examples.rows(output, axis)
     if not output.spec.is_real or (source and source.kind in DECISIONS):
         return Form.DECISIONS
-    if output.spec.writer == "LOGISTIC":
+    if examples.writer(output) == "LOGISTIC":
         return Form.SIGMOID
     is_distribution = rows.shape[1] > 1 and are_probabilities(rows) and np.allclose(rows.sum(axis=1), 1, atol=1e-3)
     return Form.SOFTMAX if is_distribution or (output.spec.writer == "SOFTMAX" and rows.shape[1] > 1) else Form.LOGITS

@@ -11,6 +11,7 @@ from fqtool.core.base.choices import TaskKind
 from fqtool.core.metrics.tasks.classification import Classification
 from fqtool.core.metrics.tasks.confusion import Pairs, totals
 from fqtool.core.metrics.tasks.examples import Examples, Output, are_probabilities
+from fqtool.core.metrics.tasks.keypoints import KEYPOINT_NAMES
 from fqtool.core.metrics.tasks.scores import Form
 from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Tally, wrong_samples_limit
 
@@ -32,8 +33,7 @@ class Segmentation(Classification):
             shape = examples.shape(output)
             if len(shape) not in (3, 4):
                 continue
-            axis = 1 if len(shape) == 4 and shape[1] < min(shape[2:]) and shape[2] != shape[1] else -1
-            task = cls.of(examples, output, "", axis if len(shape) == 4 else 0)
+            task = cls.of(examples, output, "", examples.channel_axis(output) if len(shape) == 4 else 0)
             sides = np.delete(shape, task.axis)[-2:]
             if declared and task.form is Form.LOGITS and are_probabilities(examples.rows(output)):
                 task = replace(task, form=Form.SIGMOID, usual_range=1.0)
@@ -87,7 +87,7 @@ def _reason(examples: Examples, task: Segmentation) -> str:
     output, rows = task.output, examples.rows(task.output, task.axis)
     if task.form is Form.DECISIONS:
         return "it holds a class for each pixel" if task.inner else ""
-    if len(examples.shape(output)) == 3:
+    if len(examples.shape(output)) == 3 or output.is_named(KEYPOINT_NAMES):
         return ""
     if task.form is Form.SOFTMAX:
         return "it is a softmax for each pixel"
@@ -96,5 +96,5 @@ def _reason(examples: Examples, task: Segmentation) -> str:
         return "it is a sigmoid for each pixel" if is_mask else ""
     if output.is_named("segment|mask") and not are_probabilities(rows):
         return "its name says so"
-    is_resized = output.spec.writer.startswith("RESIZE") and rows.shape[1] not in (1, 3) and rows.shape[1] <= 256
+    is_resized = examples.writer(output).startswith("RESIZE") and rows.shape[1] not in (1, 3) and rows.shape[1] <= 256
     return "it holds scores that are resized to the image" if is_resized else ""

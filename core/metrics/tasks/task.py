@@ -46,7 +46,7 @@ class Limit:
 
     def admits(self, measured: float) -> bool:
         slack = 1e-9 * abs(self.value)  # So that 1 sample in 100 is no more than 0.01.
-        return measured >= self.value - slack if self.is_minimum else measured <= self.value + slack
+        return bool(measured >= self.value - slack if self.is_minimum else measured <= self.value + slack)
 
 
 @dataclass(frozen=True)
