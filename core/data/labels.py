@@ -38,18 +38,20 @@ def read_labels(
     class_names: Sequence[str] = (),
     entries: Sequence[EntryPoint] = (),
     classes: int | None = None,
+    width: int = 1,
 ) -> tuple[NDArray[np.int64] | None, list[Note]]:
     """A class number for each sample that open_samples yields from `data`, or None where there are no labels.
 
     Without `labels`, the subfolders of `data` are its classes. With `entries`, the samples are counted, so that a wrong
     number of labels is refused and a file may hold several. `classes` is the model's number of classes.
+    `width` is the number of decisions for one sample, such as its pixels or tokens; each then gets a class number.
     """
     if labels is None and not is_folder(data):
         return None, []
     layout = SampleLayout.of(data, Request(entries, options, labels=labels))  # Its notes are for open_samples to give.
-    reader = _LabelReader(layout, class_names, classes)
+    reader = _LabelReader(layout, class_names, classes, width)
     numbers = reader.from_folders() if labels is None else reader.from_labels(labels)
-    return None if numbers is None else layout.limited(numbers, options.max_samples), reader.notes
+    return None if numbers is None else layout.limited(numbers, options.max_samples).ravel(), reader.notes
 
 
 def stored_labels(
@@ -76,6 +78,7 @@ class _LabelReader:
     layout: SampleLayout
     class_names: Sequence[str]
     classes: int | None
+    width: int
     notes: list[Note] = field(default_factory=list)
 
     def from_folders(self) -> Array | None:
@@ -105,7 +108,9 @@ class _LabelReader:
                 if (by_list := self._by_class_list(lines, str(labels))) is not None:
                     return by_list
         origin, stored = stored_labels(labels, set(self.class_names), self.layout.stems)
-        values = _vector(stored.values, origin)
+        values = stored.values
+        is_map = self.width > 1 and values.dtype.kind in "biuf" and values.size > 0 == values.size % self.width
+        values = values.reshape(-1, self.width) if is_map else _vector(values, origin)
         if values.dtype.kind in "SUO":
             names = [name.decode(errors="replace").strip() for name in encoded(values, origin).tolist()]
             names = [unicodedata.normalize("NFC", name) for name in names]  # Accents may be stored in two ways.
@@ -139,7 +144,7 @@ class _LabelReader:
             numbers = values.astype(np.int64)
         if (faults := (numbers != values) | (numbers < 0)).any():
             at = int(faults.argmax())
-            raise InputError(f"label {at} of {origin} is {values[at]}. A class is a whole number from 0 up.")
+            raise InputError(f"label {at} of {origin} is {values.flat[at]}. A class is a whole number from 0 up.")
         if self.classes is not None and numbers.max() >= self.classes:
             is_one_based = numbers.min() > 0 and numbers.max() == self.classes
             advice = "Count from 0, not 1." if is_one_based else "Check the labels."

@@ -17,7 +17,7 @@ from fqtool.core.metrics.tasks.classification import Classification
 from fqtool.core.metrics.tasks.examples import Examples, Output
 from fqtool.core.metrics.tasks.regression import Regression
 from fqtool.core.metrics.tasks.scores import Form
-from fqtool.core.metrics.tasks.task import Task
+from fqtool.core.metrics.tasks.task import Answers, Task
 from fqtool.core.metrics.top1 import class_positions, looks_like_classes
 
 
@@ -56,7 +56,10 @@ def read_truth(
         may_count = is_open and width == 1 and not needs_classes  # One value with labels of 0 to 9 is no classifier.
         count = None if classifier.form is Form.DECISIONS or may_count else max(width, 2)
         names = listed_classes(graph.files, count or 2 * may_count)
-        found, notes = read_labels(labels, data, options=options, class_names=names, entries=points, classes=count)
+        each = _decisions_of_one(examples, classifier)
+        found, notes = read_labels(
+            labels, data, options=options, class_names=names, entries=points, classes=count, width=each
+        )
         if found is not None and not (may_count and found.max(initial=0) > 1):
             return Truth(classifier, found), notes
     if needs_classes:
@@ -73,6 +76,14 @@ def read_truth(
         raise InputError(f"{task.kind} has no metric against --labels. Drop them, or read them in a --metric function.")
     targets, notes = read_targets(labels, data, options=options, entries=points, width=math.prod(shape))
     return None if targets is None else Truth(task, targets.reshape(-1, *shape)), notes
+
+
+def _decisions_of_one(examples: Examples, task: Classification) -> int:
+    """For one row of a batch, or 1 if that varies."""
+    pairs = zip(examples.samples, examples.results, strict=True)
+    answers = [Answers(sample.values, values, values) for sample, values in pairs if sample.entry == task.output.entry]
+    counts = {task.labels_for(each) // each.batch_size for each in answers if task.can_read(each)}
+    return counts.pop() if len(counts) == 1 else 1
 
 
 def _labelled_task(outputs: list[Output], tasks: list[Task]) -> Task:

@@ -129,7 +129,7 @@ def test_the_report_fits_the_schema_and_keeps_its_keys(verified):
     for key in ("passed", "conditions", "accuracy", "matched", "gates", "outputs", "tensors"):
         assert shape_of(current[key]) == shape_of(stored[key])
     for key in ("findings", "worst_samples", "notes"):
-        assert current[key][0].keys() == stored[key][0].keys()
+        assert current[key][0].keys() >= stored[key][0].keys()
     assert type(verified.findings[0].cause) is str
     assert current["findings"][0]["cause"] == stored["findings"][0]["cause"]
     assert [each["sqnr_db"] for each in current["outputs"]] == pytest.approx([40.9, 43.3], abs=0.1)

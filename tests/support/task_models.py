@@ -60,10 +60,6 @@ class Case:
         """Against another case or model, or else against itself."""
         return verify_models(self.model, getattr(other, "model", other) or self.model, self.samples, **options)
 
-    def verify_streamed(self, other, **options):
-        """From a generator, whose samples are not counted beforehand, so that each may have many labels."""
-        return verify_models(self.model, other.model, (each for each in self.samples), **options)
-
     def verify_outputs(self, outputs, **options):
         """As if a device had given these."""
         return self.verify(device_outputs=outputs, **options)

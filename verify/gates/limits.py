@@ -90,7 +90,8 @@ def judge(measured: Measurements, limits: Limits) -> tuple[list[Gate], list[Note
         detail = f"{limits.xnnpack_refusal}; would pass with --kernels builtin, which the other figures come from"
         gates.append(Gate("kernels", "Loads with XNNPACK, the default", None, None, None, "", False, detail))
     gates += [gate for each in outputs for gate in _output_gates(each, limits)]
-    if not outputs:
+    # An empty list of detections is an answer too.
+    if not outputs and not any(isinstance(task, DetectionList) for task in evaluation.tallies):
         detail = "every output was empty, so nothing was compared"
         gates.append(Gate("compared", "Outputs compared", None, 0, 1, "", False, detail))
     gates += [*_top1_gates(measured, limits.options), *required_gates(evaluation, limits.requirements)]

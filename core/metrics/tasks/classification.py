@@ -67,7 +67,7 @@ class Classification(Task):
             tables = [class_rows(each, form, axis) for each in examples.values(output) if each.size]
         tables = [each for each in tables if np.isfinite(each).all()] or [np.zeros((1, 1))]
         usual_range = 1.0 if form is Form.SIGMOID else float(np.mean([_ranges(each).mean() for each in tables]))
-        sharpness = float(np.mean([each.std(axis=1).mean() for each in tables])) / _SHARPEST_LOGITS
+        sharpness = float(np.mean([_deviations(each).mean() for each in tables])) / _SHARPEST_LOGITS
         is_single = inner.axis is None if inner else (examples.shape(output) or (1,))[axis] == 1
         names = _class_names(examples, output, tables[0].shape[1], is_single)
         return cls((output,), reason, form, axis, inner, usual_range, max(sharpness, 1), tuple(names), keeps_sqnr=False)
@@ -207,6 +207,10 @@ def _firings(ours: Array, theirs: Array) -> Tally:
     wanted, picked = (np.where(each > 0.5, np.arange(each.shape[1]), NO_CLASS) for each in (ours, theirs))
     clear = (wanted != picked) & (np.abs(2 * ours - 1) > _TIE_OF_PROBABILITIES)
     return {"fired": pair_counts(wanted, picked), "clearly fired": pair_counts(wanted[clear], picked[clear])}
+
+
+def _deviations(rows: Array) -> Array:
+    return np.asarray(rows.std(axis=1, where=(rows > _MASKED) | (rows == rows.max(axis=1, keepdims=True))))
 
 
 def _class_names(examples: Examples, output: Output, count: int, is_single: bool) -> list[str]:

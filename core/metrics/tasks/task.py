@@ -31,6 +31,10 @@ class Answers:
     actual: Values
     labels: Array | None = None
 
+    @property
+    def batch_size(self) -> int:
+        return max(len(self.inputs[0]), 1) if self.inputs and self.inputs[0].ndim > 1 else 1
+
     def of(self, output: Output) -> tuple[Array, Array]:
         return comparable(self.expected[output.key], self.actual[output.key], output.spec.bounds)
 
@@ -108,7 +112,7 @@ class Task(ABC):
 
     def labels_for(self, answers: Answers) -> int:
         """How many labels, or rows of targets, the sample takes."""
-        return len(answers.inputs[0]) if answers.inputs and answers.inputs[0].ndim > 1 else 1
+        return answers.batch_size
 
     def ranges(self, samples: Iterable[Values]) -> dict[Output, Interval]:
         """The ranges to quantize outputs over, where min/max would be set by values that the application ignores."""

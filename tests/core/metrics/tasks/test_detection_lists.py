@@ -29,7 +29,7 @@ def test_lost_detections_fail(build):
 @pytest.mark.parametrize("form", ["post-process", "NMS", "trimmed NMS", "trimmed NMS, packed"])
 def test_detections_in_empty_scenes_fail(form):
     case = LISTS[form](values=scenes(24, objects=0))
-    assert failed(case.verify()).keys() == ({"compared"} if "trimmed" in form else set())  # All outputs are empty.
+    assert not failed(case.verify())
     assert "detections_gained" in failed(case.verify(LISTS[form](shift=8)))
 
 

@@ -39,7 +39,7 @@ def test_metrics_match_their_definitions(is_labelled):
         "perplexity": perplexity(theirs),
         "float_perplexity": perplexity(ours),
     }
-    found = metrics(case.verify_streamed(other, labels=following.ravel() if is_labelled else None))
+    found = metrics(case.verify(other, labels=following if is_labelled else None))
     assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-4)
 
 

@@ -54,7 +54,7 @@ def test_metrics_match_their_definitions():
         "float_label_iou": iou(labels, ours),
         "accuracy": np.mean(labels == theirs),
     }
-    found = metrics(case.verify_streamed(other, labels=labels.ravel()))
+    found = metrics(case.verify(other, labels=labels))
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
