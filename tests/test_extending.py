@@ -8,8 +8,7 @@ import pytest
 import fqtool
 from fqtool.core.algorithms.efforts import EFFORTS, Schedule
 from fqtool.core.base.choices import Effort
-from fqtool.core.metrics import outputs
-from fqtool.core.metrics.spec import OutputSpec
+from fqtool.core.metrics.tasks import inference
 from fqtool.core.passes import pipeline
 from support.judging import holds, said
 from support.models import Net
@@ -47,8 +46,10 @@ def test_an_algorithm(examples, monkeypatch):
 
 
 def test_a_task(examples, monkeypatch):
-    monkeypatch.setattr(outputs, "TASKS", (*outputs.TASKS, examples["Embedding"]))
-    comparison = outputs.OutputComparison(OutputSpec((1, 2), True, "L2_NORMALIZATION"))
-    comparison.add(np.float32([[1, 0]]), np.float32([[0.8, 0.6]]))
-    assert comparison.metrics == {"agreement": 1, "worst_cosine": pytest.approx(0.8)}
-    assert outputs.OutputComparison(OutputSpec((1, 2), True, "SOFTMAX")).metrics.keys() == {"agreement"}
+    monkeypatch.setattr(inference, "TASKS", (examples["Angle"], *inference.TASKS))
+    net = Net()
+    model, data = net.model(net.reshape(net.input("x", 1, 2), 1, 2, name="angle")), net.samples()
+    assert fqtool.quantize(model, calib=data).tasks[0].metrics["angle_error"] < 2
+    assert fqtool.verify_models(model, model, data, device_outputs={"angle": 3 * data["x"]}).passed
+    (gate,) = fqtool.verify_models(model, model, data, device_outputs={"angle": data["x"][..., ::-1] * [1, -1]}).gates
+    assert (gate.metric, gate.measured, gate.passed) == ("angle_error", pytest.approx(90), False)
