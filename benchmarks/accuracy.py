@@ -1,4 +1,4 @@
-"""Print the table of docs/accuracy.md, and draw its plot.
+"""Print the tables of docs/accuracy.md, and draw its plot.
 
     python benchmarks/accuracy.py [--shared ../shared] [--plot docs/images/accuracy.png] [--algorithms]
 
@@ -7,6 +7,7 @@ Models are judged by the corpus's own scorer, which shares no code with fqtool. 
 
 import argparse
 import json
+import math
 import sys
 import tempfile
 import time
@@ -26,6 +27,7 @@ from fqtool.core.algorithms.range_search.algorithm import RangeSearch
 from fqtool.core.base.choices import Effort
 
 MOST_GAIN_DB = 15  # So that one rescued model does not carry a mean.
+PEERS = ("tensorflow", "litert-quantizer")
 ALONE = {
     "Effective ranges": EffectiveRangeClipping(),
     "Range search": RangeSearch(),
@@ -38,22 +40,28 @@ ALONE = {
 class Case:
     def __init__(self, folder, work):
         import load
-        import score
 
-        self.name, self.model, self.result = folder.name, folder / "model.tflite", work / "int8.tflite"
-        self.calib, evaluation = load.load(folder, "calib"), load.load(folder, "eval")
-        self.peers = json.loads((folder / "peers.json").read_text("utf-8"))
-        self.score = lambda: score.score(self.model, self.result, evaluation, **score.case_options(folder))
-
-    def peer(self, *names):
-        return max((self.peers[name].get("sqnr_db", -np.inf) for name in names), default=-np.inf)
+        self.name, self.folder, self.result = folder.name, folder, work / "int8.tflite"
+        self.calib, self.evaluation = load.load(folder, "calib"), load.load(folder, "eval")
+        peers = json.loads((folder / "peers.json").read_text("utf-8"))
+        peers = [peers[name] for name in PEERS if "task" in peers[name]]
+        self.peers = [each for each in peers if each["float_ops"] == min(one["float_ops"] for one in peers)]
 
     def quantize(self, **options):
-        start = time.perf_counter()
-        done = fqtool.quantize(
-            self.model, self.result, calib=self.calib, input_type="int8", output_type="int8", **options
-        )
-        return {"seconds": time.perf_counter() - start, "model": done.model} | self.score()
+        """Its gains are over the better peer: in SQNR, and in the task's error on which it gains least."""
+        import score
+        import task
+
+        start, model = time.perf_counter(), self.folder / "model.tflite"
+        done = fqtool.quantize(model, self.result, calib=self.calib, input_type="int8", output_type="int8", **options)
+        found = {"seconds": time.perf_counter() - start, "model": done.model}
+        found |= score.score(model, self.result, self.evaluation, **score.case_options(self.folder))
+        errors = task.errors(self.folder, self.result, self.evaluation)
+        theirs = {name: min(peer["task"][name] for peer in self.peers) for name in errors}
+        name = max(errors, key=lambda each: errors[each] / theirs[each])
+        found |= {"error": name, "ours": errors[name], "theirs": theirs[name]}
+        found["task_gain"] = 20 * math.log10(theirs[name] / errors[name])
+        return found | {"sqnr_gain": found["sqnr_db"] - max(peer["sqnr_db"] for peer in self.peers)}
 
 
 def latencies(models, seconds=1.0):
@@ -79,55 +87,55 @@ def heading(*titles):
     row("---", *["---:"] * (len(titles) - 1))
 
 
+def mean_gains(gains):
+    return (f"**{gain:+.1f}**" for gain in np.minimum(gains, MOST_GAIN_DB).mean(axis=0))
+
+
 def against_peers(cases):
-    heading("Model", "Better peer", "`fast`", "`balanced`", "`best`", "Size", "Latency", "`best`'s time")
-    results = {}
-    for case in cases:
-        fast, balanced, best = (case.quantize(effort=effort) for effort in Effort)
-        results[case.name] = [
-            case.peer("tensorflow", "litert-quantizer"),
-            *(x["sqnr_db"] for x in (fast, balanced, best)),
-        ]
+    runs = {case: [case.quantize(effort=effort) for effort in Effort] for case in cases}
+    efforts = [f"`{effort}`" for effort in Effort]
+    gains = {case.name: [each["task_gain"] for each in found] for case, found in runs.items()}
+    heading("Model", "Error", "Better peer", "fqtool", *efforts)
+    for case, (_, balanced, _) in runs.items():
+        errors = (f"{balanced[whose]:.2g}" for whose in ("theirs", "ours"))
+        row(f"`{case.name}`", balanced["error"], *errors, *(f"{gain:+.1f}" for gain in gains[case.name]))
+    row("Mean gain", "", "", "", *mean_gains(list(gains.values())))
+    print()
+    heading("Model", *efforts, "Size", "Latency", "`best`'s time")
+    for case, (fast, balanced, best) in runs.items():
         plain, tuned = latencies([fast["model"], balanced["model"]])
-        size = balanced["bytes"] / min(
-            case.peers[name].get("bytes", np.inf) for name in ("tensorflow", "litert-quantizer")
-        )
+        size = balanced["bytes"] / min(peer["bytes"] for peer in case.peers)
         ratios = f"{size:.2f}", f"{tuned / plain:.2f}", f"{best['seconds'] / balanced['seconds']:.1f}"
-        row(f"`{case.name}`", *(f"{each:.1f}" for each in results[case.name]), *ratios)
-    table = np.array(list(results.values()))
-    gains = np.minimum(table[:, 1:] - table[:, :1], MOST_GAIN_DB).mean(axis=0)
-    row("Mean gain", "", *(f"**{gain:+.1f}**" for gain in gains), "", "", "")
-    return results
+        row(f"`{case.name}`", *(f"{each['sqnr_gain']:+.1f}" for each in runs[case]), *ratios)
+    row("Mean gain", *mean_gains([[each["sqnr_gain"] for each in found] for found in runs.values()]), "", "", "")
+    return gains
 
 
 def each_algorithm(cases):
     heading("Model", *ALONE)
     gains = []
     for case in cases:
-        plain, found = case.quantize(effort="fast")["sqnr_db"], []
+        options, found = {"task": json.loads((case.folder / "case.json").read_text("utf-8"))["task"]["flag"]}, []
+        plain = case.quantize(effort="fast", **options)["task_gain"]
         for algorithm in ALONE.values():
             with mock.patch.dict(EFFORTS, {Effort.BALANCED: Schedule(algorithms=(algorithm,))}):
-                found.append(case.quantize()["sqnr_db"] - plain)
+                found.append(case.quantize(**options)["task_gain"] - plain)
         row(f"`{case.name}`", *(f"{gain:+.1f}" for gain in found))
         gains.append(found)
-    row("Mean", *(f"**{gain:+.1f}**" for gain in np.mean(gains, axis=0)))
+    row("Mean", *mean_gains(gains))
 
 
-def plot(results, path):
+def plot(gains, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 4), layout="constrained")
-    axes, table = figure.subplots(), np.array(list(results.values()))
-    axes.hlines(list(results), table.min(axis=1), table.max(axis=1), color="#cccccc", zorder=1)
-    marks = [
-        ("Better peer", "#555555", "s"),
-        ("fast", "#e69f00", "x"),
-        ("balanced", "#0072b2", "o"),
-        ("best", "#009e73", "*"),
-    ]
+    axes, table = figure.subplots(), np.array(list(gains.values()))
+    axes.hlines(list(gains), table.min(axis=1), table.max(axis=1), color="#cccccc", zorder=1)
+    axes.axvline(0, color="#555555", linewidth=1, zorder=1, label="Better peer")
+    marks = [("fast", "#e69f00", "x"), ("balanced", "#0072b2", "o"), ("best", "#009e73", "*")]
     for values, (label, colour, marker) in zip(table.T, marks, strict=True):
-        axes.scatter(values, list(results), label=label, color=colour, marker=marker, s=50)
-    axes.set(xlabel="SQNR of the worst output on unseen samples (dB); further right is better")
+        axes.scatter(values, list(gains), label=label, color=colour, marker=marker, s=50)
+    axes.set(xlabel="Gain in the task's error on unseen samples (dB); 6 dB halves the error")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)

@@ -45,6 +45,33 @@ def test_a_budget_that_is_met_already_moves_nothing():
     assert len(done.trials) == 1
 
 
+def largest_miss(original, quantized, labels):
+    (name,) = original
+    return np.abs(original[name] - quantized[name]).max()
+
+
+@pytest.mark.parametrize(
+    "budget", [{"min_metric": "sqnr_about_mean_db=25"}, {"metric": largest_miss, "max_metric": "largest_miss=0.3"}]
+)
+def test_a_budget_on_a_metric_holds_on_other_samples(budget):
+    model, net = one_weak_spot()
+    calib, unseen = net.samples(64), net.samples(32)
+    done = quantized(model, calib, **budget)
+    assert worst_sqnr(model, done.model, unseen) > 25
+    assert [kind for kind, dtype in operators(done.model) if dtype == "int16"].count("ADD") == 2
+    assert (done.trials[0].met, len(done.trials[0].metrics)) == (False, 1)
+
+
+def test_a_metric_that_cannot_be_met_or_measured_writes_nothing(tmp_path):
+    model, net = small_cnn()
+    options = {"output": tmp_path / "int8.tflite", "effort": "fast", "fully_quantize": True}
+    with pytest.raises(BudgetError, match="KL divergence"):
+        quantized(model, net.samples(16), max_metric="kl=1e-20", **options)
+    with pytest.raises(InputError, match='"mask_iou" is not measured'):
+        quantized(model, net.samples(16), min_metric="mask_iou=0.9", **options)
+    assert not list(tmp_path.iterdir())
+
+
 def test_lucky_held_out_samples_do_not_hide_a_miss_on_the_others():
     net = Net(5)
     model, calib = net.model(net.dense(net.input("x", 1, 8), 4)), net.samples(30)

@@ -19,12 +19,19 @@ def test_a_faithful_device_gives_the_same_figures_in_every_form(cnn, device, tmp
     quantized, real, stored = device
     np.save(tmp_path / "raw.npy", stored[:, 0])
     np.savez(tmp_path / "named.npz", scores=stored.astype(np.int64))
+    stored.tofile(tmp_path / "bytes.bin")
     on_host = verify_models(cnn.model, quantized, cnn.data).outputs[0].sqnr_db
-    for captured in (tmp_path / "raw.npy", tmp_path / "named.npz", {"scores": real}):
+    for captured in (tmp_path / "raw.npy", tmp_path / "named.npz", tmp_path / "bytes.bin", {"scores": real}):
         report = verify_models(cnn.model, quantized, cnn.data, device_outputs=captured)
         assert report.outputs[0].sqnr_db == pytest.approx(on_host, abs=1)
         assert report.outputs[0].device_to_host_sqnr_db > 40
         assert (report.passed, report.findings) == (True, ())
+
+
+def test_raw_bytes_that_were_cut_short_are_refused(cnn, device, tmp_path):
+    (tmp_path / "bytes.bin").write_bytes(device[2].tobytes()[:-1])
+    with pytest.raises(InputError, match=r"119 bytes.*5 for each sample"):
+        verify_models(cnn.model, device[0], cnn.data, device_outputs=tmp_path / "bytes.bin")
 
 
 def test_a_faulty_device_fails_and_no_layer_is_blamed(cnn, device):

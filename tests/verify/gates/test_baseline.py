@@ -10,6 +10,7 @@ from fqtool.verify.gates.accuracy_drift import StoredAccuracy, accuracy_gate
 from fqtool.verify.pipeline import verify_models
 from support.damage import anonymous, coarsened, plain_int8
 from support.models import Net
+from support.task_models import failed, identity, normal, raw_detector, scenes
 
 
 @pytest.fixture
@@ -119,10 +120,10 @@ def test_a_retrain_that_loses_accuracy_fails_although_the_pair_agrees(tmp_path):
     assert verify_models(*pair, data, labels=labels, update_baseline=True, **options)
     assert verify_models(*classifier(np.diag([1, 1, 1, 1.01])), labels=labels, **options)
     report = verify_models(*classifier(np.diag([1, 1, 1, -1])), labels=labels, **options)
-    (failed,) = (gate for gate in report.gates if not gate.passed)
-    assert (failed.kind, failed.measured > 0.2) == ("baseline", True)
-    (failed,) = (gate for gate in verify_models(*pair, data, **options).gates if not gate.passed)
-    assert "no labels" in failed.detail
+    (gate,) = (gate for gate in report.gates if not gate.passed)
+    assert (gate.kind, gate.measured > 0.2) == ("baseline", True)
+    (gate,) = (gate for gate in verify_models(*pair, data, **options).gates if not gate.passed)
+    assert "no labels" in gate.detail
 
 
 @pytest.mark.parametrize(
@@ -142,6 +143,30 @@ def test_inner_tensors_only_inform_once_the_float_model_has_changed(cnn, baselin
     report = verify_models(cnn.model, damaged, cnn.data, baseline=baseline)
     assert report
     assert any("float model has changed" in note.text and '"project"' in note.text for note in report.notes)
+
+
+def test_a_retrain_that_misses_its_targets_fails_although_the_pair_agrees(tmp_path):
+    case, path = identity(normal(200, 2)), tmp_path / "baseline.json"
+    options = {"baseline": path, "labels": case.samples[:, 0] + 0.1}
+    assert case.verify(update_baseline=True, **options)
+    assert identity(normal(200, 2), shift=-0.005).verify(**options)
+    gate = failed(identity(normal(200, 2), shift=-0.1).verify(**options))["max-drift"]
+    assert (gate.measured, "rose from 0.1 to 0.2" in gate.detail) == (pytest.approx(6.02), True)
+    assert "give --labels" in failed(case.verify(baseline=path))["baseline"].detail
+
+
+def test_a_detector_drifts_by_its_detections_and_not_by_what_nothing_reads(tmp_path):
+    case, path = raw_detector(values=scenes() * [1, 1, 1, 1, 2, 2]), tmp_path / "baseline.json"
+    outputs = case.outputs()
+    name = min(outputs, key=lambda each: outputs[each].size)
+
+    def verified(near, far, **options):
+        moved = outputs[name] + np.where(outputs[name] > -4, np.float32(near), np.float32(far))
+        return case.verify_outputs(outputs | {name: moved}, baseline=path, **options)
+
+    assert verified(0.1, 0, update_baseline=True)
+    assert not failed(verified(0.1, -20))
+    assert "detections" in failed(verified(0.2, 0))["max-drift"].title
 
 
 def test_the_digest_follows_the_weights_and_not_the_names(cnn):
