@@ -72,6 +72,7 @@ def sentences():
 
 
 def convert(folder):
+    sys.path.remove(str(Path(__file__).resolve().parent))  # transformers would import kernels.py as its own.
     import litert_torch
     import torch
     from transformers import AutoModel, AutoTokenizer
