@@ -96,6 +96,8 @@ def _ruined(evaluation: Evaluation, sqnr_db: dict[str, float]) -> Iterator[Note]
         own = {part: db for part, db in sqnr_db.items() if is_numeric and (part == name or part.startswith(f"{name}["))}
         faults = [(part, f"its SQNR is {db:.1f} dB") for part, db in own.items() if db < POOR_DB]
         failed = [each for each in evaluation.default_checks(task) if not each.passed]
+        # Among so few samples, one that is wrong says little.
+        failed = [each for each in failed if (each.limit.metric, each.measured) != ("wrong_samples", 1)]
         figures = [metric_text(each.limit.metric, each.measured or 0) for each in failed]
         for part, fault in faults or [(name, ", ".join(figures))] * bool(figures):
             yield Note(f'output "{part}" is probably RUINED: {fault}. {advice}', warning=True)

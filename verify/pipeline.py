@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from fqtool.core.base.errors import InputError
+from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.files import check_output
 from fqtool.core.base.notes import Note
 from fqtool.core.base.options import as_list, takes_options
@@ -16,6 +16,7 @@ from fqtool.core.metrics.custom import CustomMetric
 from fqtool.core.metrics.evaluation import Evaluation
 from fqtool.core.metrics.tasks.examples import Examples
 from fqtool.core.metrics.tasks.inference import infer_tasks
+from fqtool.core.metrics.tasks.task import Task
 from fqtool.core.metrics.truth import read_truth
 from fqtool.core.runtime.interpreter import runtime_version
 from fqtool.verify.compare.device import DeviceOutputs
@@ -100,7 +101,7 @@ def _compare(
     first = next(stream.samples)
     paired = PairedRunner(pairing, models.runtime, first, models.unrounded_inputs)
     examples = Examples(reference, chain([first], stream.samples), paired.host, models.output_ranges)
-    tasks, needs_classes = infer_tasks(examples, models.tasks), options.max_accuracy_drop is not None
+    tasks, needs_classes = _tasks(examples, models, options), options.max_accuracy_drop is not None
     truth, label_notes = read_truth(
         examples, tasks, options.labels, data, options, needs_classes=needs_classes, has_custom_metric=bool(custom)
     )
@@ -112,6 +113,18 @@ def _compare(
     kernels, device = models.runtime.kernels, measured.device.name if measured.device else None
     conditions = Conditions(stream.name, measured.data_digest, runtime_version(kernels), str(kernels), device)
     return measured, paired, summarize(measured, conditions), [*label_notes, *stream.notes]
+
+
+def _tasks(examples: Examples, models: Models, options: VerifyOptions) -> list[Task]:
+    try:
+        return infer_tasks(examples, models.tasks)
+    except InputError:
+        if options.task:
+            raise
+        raise InputError(
+            f"{models.quantized.name} was quantized with --task {listing(models.tasks)}, but its outputs cannot be "
+            "read so. Give --task auto, or another kind."
+        ) from None
 
 
 def input_files(options: VerifyOptions) -> tuple[object, ...]:

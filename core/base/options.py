@@ -1,9 +1,12 @@
 """A public function's keywords are the fields of one options dataclass, so each is declared once."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
+
+from fqtool.core.base.errors import InputError
 
 _Fields = ParamSpec("_Fields")
 _Options = TypeVar("_Options")
@@ -48,3 +51,17 @@ def as_list(given: Any) -> list[Any]:
 def as_items(given: Any) -> list[Any]:
     """A NAME=VALUE option as a list of texts or, if it is a mapping, of pairs."""
     return as_list(given.items() if isinstance(given, Mapping) else given)
+
+
+def named_numbers(given: Any, flag: str, example: str) -> Iterator[tuple[str, Any]]:
+    """The pairs of a NAME=NUMBER option."""
+    for item in as_items(given):
+        yield _named_number(item, flag, example) if isinstance(item, str) else item
+
+
+def _named_number(text: str, flag: str, example: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    with suppress(ValueError):
+        if name:
+            return name, float(value)
+    raise InputError(f'{flag} "{text}" is not NAME=NUMBER. Write it like {example}.')

@@ -40,6 +40,7 @@ _METRICS = {
     "cosine": ("cosine", ""),
     "worst_cosine": ("worst cosine", ""),
     "sqnr_about_mean_db": ("SQNR about the mean", "dB"),
+    "lost_columns": ("columns lost", "count"),
     "mean_abs_error": ("mean absolute error", ""),
     "max_abs_error": ("largest error", ""),
     "anomaly_score_error": ("change of the anomaly score", "%"),

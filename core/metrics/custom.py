@@ -29,7 +29,7 @@ class CustomMetric:
     def __call__(self, original: Mapping[str, Any], quantized: Mapping[str, Any], labels: Array | None) -> float:
         with running(self.origin):
             value = self.function(original, quantized, labels)
-        if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
+        if isinstance(value, list | tuple) or np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
             raise InputError(f"the metric {self.origin} returned a {type(value).__name__}. Make it return one number.")
         return float(np.asarray(value).item())
 

@@ -55,13 +55,11 @@ class Evaluation:
             return [self._add(task, self._labelled(task, answers)) for task in tasks if task.can_read(answers)]
 
     def _add(self, task: Task, answers: Answers) -> SampleScore:
-        score = SampleScore(task, answers, task.measure(answers), task.errors(answers))
-        total = self.tallies.setdefault(task, {})
-        for name, value in score.tally.items():
-            if name in total:
-                total[name] += value
-            else:
-                total[name] = copy(value)
+        tally: Tally = {}
+        for row in answers.rows(task.outputs):
+            _merge(tally, task.measure(row))
+        _merge(self.tallies.setdefault(task, {}), tally)
+        score = SampleScore(task, answers, tally, task.errors(answers))
         for part, error in score.errors.items():
             self.errors[task][part] = self.errors[task].get(part, Error()) + error
         return score
@@ -95,9 +93,9 @@ class Evaluation:
 
     def default_checks(self, task: Task) -> Iterator[Check]:
         if task in self.tallies:
-            measured, own = self.metrics[task.output], {each.name for each in self._custom}
+            measured = metrics_of(task, self.tallies[task])  # A user's metric may have taken one of their names.
             with np.errstate(all="ignore"):
-                limits = [each for each in task.limits(self.tallies[task]) if each.metric not in own]
+                limits = list(task.limits(self.tallies[task]))
             yield from (Check(task.output, each, measured[each.metric]) for each in limits if each.metric in measured)
 
     def required_checks(self, requirements: Sequence[Requirement]) -> Iterator[Check]:
@@ -111,6 +109,14 @@ class Evaluation:
     def caveats(self) -> Iterator[str]:
         found = ((task, task.caveat(tally)) for task, tally in self.tallies.items())
         return (f'For output "{task.output.name}", {text}.' for task, text in found if text)
+
+
+def _merge(total: Tally, tally: Tally) -> None:
+    for name, value in tally.items():
+        if name in total:
+            total[name] += value
+        else:
+            total[name] = copy(value)
 
 
 def metrics_of(task: Task, tally: Tally) -> dict[str, float]:

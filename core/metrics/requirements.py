@@ -7,7 +7,7 @@ from numbers import Real
 
 from fqtool.core.base.choices import fold
 from fqtool.core.base.errors import InputError, suggestion
-from fqtool.core.base.options import as_items
+from fqtool.core.base.options import named_numbers
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.signatures import output_keys
 from fqtool.core.metrics.catalog import METRIC_NAMES, unit_of
@@ -31,7 +31,7 @@ def requirements(
     own = [each.name for each in custom]
     known, found = {fold(name): name for name in (*METRIC_NAMES, *own)}, {}
     for flag, given in (("--min-metric", minima), ("--max-metric", maxima)):
-        for text, value in (_parse(flag, each) if isinstance(each, str) else each for each in as_items(given)):
+        for text, value in named_numbers(given, flag, "mask_iou=0.95"):
             output, _, name = text.rpartition(":")
             if (metric := known.get(fold(name))) is None:
                 raise InputError(f'{flag}: there is no metric "{name}". {suggestion(name, known.values())}')
@@ -42,13 +42,3 @@ def requirements(
             for key in output_keys(graph, output, f"{flag}: ") if output else [None]:
                 found[flag, metric, key] = Requirement(Limit(metric, float(value), flag == "--min-metric"), key)
     return tuple(found.values())
-
-
-def _parse(flag: str, text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    try:
-        if name:
-            return name, float(value)
-    except ValueError:
-        pass
-    raise InputError(f'{flag} "{text}" is not NAME=NUMBER. Write it like mask_iou=0.95.')

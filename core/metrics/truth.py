@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
 from fqtool.core.data.classes import listed_classes
@@ -53,14 +55,14 @@ def read_truth(
         classifier = replace(classifier, reason="its labels are classes", keeps_sqnr=True)
     if classifier and (is_asked or classifier.kind is Classification.kind):
         width = (examples.shape(task.output) or (1,))[classifier.axis]
-        may_count = is_open and width == 1 and not needs_classes  # One value with labels of 0 to 9 is no classifier.
+        may_count = is_open and width == 1 and not needs_classes
         count = None if classifier.form is Form.DECISIONS or may_count else max(width, 2)
         names = listed_classes(graph.files, count or 2 * may_count)
         each = _decisions_of_one(examples, classifier)
         found, notes = read_labels(
             labels, data, options=options, class_names=names, entries=points, classes=count, width=each
         )
-        if found is not None and not (may_count and found.max(initial=0) > 1):
+        if found is not None and (not may_count or _is_binary_classifier(examples, classifier, found)):
             return Truth(classifier, found), notes
     if needs_classes:
         if labels is None:
@@ -76,6 +78,13 @@ def read_truth(
         raise InputError(f"{task.kind} has no metric against --labels. Drop them, or read them in a --metric function.")
     targets, notes = read_targets(labels, data, options=options, entries=points, width=math.prod(shape))
     return None if targets is None else Truth(task, targets.reshape(-1, *shape)), notes
+
+
+def _is_binary_classifier(examples: Examples, task: Classification, labels: Array) -> bool:
+    """One value may as well be a count, or be regressed towards labels of 0 and 1. A logit is split at 0."""
+    values = examples.rows(task.output).ravel()[: len(labels)]
+    splits_at_zero = values.min(initial=0) < -1 or np.mean((values > 0) == labels[: len(values)]) >= 0.9
+    return bool(labels.max(initial=0) <= 1 and (task.form is not Form.LOGITS or splits_at_zero))
 
 
 def _decisions_of_one(examples: Examples, task: Classification) -> int:

@@ -38,7 +38,12 @@ def resolve_recipe(
         stored_tasks = declarations(stored.task, graph)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    given["output_range"] = stored_ranges | resolve_output_ranges(given.get("output_range"), graph)
+    ranges = resolve_output_ranges(given.get("output_range"), graph)
+    given["output_range"] = stored_ranges | ranges
+    # The flag wins over a rule that gives the same output a range, as saved recipes do for detectors.
+    given["rules"] = tuple(
+        replace(r, range=None) if r.tensors and r.tensors <= ranges.keys() else r for r in stored.rules
+    )
     given["task"] = declarations(given.get("task"), graph) or stored_tasks
     notes = []
     for number, rule in enumerate(stored.rules, 1):

@@ -13,7 +13,6 @@ from fqtool.core.metrics.evaluation import Evaluation
 from fqtool.core.metrics.tasks.classification import Classification
 from fqtool.core.metrics.tasks.confusion import Confusion, recalls, totals
 from fqtool.core.metrics.tasks.detection_lists import DetectionList
-from fqtool.core.metrics.top1 import is_vector, looks_like_classes
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.outputs import MeasuredOutput, class_outputs
 from fqtool.verify.compare.pairs import TensorPair
@@ -76,8 +75,7 @@ def caveats(measured: Measurements) -> Iterator[Note]:
 def _output(compared: MeasuredOutput, evaluation: Evaluation, may_decide: bool) -> OutputResult:
     task, tally = compared.task, evaluation.tallies.get(compared.task)
     confusion = task.confusion(tally) if tally and isinstance(task, Classification) else None
-    is_row = may_decide and looks_like_classes(compared.spec) and is_vector(compared.spec) and not task.is_declared
-    decides = task.kind is Classification.kind or is_row or not compared.spec.is_real
+    decides = may_decide or isinstance(task, Classification) or not compared.spec.is_real
     confusion = None if task.kind is TaskKind.LANGUAGE_MODEL else confusion
     name, from_device = compared.output.name, compared.on_host.count > 0
     low, high = (end if math.isfinite(end) else None for end in compared.spec.bounds)

@@ -14,21 +14,27 @@ from fqtool.core.base.documents import check_version, read_json, typed
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.files import PathLike, reading
 from fqtool.core.base.notes import Note
+from fqtool.core.metrics.catalog import METRIC_NAMES
 from fqtool.verify.compare.results import Results
-from fqtool.verify.gates.accuracy_drift import StoredAccuracy, accuracy_gate, error_gate
 from fqtool.verify.gates.gate import Gate, at_most
+from fqtool.verify.gates.metric_drift import (
+    CEILING_DB,
+    DETECTIONS,
+    GATED_METRICS,
+    StoredAccuracy,
+    accuracy_gate,
+    metric_gate,
+)
 
 VERSION = 2
 MAX_DRIFT_DB = 1.0
-_CEILING_DB = 80.0  # Past it, figures are the noise of float arithmetic, which differs from one processor to another.
 _CONDITIONS = {
     "data": "other data",
     "runtime": "another runtime",
     "kernels": "other kernels",
     "output_ranges": "other output ranges",
 }
-_DETECTIONS = "detection_sqnr_db"
-_ERRORS_AGAINST_TRUTH = ("target_error", "perplexity")
+_NOTABLE_CHANGE = 0.05  # Of a user's metric, for which it is not known whether more is better.
 _SLICE = "[..., "
 
 Figures = dict[str, float]
@@ -149,7 +155,7 @@ def check_replaceable(path: PathLike) -> None:
 
 
 def _kept(sqnr_db: float) -> float:
-    return round(min(sqnr_db, _CEILING_DB), 2)
+    return round(min(sqnr_db, CEILING_DB), 2)
 
 
 def _kept_metrics(metrics: Mapping[str, float | None]) -> Metrics:
@@ -178,18 +184,14 @@ class Drift:
         for name in (name for name in before.outputs if name not in now.outputs and _SLICE not in name):
             detail = "the model no longer has this output; if that is on purpose, add --update-baseline"
             yield Gate("max-drift", f"Drift of {name}", name, None, self._limit, "dB", False, detail)
-        scored = _metric(before, _DETECTIONS).keys() & _metric(now, _DETECTIONS).keys()
         # A detector's plain SQNR moves with the order of near ties, and with values that nothing reads.
-        unread = {name for name, task in now.tasks.items() if scored and task == TaskKind.DETECTION}
+        detectors = {name for name, task in before.tasks.items() if task == TaskKind.DETECTION}
         for name in (name for name in before.outputs if name in now.outputs):
-            if name in scored:
-                figures = ({name: min(_metric(each, _DETECTIONS)[name], _CEILING_DB)} for each in (before, now))
-                yield from self._gate("Drift of the detections of", *figures)
-            elif name.partition(_SLICE)[0] not in unread:
+            if name.partition(_SLICE)[0] not in detectors or not _metric(before, DETECTIONS):
                 yield from self._gate("Drift of", {name: before.outputs[name]}, now.outputs)
-        for metric in _ERRORS_AGAINST_TRUTH:
+        for metric in GATED_METRICS:
             for name, value in _metric(before, metric).items():
-                yield error_gate(name, metric, value, _metric(now, metric).get(name), self._limit)
+                yield metric_gate(name, metric, value, _metric(now, metric).get(name), self._limit)
         if before.accuracy:
             yield accuracy_gate(before.accuracy, now.accuracy)
         if not self._retrained:
@@ -215,10 +217,19 @@ class Drift:
             yield Note(f"The float model has changed since the baseline, so inner tensors are not gated.{moved}")
         if now.accuracy and not before.accuracy and before.reference_digest:
             yield Note("The baseline was made without labels, so accuracy is not held to it.", True)
+        yield from self._moved_custom_metrics()
         if gone := [name for name in before.tensors if name not in now.tensors]:
             yield Note(f"These tensors of the baseline are gone, and were not checked: {listing(gone, 4)}.", True)
         if new := [name for name in now.tensors if name not in before.tensors]:
             yield Note(f"These tensors are not in the baseline, and were not checked: {listing(new, 4)}.", True)
+
+    def _moved_custom_metrics(self) -> Iterator[Note]:
+        for output, metrics in self._before.metrics.items():
+            for name in (name for name in metrics if name not in METRIC_NAMES):
+                old, new = metrics[name], self._now.metrics.get(output, {}).get(name)
+                if old is not None and new is not None and abs(new - old) > _NOTABLE_CHANGE * abs(old):
+                    text = f"The metric {name} went from {old:.4g} in the baseline to {new:.4g}."
+                    yield Note(f"{text} --min-metric or --max-metric gates it.", warning=True)
 
     def _fallen(self, before: Figures, now: Figures) -> list[str]:
         return [name for name, lost in _losses(before, now).items() if lost > self._limit]

@@ -7,7 +7,7 @@ from numbers import Real
 
 from fqtool.core.base.errors import InputError, listing, suggestion
 from fqtool.core.base.notes import Note
-from fqtool.core.base.options import as_items
+from fqtool.core.base.options import named_numbers
 from fqtool.core.metrics.custom import load_metrics
 from fqtool.core.metrics.requirements import requirements
 from fqtool.core.metrics.tasks.detection_lists import DetectionList
@@ -53,23 +53,13 @@ def check_number(flag: str, value: float | None, least: float = -math.inf, most:
 def _per_tensor(flag: str, given: PerTensor | None, names: Mapping[str, str]) -> dict[str, float]:
     """Limits by the report's names. `names` maps all that a user may write to those. An exact name beats a pattern."""
     by_pattern, by_name = {}, {}
-    for pattern, limit in (_parse(flag, each) if isinstance(each, str) else each for each in as_items(given)):
+    for pattern, limit in named_numbers(given, f"--{flag}", "conv2/relu=20"):
         check_number(flag, limit, least=0 if "tolerance" in flag else -math.inf)
         if pattern in names:
             by_name[names[pattern]] = limit
         else:
             by_pattern.update(dict.fromkeys((names[name] for name in _search(flag, pattern, names)), limit))
     return by_pattern | by_name
-
-
-def _parse(flag: str, text: str) -> tuple[str, float]:
-    pattern, _, limit = text.rpartition("=")
-    try:
-        if pattern:
-            return pattern, float(limit)
-    except ValueError:
-        pass
-    raise InputError(f'--{flag} "{text}" is not NAME=NUMBER. Write it like conv2/relu=20.')
 
 
 def _search(flag: str, pattern: str, names: Collection[str]) -> list[str]:

@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.notes import counted, short_name
 from fqtool.core.metrics.catalog import figure_text
 from fqtool.core.metrics.error import SQNR_EXPLAINED
@@ -92,15 +91,12 @@ def advice_parts(finding: Finding) -> Iterator[tuple[str, bool]]:
 
 
 def facts(report: ReportContent) -> Iterator[str]:
-    """What was compared, and the figures that the tasks' metrics do not give."""
+    """What was compared, and how."""
     for output in report.outputs:
         name = short_name(output.name)
         if output.output_range:
             low, high = ("" if end is None else f"{end:g}" for end in output.output_range)
             yield f"{name} was clipped to {low}:{high} in both models."
-        # A detector's slots may swap places, so their agreement says nothing.
-        if output.agreement is not None and "agreement" not in output.metrics and output.task != TaskKind.DETECTION:
-            yield f"Top-1 agreement of {name}: {output.agreement:.1%}."
         if output.host_sqnr_db is not None:
             yield (
                 f"{name} comes from the device. This machine reaches {figure(output.host_sqnr_db, 'dB')}, "

@@ -16,6 +16,7 @@ _SPELLINGS = ("fqtool", "toolfqtool", "toolsfqtool")  # Without case and punctua
 _LIKENESS = 0.82  # One wrong letter in "fqtool" is alike, and "tool" is not.
 # Unlike "data" or "report", these are hardly another tool's keys.
 _DISTINCTIVE = {"min-sqnr", "tensor-min-sqnr", "tensor-tolerance", "min-agreement", "max-accuracy-drop", "max-drift"}
+_DISTINCTIVE |= {"min-metric", "max-metric"}
 
 
 def our_table(document: Mapping[str, Any]) -> Any:

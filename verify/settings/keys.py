@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from operator import or_
 from types import GenericAlias, UnionType
@@ -58,3 +58,4 @@ def _toml_type(hint: Any) -> Any:
 
 _HINTS = get_type_hints(VerifyOptions)
 KEYS = {each.name: setting_key(_HINTS[each.name]) for each in fields(VerifyOptions) if each.name not in _ONLY_ARGUMENTS}
+KEYS["task"] = replace(KEYS["task"], is_by_name=False)  # A kind without an output is for all, so two cannot add up.

@@ -9,7 +9,7 @@ import numpy as np
 
 from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.tasks.detection import THRESHOLDS, Detection, Matches, corners_of, drawn_boxes
+from fqtool.core.metrics.tasks.detection import THRESHOLDS, Detection, Matches, anchor_matches, corners_of, drawn_boxes
 from fqtool.core.metrics.tasks.examples import Examples, Output, Values, are_probabilities, as_rows
 from fqtool.core.metrics.tasks.scores import sigmoid, softmax
 from fqtool.core.metrics.tasks.task import Answers, Drawing, Parts, Task
@@ -75,7 +75,7 @@ class RawAnchors(Detection):
         scores = np.stack([self._scores(each) for each in answers.of(self.output)])
         detected = scores[0].max(axis=1) >= THRESHOLDS[0]
         boxes = [np.stack([as_rows(each)[detected] for each in answers.of(output)]) for output in self.outputs[1:]]
-        return Matches(scores.reshape(2, -1), encodings=np.concatenate(boxes, axis=2) if boxes else None)
+        return anchor_matches(scores, encodings=np.concatenate(boxes, axis=2) if boxes else None)
 
     def ranges(self, samples: Iterable[Values]) -> dict[Output, Interval]:
         examples = list(samples)
@@ -136,7 +136,7 @@ class Yolo(Detection):
     def matches(self, answers: Answers) -> Matches:
         scores, boxes, others = map(np.stack, zip(*map(self._split, answers.of(self.output)), strict=True))
         detected = scores[0].max(axis=1) >= THRESHOLDS[0]
-        return Matches(scores.reshape(2, -1), corners=corners_of(boxes[:, detected]), encodings=others[:, detected])
+        return anchor_matches(scores, corners=corners_of(boxes[:, detected]), encodings=others[:, detected])
 
     def drawing(self, answers: Answers) -> Drawing:
         splits = map(self._split, answers.of(self.output))

@@ -10,11 +10,10 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from fqtool.core.base.choices import TaskKind
-from fqtool.core.base.errors import listing
 from fqtool.core.data.classes import listed_classes
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import Error
-from fqtool.core.metrics.tasks.confusion import NO_CLASS, Confusion, pair_counts
+from fqtool.core.metrics.tasks.confusion import NO_CLASS, Confusion, lost_classes_limit, pair_counts
 from fqtool.core.metrics.tasks.examples import Examples, Output, are_probabilities, source_of
 from fqtool.core.metrics.tasks.scores import Form, InnerScores, class_rows, form_of, softmax
 from fqtool.core.metrics.tasks.task import POOR_DB, Answers, Limit, Parts, Tally, Task, allowed, wrong_samples_limit
@@ -27,8 +26,10 @@ _CLEAR_CHANGES = 0.02  # The share of decisions that a sound model may change ou
 _UNEXPLAINED_CHANGES = 0.1  # and the share where there are no scores to tell near ties by.
 _ANY_CHANGES = 0.2
 _WRONG = 0.75  # The share of the usual signal from which a changed decision's error makes its sample wholly wrong.
+_WRONG_GAP = 0.5  # The same without probabilities: the share of the range by which the picked class lost in float.
 _ACCURACY_DROP = 0.01
 _SHARPEST_LOGITS = 5.0  # A standard deviation. Sharper ones are softened, or each near tie would be an error of 1.
+_LARGEST_LOGIT = 20.0  # A value that never falls under this is some other quantity.
 _MASKED = -1e4  # Lower logits come from a mask.
 _HALF_LSB = 1 / 512  # Of an 8-bit probability.
 
@@ -41,7 +42,7 @@ class Classification(Task):
     form: Form = Form.SOFTMAX
     axis: int = -1
     inner: InnerScores | None = None
-    usual_range: float = 0.0  # Of a row of scores. With 0, each row's own is used.
+    usual_range: float = 0.0  # Of a row of scores.
     temperature: float = 1.0
     class_names: tuple[str, ...] = ()
 
@@ -103,21 +104,22 @@ class Classification(Task):
         probabilities = softmax(rows / self.temperature) if self.form is Form.LOGITS else rows
         return probabilities - np.float32(1 / rows.shape[1])
 
-    def clear_changes(self, answers: Answers, wanted: Array, picked: Array) -> Array:
-        """Which decisions changed, other than between two classes that the float model nearly tied."""
+    def _gaps(self, answers: Answers, wanted: Array, picked: Array) -> Array | None:
+        """How far under its best the float model scores each picked class, as a share of the range of its scores."""
         inner = self.inner.among(answers.expected) if self.inner else None
         scores = inner if self.form is Form.DECISIONS else self.rows(answers)[0]
         if scores is None or len(scores) != len(wanted):
-            return np.asarray(wanted != picked)
+            return None
         exists, places = (picked >= 0) & (picked < scores.shape[1]), np.arange(len(scores))
-        gap = scores.max(axis=1) - scores[places, np.where(exists, picked, 0)]
-        share = _TIE_OF_PROBABILITIES if self.form in (Form.SOFTMAX, Form.SIGMOID) else _TIE_OF_LOGITS
-        is_tie = exists & (gap <= share * (self.usual_range or _ranges(scores)))
-        return np.asarray((wanted != picked) & ~is_tie)
+        gaps = scores.max(axis=1) - scores[places, np.where(exists, picked, 0)]
+        # The examples may all have been quieter than this row.
+        return np.where(exists, gaps / np.maximum(_ranges(scores), self.usual_range or 1e-30), np.inf)
 
     def measure(self, answers: Answers) -> Tally:
         wanted, picked = self.decisions(answers)
-        clear = self.clear_changes(answers, wanted, picked)
+        gaps, clear = self._gaps(answers, wanted, picked), wanted != picked
+        if gaps is not None:
+            clear &= ~(gaps <= (_TIE_OF_PROBABILITIES if self.form in (Form.SOFTMAX, Form.SIGMOID) else _TIE_OF_LOGITS))
         tally: Tally = {"pairs": pair_counts(wanted, picked), "clear": pair_counts(wanted[clear], picked[clear])}
         if self.form is not Form.DECISIONS:
             ours, theirs = self.rows(answers)
@@ -126,6 +128,8 @@ class Classification(Task):
             tally |= {"errors": [(error, bool(clear.any()))], **self._divergences(ours, theirs, is_multi_label)}
             if is_multi_label:
                 tally |= _firings(ours, theirs)
+        elif gaps is not None:
+            tally["far off"] = [bool(np.mean(clear & (gaps > _WRONG_GAP)) > 0.5)]
         if (truth := answers.labels) is not None and truth.size == wanted.size:
             tally |= {"float labels": pair_counts(truth, wanted), "labels": pair_counts(truth, picked)}
             tally["outcomes changed"] = np.count_nonzero((wanted == truth) != (picked == truth))
@@ -165,6 +169,8 @@ class Classification(Task):
             found |= {"kl": tally["kl"] / count, "probability_error": tally["moved"] / count}
             found["probability_sqnr_db"] = total.sqnr_db
             found["wrong_samples"] = sum(changed and error.noise > _WRONG * usual for error, changed in tally["errors"])
+        if "far off" in tally:
+            found["wrong_samples"] = sum(tally["far off"])
         return found | confusion.label_metrics()
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
@@ -175,10 +181,9 @@ class Classification(Task):
         )
         if self.form is Form.DECISIONS and self.has_scores:
             yield Limit("agreement", 1 - allowed(count, _ANY_CHANGES) / count, True)
-        lost = listing(self.lost_classes(tally), 4)
-        yield Limit("lost_classes", 0, False, f"the quantized model loses or invents the classes {lost}")
+        yield lost_classes_limit(self.lost_classes(tally))
         yield Limit("probability_sqnr_db", POOR_DB, True)
-        yield wrong_samples_limit(len(tally.get("errors", ())))
+        yield wrong_samples_limit(len(tally.get("errors") or tally.get("far off", ())))
         yield from self.accuracy_limit(tally)
 
     def accuracy_limit(self, tally: Tally) -> Iterator[Limit]:
@@ -257,11 +262,9 @@ def _likely_logits(examples: Examples, task: Classification) -> str:
         return ""
     if rows.shape[1] == 1:
         is_flag = any(kind in examples.claimed for kind in (TaskKind.KEYPOINTS, TaskKind.DETECTION))
-        return (
-            "it is a single score beside detections or keypoints"
-            if is_flag
-            else "its name says so" * output.is_named("logit")
-        )
+        if is_flag and rows.min(initial=_LARGEST_LOGIT) < _LARGEST_LOGIT:
+            return "it is a single score beside detections or keypoints"
+        return "its name says so" if output.is_named("logit") else ""
     if task.class_names:
         return "the model lists a name for each of its values"
     if output.is_named("logit"):

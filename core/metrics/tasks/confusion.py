@@ -1,12 +1,14 @@
 """Counts of which class each model picked, and the figures for each class that follow from them."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from fqtool.core.base.errors import listing
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.tasks.task import allowed
+from fqtool.core.metrics.tasks.task import Limit, Tally, allowed
 
 Pairs = Counter[tuple[int, int]]
 NO_CLASS = -1  # Stands for a label that does not apply.
@@ -15,6 +17,7 @@ NO_CLASS = -1  # Stands for a label that does not apply.
 _CLEAR_CHANGES, _ANY_CHANGES = 0.1, 0.5
 _STANDARD_ERRORS = 2.33  # More than elsewhere, since there may be many classes.
 _FEWEST_CHANGES = 3
+_LOSING_SAMPLES = 0.25  # The same for masks and detections, as a share of the samples that hold the class.
 
 
 def pair_counts(first: Array, second: Array) -> Pairs:
@@ -33,6 +36,29 @@ def totals(pairs: Pairs, side: int = 0) -> Counter[int]:
 def recalls(pairs: Pairs) -> dict[int, float]:
     """For each class on the first side, the share of it that the second side has too."""
     return {number: pairs[number, number] / count for number, count in totals(pairs).items()}
+
+
+def _is_beyond(changes: int, count: int, rate: float) -> bool:
+    return changes >= _FEWEST_CHANGES and changes > allowed(count, rate, _STANDARD_ERRORS)
+
+
+def presence_tally(classes: Iterable[tuple[int, int, bool]]) -> Tally:
+    """For each class that a model finds in one sample: that model's side, the class, and whether the other loses it.
+
+    Samples are counted, since the pixels or anchors of one object change together.
+    """
+    return {"presence": Counter(classes)}
+
+
+def absent_classes(tally: Tally) -> list[int]:
+    """Those that one model loses in many of the samples where the other finds them."""
+    counts = tally["presence"]
+    losses = ((number, n, n + counts[side, number, False]) for (side, number, is_lost), n in counts.items() if is_lost)
+    return sorted({number for number, lost, count in losses if _is_beyond(lost, count, _LOSING_SAMPLES)})
+
+
+def lost_classes_limit(names: Iterable[str]) -> Limit:
+    return Limit("lost_classes", 0, False, f"the quantized model loses or invents the classes {listing(names, 4)}")
 
 
 def _share_equal(pairs: Pairs) -> float:
@@ -70,16 +96,12 @@ class Confusion:
 
     def lost_classes(self, but: int | None = None) -> list[str]:
         """Those of which one model picks many that the other does not."""
-
-        def is_beyond(changes: int, count: int, rate: float) -> bool:
-            return changes >= _FEWEST_CHANGES and changes > allowed(count, rate, _STANDARD_ERRORS)
-
         lost: set[int] = set()
         for side in (0, 1):
             clear = totals(self.clear, side) if self.has_scores else Counter()
             for number, count in totals(self.pairs, side).items():
                 changes = count - self.pairs[number, number]
-                if is_beyond(clear[number], count, _CLEAR_CHANGES) or is_beyond(changes, count, _ANY_CHANGES):
+                if _is_beyond(clear[number], count, _CLEAR_CHANGES) or _is_beyond(changes, count, _ANY_CHANGES):
                     lost.add(number)
         return [self.name(number) for number in sorted(lost) if number != but]
 

@@ -10,6 +10,7 @@ import numpy as np
 from fqtool.core.base.choices import TaskKind
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import Error
+from fqtool.core.metrics.tasks.confusion import absent_classes, lost_classes_limit, presence_tally
 from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Tally, Task, allowed, wrong_samples_limit
 
 THRESHOLDS = np.array([0.3, 0.5, 0.7], np.float32)
@@ -19,6 +20,8 @@ _CHANGES = 0.1  # The share of the detections that a sound model may lose, or ga
 _ANY_LOSSES = 0.4
 _LEAST_IOU = 0.7
 _LEAST_BOX_DB = 12.0
+SAME_OBJECT = 0.3  # The IoU from which two boxes match. On a near tie, suppression keeps a neighbouring anchor.
+_WRONG_BOXES = 0.5  # The share of the usual power of raw boxes from which their error makes a sample wholly wrong.
 _MOST_DRAWN = 20
 
 
@@ -27,6 +30,7 @@ class Matches:
     """One sample's candidates. The first axis of each array is the model: the float one, then the quantized one."""
 
     scores: Array  # [2, candidates]
+    classes: Array  # [candidates]
     is_listed: Array | None = None  # Like `scores`. False where the model omits it, and the score is an upper bound.
     corners: Array | None = None  # [2, detections, 4] for those that both have, where the boxes are decoded.
     encodings: Array | None = None  # [2, detections, values] of boxes that are not decoded, and of other values.
@@ -55,14 +59,18 @@ class Detection(Task):
             "scored": np.count_nonzero(before[0] | after[0]),
             "score errors": moves[before[0] | after[0]].sum(dtype=np.float64),
             **{f"part {name}": error for name, error in self.errors(answers).items()},
-            "wrong": [bool(is_upset.any() and not (before[0] & after[0]).any())],
+            **presence_tally(_classes_found(found.classes, listed, scores)),
         }
+        is_wrong, box_noise = bool(is_upset.any() and not (before[0] & after[0]).any()), 0.0
         if found.corners is not None and found.corners.size:
-            tally |= {"boxes": found.corners.shape[1], "ious": np.nan_to_num(iou(*found.corners)).sum()}
+            ious = np.nan_to_num(iou(*found.corners))
+            tally |= {"boxes": len(ious), "ious": ious.sum()}
+            is_wrong |= bool(ious.mean() < SAME_OBJECT)
         if found.encodings is not None and found.encodings.size:
             largest = np.abs(found.encodings[0] - found.encodings[1])[:, :4].max(axis=1)
             tally |= {"boxes": len(largest), "box errors": largest.sum(), "encodings": Error.between(*found.encodings)}
-        return tally
+            box_noise = tally["encodings"].noise / tally["encodings"].count
+        return tally | {"wrong": [(is_wrong, box_noise)]}
 
     def metrics(self, tally: Tally) -> dict[str, float]:
         counts, found = np.maximum(tally["detections"], 1), {}
@@ -77,7 +85,9 @@ class Detection(Task):
         if tally["detections"].any():
             parts = [error for name, error in tally.items() if name.startswith("part ") and error.signal]
             found["detection_sqnr_db"] = min(error.sqnr_db for error in parts)
-        return found | {"wrong_samples": sum(tally["wrong"])}
+        usual = tally["encodings"].signal / tally["encodings"].count if "encodings" in tally else 0.0
+        found["wrong_samples"] = sum(is_wrong or noise > _WRONG_BOXES * usual for is_wrong, noise in tally["wrong"])
+        return found | {"lost_classes": len(absent_classes(tally))}
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
         counts = tally["detections"]
@@ -91,12 +101,27 @@ class Detection(Task):
             threshold, count = THRESHOLDS[worst], counts[worst]
             detail = f"{tally[name][worst]} are {name} at a threshold of {threshold:.1f}, where float has {count}"
             yield Limit(f"detections_{name}", shares.max() + room[worst], False, detail)
+        yield lost_classes_limit(map(str, absent_classes(tally)))
         yield Limit("box_iou", _LEAST_IOU, True)
         yield Limit("box_sqnr_db", _LEAST_BOX_DB, True)
         yield wrong_samples_limit(len(tally["wrong"]))
 
     def caveat(self, tally: Tally) -> str:
         return "" if tally["detections"].any() else "the float model detects nothing in these samples"
+
+
+def _classes_found(classes: Array, listed: Array, bounds: Array) -> Iterator[tuple[int, int, bool]]:
+    """A model finds a class with a score of 0.5, and the other loses it if its own best is far under that score."""
+    for side in (0, 1):
+        for number in np.unique(classes[listed[side] >= THRESHOLDS[1]]).tolist():
+            best, other = listed[side, classes == number].max(), bounds[1 - side, classes == number].max()
+            yield side, int(number), bool(other <= THRESHOLDS[1] and best - other > _WRONG_MOVE)
+
+
+def anchor_matches(scores: Array, **boxes: Array | None) -> Matches:
+    """From scores of the shape [2, anchors, classes]. Those that neither model detects are left out."""
+    anchors, classes = np.nonzero((scores >= THRESHOLDS[0]).any(axis=0))
+    return Matches(scores[:, anchors, classes], classes, **boxes)
 
 
 def iou(first: Array, second: Array) -> Array:

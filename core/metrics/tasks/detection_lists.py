@@ -11,7 +11,15 @@ import numpy as np
 
 from fqtool.core.graph.model import Array, Operator
 from fqtool.core.metrics.error import as_numbers
-from fqtool.core.metrics.tasks.detection import THRESHOLDS, Detection, Matches, corners_of, drawn_boxes, iou
+from fqtool.core.metrics.tasks.detection import (
+    SAME_OBJECT,
+    THRESHOLDS,
+    Detection,
+    Matches,
+    corners_of,
+    drawn_boxes,
+    iou,
+)
 from fqtool.core.metrics.tasks.detection_roles import (
     POST_PROCESS,
     Roles,
@@ -24,10 +32,9 @@ from fqtool.core.metrics.tasks.examples import Examples, Output, Values, are_pro
 from fqtool.core.metrics.tasks.scores import sigmoid, softmax
 from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Parts, Tally, Task
 
-_SAME_OBJECT = 0.3  # The IoU from which two boxes match. On a near tie, suppression keeps a neighbouring anchor.
 _HIGHEST_GUESSED_THRESHOLD = 0.5  # A few examples may all have high scores, whatever the threshold is.
 _PADDING = (0, -1)  # The scores of unused slots.
-_NEED_SCORES = ("detections_lost", "detections_gained", "wrong_samples")
+_NEED_SCORES = ("detections_lost", "detections_gained", "lost_classes", "wrong_samples")
 
 
 class _List(NamedTuple):
@@ -117,7 +124,7 @@ class DetectionList(Detection):
         if wanted.corners is not None and got.corners is not None:
             likeness *= np.nan_to_num(iou(wanted.corners[:, None], got.corners))
         places, taken = np.full(len(wanted.scores), -1), set()
-        candidates = np.argwhere(likeness >= _SAME_OBJECT)
+        candidates = np.argwhere(likeness >= SAME_OBJECT)
         for ours, theirs in candidates[np.argsort(-likeness[tuple(candidates.T)], kind="stable")].tolist():
             if places[ours] < 0 and theirs not in taken:
                 places[ours] = theirs
@@ -143,7 +150,8 @@ class DetectionList(Detection):
         if wanted.corners is not None and got.corners is not None:
             corners = np.stack([wanted.corners[shared], got.corners[places[shared]]])
         others = np.stack([wanted.others[shared], got.others[places[shared]]])
-        return Matches(np.stack([ours, theirs]), is_listed, corners, others)
+        classes = np.nan_to_num(np.concatenate([wanted.classes, np.delete(got.classes, places[places >= 0])]))
+        return Matches(np.stack([ours, theirs]), classes, is_listed, corners, others)
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
         """Without scores, a near tie cannot be told from a loss."""

@@ -34,6 +34,10 @@ class Embedding(Regression):
             elif declared or output.is_named("embed(ding|s)?s?($|[:_])"):
                 yield cls.centred(output, "its name says so", examples.values(output))
 
+    @property
+    def has_quantities(self) -> bool:
+        return False
+
     def parts(self, answers: Answers) -> Parts:
         wanted, got = map(_directions, answers.of(self.output))
         return {self.output.name: (wanted, got)}

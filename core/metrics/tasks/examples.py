@@ -24,6 +24,7 @@ Values = Mapping[str, Array]
 COMPARISONS = frozenset({"GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"})
 DECISIONS = COMPARISONS | {"ARG_MAX", "ARG_MIN"}
 _MOST_SAMPLES = 32
+_LONGEST_SEARCH = 2048  # For samples of every signature, which may come one signature after the other.
 _MOST_BYTES = 32 << 20
 
 
@@ -100,12 +101,13 @@ class Examples:
         self.samples: list[Sample] = []
         self.results: list[Values] = []
         model, size = FloatModel(graph, runtime), 0
-        runner = model.program.start()
+        runner, counts = model.program.start(), [0] * len(calls(graph))
         for sample in samples:
             self.samples.append(sample)
             self.results.append(model.run(runner, sample))
             size += sum(each.nbytes for each in (*sample.values, *self.results[-1].values()))
-            if len(self.samples) == _MOST_SAMPLES or size > _MOST_BYTES:
+            counts[sample.entry] += 1
+            if min(counts) == _MOST_SAMPLES or len(self.samples) == _LONGEST_SEARCH or size > _MOST_BYTES:
                 break
 
     def values(self, output: Output, tensor: Tensor | None = None) -> list[Array]:

@@ -11,13 +11,14 @@ from fqtool.core.base.choices import TaskKind
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.tasks.examples import Examples, Output
 from fqtool.core.metrics.tasks.regression import Regression
-from fqtool.core.metrics.tasks.task import Answers, Drawing, Limit, Tally, Task
+from fqtool.core.metrics.tasks.task import POOR_DB, Answers, Drawing, Limit, Tally, Task
 
 KEYPOINT_NAMES = "landmark|key_?point|heatmap"
 _STRIDES = (3, 2, 5, 4)  # Values for each point: x and y, then perhaps depth, visibility and presence.
 _FEWEST_POINTS = 5
 _MOST_DISTANCE = 0.15  # Of the object's radius.
 _WRONG_DISTANCE = 0.75
+_LEAST_PEAK = 0.05
 _TIE = 0.1  # Two places in a heatmap are a near tie if they differ by less than this share of the usual range.
 
 
@@ -30,6 +31,7 @@ class Keypoints(Regression):
     stride: int = 0  # 0 for heatmaps.
     axis: int = -1  # Of heatmaps: the one that counts the points.
     usual_range: float = 0.0  # Of a sample's heatmaps.
+    least_peak: float = 0.0  # Heatmaps that stay under it hold no point.
 
     @classmethod
     def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Task]:
@@ -44,7 +46,13 @@ class Keypoints(Regression):
                 if not stride:
                     ranges = [np.ptp(each) for each in examples.values(output) if each.size]
                     task = replace(task, axis=examples.channel_axis(output), usual_range=float(np.mean(ranges or 0)))
+                    if examples.writer(output) != "SOFTMAX":  # Which spreads its peaks thin.
+                        task = replace(task, least_peak=_LEAST_PEAK, keeps_sqnr=False)
                 yield task
+
+    @property
+    def has_quantities(self) -> bool:
+        return bool(self.stride)
 
     def _heatmaps(self, values: Array) -> Array:
         """As [points, rows, columns]."""
@@ -65,8 +73,10 @@ class Keypoints(Regression):
         if not self.stride:  # The peak of a heatmap jumps when its point is not in the image, or is there twice.
             maps, (columns, rows) = self._heatmaps(answers.of(self.output)[0]), got.astype(np.int64).T
             gaps = maps.max(axis=(1, 2)) - maps[np.arange(len(maps)), rows, columns]
-            clear = np.where(gaps > _TIE * self.usual_range, distances, 0)
-        return super().measure(answers) | {"distances": [distances.mean()], "clear": [clear.mean()], "radii": [radius]}
+            clear = np.where(gaps > _TIE * max(self.usual_range, np.ptp(maps), self.least_peak), distances, 0)
+        tally = {"distances": [distances.mean()], "clear": [clear.mean()], "radii": [radius]}
+        has_points = not np.abs(answers.of(self.output)[0]).max() < self.least_peak
+        return super().measure(answers) | tally | {"with points": int(has_points)}
 
     def metrics(self, tally: Tally) -> dict[str, float]:
         distances, clear, radius = np.array(tally["distances"]), np.array(tally["clear"]), np.mean(tally["radii"])
@@ -77,8 +87,16 @@ class Keypoints(Regression):
         return found
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
+        if not tally["with points"]:
+            yield Limit("max_abs_error", 2 * self.least_peak, False, "the quantized model invents points")
+            return
         yield Limit("relative_distance", _MOST_DISTANCE, False, "the points moved far for the size of the object")
-        yield from super().limits(tally)
+        for limit in super().limits(tally):
+            is_of_heatmaps = limit.metric == "sqnr_about_mean_db" and not self.stride
+            yield replace(limit, value=POOR_DB) if is_of_heatmaps else limit
+
+    def caveat(self, tally: Tally) -> str:
+        return super().caveat(tally) if tally["with points"] else "the float model finds no point in these samples"
 
     def drawing(self, answers: Answers) -> Drawing:
         wanted, got = map(self._points, answers.of(self.output))

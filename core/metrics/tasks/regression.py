@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from fqtool.core.base.choices import TaskKind
+from fqtool.core.base.errors import listing
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import Error, decibels
 from fqtool.core.metrics.slices import OutputSlice, distinct_parts
@@ -15,9 +16,16 @@ from fqtool.core.metrics.tasks.examples import Examples, Output, as_rows
 from fqtool.core.metrics.tasks.task import POOR_DB, Answers, Limit, Parts, Tally, Task, wrong_samples_limit
 
 _Self = TypeVar("_Self", bound="Regression")
-_FEWEST_ROWS = 8  # To tell a mean from the variation about it.
+_FEWEST_ROWS, _FEWEST_ROWS_TO_CENTRE = 4, 8  # To tell a mean from the variation about it.
 _CONSTANT = 1e-12  # Of the power: variation this small is the float model's own rounding.
-_WRONG = 0.5  # The share of the variance from which a sample's error makes it wholly wrong.
+_FLAG = 0.01  # A single value that stays so near 1 is a flag that is always set.
+_WRONG = 0.5  # The share of the variance from which an error makes a sample wholly wrong, or a column lost.
+_STANDS_OUT = 10.0  # A lost column has so many times the noise of the usual one,
+_NEGLIGIBLE = 1e-3  # and more than this share of the columns' mean variance.
+_MOST_COLUMNS = 128  # In a wider output, a column is hardly a quantity of its own.
+_SAME_INTEGERS = 0.9  # The share of equal values from which an integer output counts as kept.
+_KEPT_SCORE, _WRONG_SCORE = 0.05, 0.25  # Relative changes of an anomaly score: the mean, and one sample's.
+_LEAST_AUTOENCODER_DB = 3.0
 _TARGET_SLACK = 0.05  # Of the float model's own error against the targets.
 
 
@@ -26,27 +34,46 @@ class _Moments:
     """Sums for each column, from which the variance about the columns' means follows."""
 
     rows: int
-    totals: Array
-    squares: float
+    sums: Array  # [3, columns]: of the values, of their squares, and of the squared errors.
 
     @classmethod
-    def of(cls, table: Array) -> "_Moments":
+    def of(cls, table: Array, other: Array | None = None) -> "_Moments":
         finite = np.where(np.isfinite(table), table, 0).astype(np.float64)
-        return cls(len(finite), finite.sum(0), float(np.square(finite).sum()))
+        errors = 0 * finite if other is None else np.where(table == other, 0, other - finite)
+        return cls(len(finite), np.stack([finite.sum(0), np.square(finite).sum(0), np.square(errors).sum(0)]))
 
     def __add__(self, other: "_Moments") -> "_Moments":
-        if self.totals.shape == other.totals.shape:
-            return _Moments(self.rows + other.rows, self.totals + other.totals, self.squares + other.squares)
-        count = self.rows * self.totals.size + other.rows * other.totals.size  # A dynamic axis has one mean.
-        return _Moments(count, np.array([self.totals.sum() + other.totals.sum()]), self.squares + other.squares)
+        if self.sums.shape == other.sums.shape:
+            return _Moments(self.rows + other.rows, self.sums + other.sums)
+        count = self.rows * self.sums.shape[1] + other.rows * other.sums.shape[1]  # A dynamic axis has one mean.
+        return _Moments(count, self.sums.sum(1, keepdims=True) + other.sums.sum(1, keepdims=True))
+
+    @property
+    def means(self) -> Array:
+        return np.asarray(self.sums[0] / max(self.rows, 1))
+
+    @property
+    def variations(self) -> Array:
+        """Each column's summed squares about its mean."""
+        return np.asarray((self.sums[1] - self.sums[0] * self.means) * self.rows / max(self.rows - 1, 1))
+
+    @property
+    def is_flag(self) -> bool:
+        return self.means.size == 1 and abs(self.means[0] - 1) < _FLAG and self.variations[0] < self.rows * _FLAG**2
 
     @property
     def variation(self) -> float | None:
-        """The summed squares about the means, or None if the values are too few or constant."""
-        about_mean = self.squares - float(np.square(self.totals).sum()) / max(self.rows, 1)
-        if self.rows < _FEWEST_ROWS or about_mean <= _CONSTANT * self.squares:
-            return None
-        return about_mean * self.rows / (self.rows - 1)
+        """Of all columns, or None if the values are too few or constant."""
+        total = float(self.variations.sum())
+        return None if self.rows < _FEWEST_ROWS or total <= _CONSTANT * self.sums[1].sum() or self.is_flag else total
+
+    def lost_columns(self) -> list[int]:
+        """Those that are mostly noise while the others are not, which a sum over all columns would hide."""
+        noise, variations = self.sums[2], self.variations
+        if not 1 < len(noise) <= _MOST_COLUMNS:
+            return []
+        floor = max(_STANDS_OUT * np.sort(noise)[(len(noise) - 1) // 2], _NEGLIGIBLE * variations.mean())
+        return [int(each) for each in np.flatnonzero(noise > np.maximum(_WRONG * variations, floor))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +104,16 @@ class Regression(Task):
         task = cls.plain(output, reason, values, **fields)
         tables = zip(*(task._tables(each) for each in values if each.size), strict=True)
         moments = [sum(map(_Moments.of, others), _Moments.of(first)) for first, *others in tables]
-        means = tuple((each.totals / each.rows).astype(np.float32) if each.variation else None for each in moments)
+        means = tuple(
+            each.means.astype(np.float32) if each.variation and each.rows >= _FEWEST_ROWS_TO_CENTRE else None
+            for each in moments
+        )
         return replace(task, means=means) if means and output.spec.is_real else task
+
+    @property
+    def has_quantities(self) -> bool:
+        """Whether each column is a quantity that the application reads alone."""
+        return True
 
     def _tables(self, values: Array) -> list[Array]:
         return [as_rows(part.of(values)) for part in self.slices] or [as_rows(values)]
@@ -96,9 +131,10 @@ class Regression(Task):
         miss = np.where(wanted == got, 0, np.abs(got.astype(np.float64) - wanted))
         miss[np.isnan(miss)] = math.inf
         tally: Tally = {"values": wanted.size, "missed": miss.sum(), "largest": [miss.max(initial=0)]}
-        tables, parts = self._tables(wanted), Regression.parts(self, answers).values()
-        for number, (table, part) in enumerate(zip(tables, parts, strict=True)):
-            tally |= {f"moments {number}": _Moments.of(table), f"errors {number}": [Error.between(*part)]}
+        tally["equal"] = np.count_nonzero(miss == 0)
+        tables = zip(self._tables(wanted), self._tables(got), Regression.parts(self, answers).values(), strict=True)
+        for number, (table, other, part) in enumerate(tables):
+            tally |= {f"moments {number}": _Moments.of(table, other), f"errors {number}": [Error.between(*part)]}
         if self.reconstructs is not None and (source := answers.inputs[self.reconstructs]).size == wanted.size:
             ours, theirs = (np.square(each.ravel() - source.ravel()).mean() for each in (wanted, got))
             tally["anomaly"] = [abs(theirs / ours - 1)] if ours else []
@@ -108,30 +144,45 @@ class Regression(Task):
 
     def _varying(self, tally: Tally) -> list[tuple[float, list[Error]]]:
         """For each slice that varies: its variation, and each sample's error."""
+        if not self.output.spec.is_real and tally["equal"] >= _SAME_INTEGERS * tally["values"]:
+            return []
         found = [(tally[f"moments {n}"].variation, tally[f"errors {n}"]) for n in range(len(self.means))]
-        return [(variation, errors) for variation, errors in found if variation and self.output.spec.is_real]
+        return [(variation, errors) for variation, errors in found if variation]
+
+    def _lost_columns(self, tally: Tally) -> list[str]:
+        labels = [part.label for part in self.slices] or [""]
+        columns = [(label, tally[f"moments {n}"].lost_columns()) for n, label in enumerate(labels)]
+        return [f"{self.output.name}{label}[{column}]" for label, lost in columns for column in lost]
 
     def metrics(self, tally: Tally) -> dict[str, float]:
-        found = {}
+        found, anomalies = {}, tally.get("anomaly")
         if varying := self._varying(tally):
             sqnr = min(decibels(variation, sum(each.noise for each in errors)) for variation, errors in varying)
             found["sqnr_about_mean_db"] = sqnr
         found |= {"mean_abs_error": tally["missed"] / max(tally["values"], 1), "max_abs_error": max(tally["largest"])}
-        if varying:
-            wrong = [
+        if varying and self.output.spec.is_real:
+            by_slice = [
                 [each.noise > _WRONG * max(variation / len(errors), each.signal) for each in errors]
                 for variation, errors in varying
             ]
-            found["wrong_samples"] = np.any(wrong, axis=0).sum()
-        if tally.get("anomaly"):
-            found["anomaly_score_error"] = float(np.mean(tally["anomaly"]))
+            wrong = np.any(by_slice, axis=0)
+            if anomalies and len(anomalies) == len(wrong):
+                wrong &= ~(np.array(anomalies) <= _WRONG_SCORE)
+            found |= {"wrong_samples": wrong.sum(), "lost_columns": len(self._lost_columns(tally))}
+        if anomalies:
+            found["anomaly_score_error"] = float(np.mean(anomalies))
         if "targets" in tally:
             ours, theirs = np.mean(tally["targets"], axis=0)
             found |= {"target_error": theirs, "float_target_error": ours}
         return found
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
-        yield Limit("sqnr_about_mean_db", self.least_db, True, "the error is large beside how much the values vary")
+        # An autoencoder's output may vary little beside the reconstruction error, which is what is read.
+        keeps_score = tally.get("anomaly") and np.mean(tally["anomaly"]) <= _KEPT_SCORE
+        detail = "the error is large beside how much the values vary in these samples"
+        yield Limit("sqnr_about_mean_db", _LEAST_AUTOENCODER_DB if keeps_score else self.least_db, True, detail)
+        if self.has_quantities and not keeps_score:
+            yield Limit("lost_columns", 0, False, f"mostly noise: {listing(self._lost_columns(tally), 4)}")
         yield wrong_samples_limit(len(tally["largest"]))
         if "targets" in tally:
             ours, theirs = np.transpose(tally["targets"])
@@ -139,6 +190,12 @@ class Regression(Task):
             # A float model that meets its targets exactly leaves no room at all, so their spread gives some.
             spread = math.sqrt(sum(variation for variation, _ in self._varying(tally)) / tally["values"])
             yield Limit("target_error", ours.mean() + max(_TARGET_SLACK * max(ours.mean(), spread), chance), False)
+
+    def caveat(self, tally: Tally) -> str:
+        moments = tally["moments 0"]
+        if moments.rows < _FEWEST_ROWS and self.output.spec.is_real:
+            return "there are too few samples to tell whether the values still vary as they should"
+        return "the float model gives about 1 for every sample, so no other value was tested" if moments.is_flag else ""
 
 
 def _reconstructed_input(examples: Examples, output: Output) -> int | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fqtool.core.base.choices import TaskKind
 from fqtool.core.metrics.tasks.classification import Classification
-from fqtool.core.metrics.tasks.confusion import Pairs, totals
+from fqtool.core.metrics.tasks.confusion import Pairs, absent_classes, lost_classes_limit, presence_tally, totals
 from fqtool.core.metrics.tasks.examples import Examples, Output, are_probabilities
 from fqtool.core.metrics.tasks.keypoints import KEYPOINT_NAMES
 from fqtool.core.metrics.tasks.scores import Form
@@ -19,6 +19,7 @@ _SMALLEST_SIDE = 16
 _LEAST_IOU = 0.85
 _WRONG_IOU = 0.5
 _SMALL = 0.02  # The share of the image under which a mask is too small for its IoU to mean much.
+_LOST_PIXELS = 0.75  # A sample loses a class if this share of its pixels changes outside near ties.
 _DRAWN_SIDE = 64
 
 
@@ -45,7 +46,12 @@ class Segmentation(Classification):
         tally = super().measure(answers)
         pairs, clear = tally["pairs"], tally["clear"]
         is_wrong = _iou(_without_ties(pairs, clear), slack=_SMALL * pairs.total()) < _WRONG_IOU
-        return tally | {"ious": [_iou(pairs)], "wrong": int(is_wrong)}
+        sides = [(side, totals(pairs, side), totals(clear, side)) for side in (0, 1)]
+        found = ((side, n, lost[n] > _LOST_PIXELS * count) for side, seen, lost in sides for n, count in seen.items())
+        return tally | {"ious": [_iou(pairs)], "wrong": int(is_wrong)} | presence_tally(found)
+
+    def lost_classes(self, tally: Tally) -> list[str]:
+        return [self.confusion(tally).name(number) for number in absent_classes(tally)]
 
     def metrics(self, tally: Tally) -> dict[str, float]:
         pixels = super().metrics(tally)
@@ -53,12 +59,14 @@ class Segmentation(Classification):
         found = {"mask_iou": np.mean(tally["ious"]), "worst_mask_iou": min(tally["ious"])}
         found |= {"clear_mask_iou": _iou(clear, slack=_SMALL * clear.total() / len(tally["ious"]))}
         found |= {"wrong_samples": tally["wrong"], "agreement": pixels["agreement"]}
+        found["lost_classes"] = pixels["lost_classes"]
         if "labels" in tally:
             found |= {"label_iou": _iou(tally["labels"]), "float_label_iou": _iou(tally["float labels"])}
         return found | self.confusion(tally).label_metrics()
 
     def limits(self, tally: Tally) -> Iterator[Limit]:
         yield Limit("clear_mask_iou", _LEAST_IOU, True, "the masks changed where the float model was sure")
+        yield lost_classes_limit(self.lost_classes(tally))
         yield wrong_samples_limit(len(tally["ious"]))
         yield from self.accuracy_limit(tally)
 

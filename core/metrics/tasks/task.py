@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.model import Array
@@ -14,6 +16,7 @@ from fqtool.core.metrics.tasks.examples import Examples, Output, Values
 
 POOR_DB = 10.0
 _WRONG_SAMPLES = 0.003  # The share of wholly wrong samples that even a sound 8-bit model can have.
+_LARGEST_BATCH = 256  # A longer first axis is more likely time, and slow to measure row by row.
 
 Tally = dict[str, Any]
 """What was measured on some samples. Two merge with +: numbers, arrays and Counters add up, and lists are joined."""
@@ -34,6 +37,27 @@ class Answers:
     @property
     def batch_size(self) -> int:
         return max(len(self.inputs[0]), 1) if self.inputs and self.inputs[0].ndim > 1 else 1
+
+    def rows(self, outputs: Iterable[Output]) -> list["Answers"]:
+        """One for each row of a batch, if all these outputs have such rows. Otherwise just this one."""
+        size = self.batch_size
+        arrays = [values[output.key] for output in outputs for values in (self.expected, self.actual)]
+        if not 1 < size <= _LARGEST_BATCH or any(each.shape[:1] != (size,) for each in arrays):
+            return [self]
+
+        def cut(values: Array, row: int) -> Array:
+            return values[row : row + 1] if values.shape[:1] == (size,) else values
+
+        labels = [None] * size if self.labels is None else np.array_split(self.labels, size)
+        return [
+            Answers(
+                tuple(cut(each, row) for each in self.inputs),
+                {key: cut(each, row) for key, each in self.expected.items()},
+                {key: cut(each, row) for key, each in self.actual.items()},
+                labels[row],
+            )
+            for row in range(size)
+        ]
 
     def of(self, output: Output) -> tuple[Array, Array]:
         return comparable(self.expected[output.key], self.actual[output.key], output.spec.bounds)

@@ -26,3 +26,9 @@ def test_min_max_another_task_and_a_given_range_keep_lower_logits(options):
     done = quantized(CASE.model, CASE.calib, output_type="int8", **options)
     assert least_logit(done) < -9
     assert ("Add --task detection" in said(done)) == ("effort" in options)
+
+
+def test_an_output_range_wins_over_the_range_in_a_saved_recipe(tmp_path):
+    options = {"output_type": "int8", "recipe": tmp_path / "recipe.toml"}
+    quantized(CASE.model, CASE.calib, save_recipe=options["recipe"])
+    assert least_logit(quantized(CASE.model, CASE.calib, output_range="scores=-2:2", **options)) > -2.1

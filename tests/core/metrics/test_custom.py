@@ -63,7 +63,7 @@ def test_a_bound_fails_on_nan_and_on_a_metric_that_was_not_measured():
 
 
 def a_list(original, quantized, labels):
-    return [1, 2]
+    return [1, [2, 3]]
 
 
 def another_output(original, quantized, labels):

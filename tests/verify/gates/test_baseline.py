@@ -6,11 +6,11 @@ import pytest
 from fqtool.core.base.errors import InputError
 from fqtool.core.graph.reader import read_model
 from fqtool.verify.compare.digest import model_digest
-from fqtool.verify.gates.accuracy_drift import StoredAccuracy, accuracy_gate
+from fqtool.verify.gates.metric_drift import StoredAccuracy, accuracy_gate
 from fqtool.verify.pipeline import verify_models
 from support.damage import anonymous, coarsened, plain_int8
 from support.models import Net
-from support.task_models import failed, identity, normal, raw_detector, scenes
+from support.task_models import failed, identity, normal, raw_detector, scenes, segmenter, warnings
 
 
 @pytest.fixture
@@ -51,9 +51,8 @@ def test_a_gain_is_no_drift_and_a_diff_shows_only_what_moved(cnn, baseline):
 def test_other_conditions_are_pointed_out(cnn, baseline):
     baseline.write_text(json.dumps(json.loads(baseline.read_text()) | {"runtime": "older 1.0"}))
     report = verify_models(*cnn.pair, cnn.calib, baseline=baseline, kernels="builtin", output_range="scores=0:0.5")
-    warnings = " ".join(note.text for note in report.notes if note.warning)
     for change in ("other data", "another runtime", "other kernels", "other output ranges"):
-        assert change in warnings
+        assert change in warnings(report)
 
 
 def test_the_baseline_of_another_model_does_not_pass(cnn, baseline):
@@ -151,7 +150,7 @@ def test_a_retrain_that_misses_its_targets_fails_although_the_pair_agrees(tmp_pa
     assert case.verify(update_baseline=True, **options)
     assert identity(normal(200, 2), shift=-0.005).verify(**options)
     gate = failed(identity(normal(200, 2), shift=-0.1).verify(**options))["max-drift"]
-    assert (gate.measured, "rose from 0.1 to 0.2" in gate.detail) == (pytest.approx(6.02), True)
+    assert (gate.measured, "went from 0.1 to 0.2" in gate.detail) == (pytest.approx(6.02), True)
     assert "give --labels" in failed(case.verify(baseline=path))["baseline"].detail
 
 
@@ -167,6 +166,35 @@ def test_a_detector_drifts_by_its_detections_and_not_by_what_nothing_reads(tmp_p
     assert verified(0.1, 0, update_baseline=True)
     assert not failed(verified(0.1, -20))
     assert "detections" in failed(verified(0.2, 0))["max-drift"].title
+
+
+def test_a_retrained_detector_that_detects_nothing_fails(tmp_path):
+    assert raw_detector().verify(baseline=tmp_path / "baseline.json", update_baseline=True)
+    assert (
+        "detects nothing"
+        in failed(raw_detector(shift=-30.0).verify(baseline=tmp_path / "baseline.json"))["baseline"].detail
+    )
+
+
+def test_a_retrained_segmenter_is_held_to_its_iou_and_not_to_each_pixel(tmp_path):
+    case = segmenter(sides=(64, 64))
+    options = {"baseline": tmp_path / "baseline.json", "labels": case.outputs()["out"].argmax(-1)}
+    assert case.verify(update_baseline=True, **options)
+    assert segmenter(sides=(64, 64), shift=np.array([0, -0.3, 0, 0])).verify(**options)
+    report = segmenter(sides=(64, 64), shift=np.array([0, -30, 0, 0])).verify(**options)
+    assert any("IoU" in gate.title for gate in report.gates if not gate.passed)
+
+
+def test_a_users_metric_that_moved_gets_a_warning(tmp_path):
+    def mean(original, quantized, labels):
+        return quantized["out"].mean()
+
+    options = {"baseline": tmp_path / "baseline.json", "metric": mean}
+    assert identity(normal(80, 2), shift=5.0).verify(update_baseline=True, **options)
+    assert ["mean went from" in warnings(identity(normal(80, 2), shift=s).verify(**options)) for s in (5.1, 3.0)] == [
+        False,
+        True,
+    ]
 
 
 def test_the_digest_follows_the_weights_and_not_the_names(cnn):

@@ -106,3 +106,15 @@ def test_any_kind_on_any_output_is_refused_or_passes_the_model_against_itself(od
         verdicts[str(kind)] = [gate.title for gate in case.verify(task=kind).gates if not gate.passed]
     assert {"auto", "regression"} <= verdicts.keys()
     assert verdicts == {kind: ["Outputs compared"] * (odd == "empty") for kind in verdicts}
+
+
+def test_a_task_flag_replaces_the_settings_tasks(tmp_path):
+    (tmp_path / "fqtool.toml").write_text('task = "embedding"')
+    reports = (classifier().verify(config=tmp_path / "fqtool.toml", task=each) for each in (None, "regression", "auto"))
+    assert [each.outputs[0].task for each in reports] == ["embedding", "regression", "classification"]
+
+
+def test_a_recorded_task_that_does_not_fit_is_named_as_the_cause():
+    case = classifier()
+    with pytest.raises(InputError, match=r'was quantized with --task "detection".*--task auto'):
+        case.verify(quantize(case.model, mode="dynamic", task="detection").model)
