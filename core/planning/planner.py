@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fqtool.core.base.errors import InputError, listing
-from fqtool.core.base.intervals import Interval, width
+from fqtool.core.base.intervals import Interval, union, width
 from fqtool.core.calibration.statistics import TensorStats
 from fqtool.core.graph.dtypes import FLOAT32, DType
 from fqtool.core.graph.links import Links
@@ -36,7 +36,10 @@ def make_plan(
     ranges = find_ranges(graph, links, observed, recipe, clip_all)
     precisions, notes = choose_precisions(graph, links, shared_groups, ranges, observed, recipe)
     _check(graph, precisions, recipe, calibrated=bool(observed))
-    ranges.activations |= {tensor: limits[tensor.key] for tensor in ranges.activations if tensor.key in limits}
+    for tensor, interval in ranges.activations.items():
+        limit = limits.get(tensor.key, interval)
+        # A search on the samples cannot know of values that they lack.
+        ranges.activations[tensor] = union([limit, interval]) if tensor in ranges.anticipated else limit
     scales = Scales(links, ranges, precisions, shared_groups, recipe.runtime)
 
     ports: dict[Subgraph, tuple[DType, DType]] = {}

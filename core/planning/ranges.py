@@ -27,6 +27,7 @@ class Ranges:
     constants: dict[tuple[Operator, int], Interval] = field(default_factory=dict)  # Each use has its own copy.
     effective: dict[Tensor, Interval] = field(default_factory=dict)  # Where that is less than what was observed.
     sentinel_dominated: set[Tensor] = field(default_factory=set)  # A sentinel that cannot be clipped sets their range.
+    anticipated: set[Tensor] = field(default_factory=set)  # Their range has room for a mask that no sample switched on.
     notes: list[Note] = field(default_factory=list)
 
     def of_input(self, op: Operator, position: int) -> Interval | None:
@@ -76,7 +77,7 @@ class _RangePropagation:
     def follow_sentinels(self, graph: Graph) -> None:
         """Find the tensors that sentinels reach, and leave room for a mask that no sample happened to switch on."""
         found = self.ranges.activations
-        unseen: set[Tensor] = set()
+        unseen = self.ranges.anticipated
         self.masked = {tensor for tensor in self._links.inputs if self.is_sentinel_dominated(tensor)}
         for op in graph.operators():
             marks = [t for t in op.present if t in self.masked or _holds_sentinel(op, t)]
@@ -104,6 +105,7 @@ class _RangePropagation:
             at_zero = [(0.0, 0.0) if t.data is None else min_max(t.data) for _, t in operands]
             one = -1.0 if propagate_forward(producer, at_zero) == (-1, -1) else 1.0
         self.ranges.activations[switch] = hull((0.0, one))
+        self.ranges.anticipated.add(switch)
         return True
 
     def is_sentinel_dominated(self, tensor: Tensor) -> bool:

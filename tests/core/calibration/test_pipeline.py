@@ -69,7 +69,7 @@ def test_statistics_without_samples_hold_none_of_the_data_and_still_quantize(mas
     calibrate(model, tmp_path / "stats", calib=samples, keep_samples=0)
     assert zipfile.ZipFile(tmp_path / "stats").namelist() == ["fqtool-calibration.json"]
     done = quantized(model, tmp_path / "stats", effort=effort)
-    assert done.model == quantized(model, samples).model
+    assert done.model == quantized(model, samples, effort="fast").model
     assert any("no samples" in note.text for note in done.notes)
 
 
@@ -97,7 +97,7 @@ def test_the_commands_make_and_merge_shards(masked, fqtool, tmp_path):
         assert fqtool("calibrate", source, "--calib", tmp_path / f"{name}.npy", "-o", tmp_path / name).returncode == 0
     assert "48 samples" in fqtool("calibrate", "--merge", tmp_path / "a", tmp_path / "b", "-o", tmp_path / "sum").stdout
     fqtool("quantize", source, "--calib", tmp_path / "sum", "--effort", "fast", "-o", tmp_path / "out.tflite")
-    assert (tmp_path / "out.tflite").read_bytes() == quantized(model, samples).model
+    assert (tmp_path / "out.tflite").read_bytes() == quantized(model, samples, effort="fast").model
     for arguments, cause in (
         ([source], "nothing to calibrate"),
         ([tmp_path / "a", tmp_path / "b"], "--merge"),

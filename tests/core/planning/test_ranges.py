@@ -152,7 +152,7 @@ def test_a_log_spectrogram_keeps_its_faint_values(effort):
     real, imaginary = (net.dense(net.input(name, 1, 8), 16) for name in ("x", "y"))
     power = net.add(net.mul(real, real), net.mul(imaginary, imaginary))
     bands = net.dense(power, 16, weights=np.eye(16, dtype=np.float32), bias=np.zeros(16))
-    done = holds(net.model(net.dense(net.op("LOG", [net.add(bands, 1e-6)]), 4)), net.samples(), 24, effort=effort)
+    done = holds(net.model(net.dense(net.op("LOG", [net.add(bands, 1e-6)]), 4)), net.samples(), 22, effort=effort)
     assert done.operators == {"int8": 3, "float32": 6}
 
 

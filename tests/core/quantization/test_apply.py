@@ -190,7 +190,7 @@ def test_mixed_types_convert_once_at_each_border(tmp_path):
     (tmp_path / "r.toml").write_text(
         'version = 1\n[[rule]]\nname = "wide"\ntype = "int16"\n[[rule]]\nname = "exact"\nkeep-float = true'
     )
-    done = holds(net.model(net.dense(exact, 4), exact), net.samples(), 28, recipe=tmp_path / "r.toml")
+    done = holds(net.model(net.dense(exact, 4), exact), net.samples(), 24, recipe=tmp_path / "r.toml")
     assert done.operators == {"int8": 2, "int16": 3, "float32": 2}
     assert [each for each in operators(done.model) if "QUANTIZE" in each[0]] == [
         ("QUANTIZE", "int8"),

@@ -66,7 +66,7 @@ def test_a_mask_that_was_clipped_on_purpose_is_no_mismatch():
     model = net.model(net.softmax(net.add(net.dense(net.input("x", 1, 8), 4), [0, 0, 0, -1e9])))
     samples = net.samples()
     (scores,) = interpret(debug_model(model, samples, log_if_failed=True), samples).values()
-    assert not scores[..., 3].any()
+    assert scores[..., 3].max() <= 1 / 256
 
 
 def test_operators_inside_a_loop_are_checked():

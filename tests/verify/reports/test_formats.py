@@ -63,7 +63,7 @@ def test_junit_has_a_case_for_each_gate(failed, tmp_path):
     (suite,) = ElementTree.fromstring(written(failed, tmp_path / "report.xml").encode())
     cases = suite.findall("testcase")
     assert [case.find("failure") is None for case in cases] == [gate.passed for gate in failed.gates]
-    assert (suite.get("tests"), suite.get("failures"), cases[-1].get("name")) == ("6", "3", "Per-layer errors")
+    assert (suite.get("tests"), suite.get("failures"), cases[-1].get("name")) == ("7", "3", "Per-layer errors")
     assert "shared-scale" in suite.find("testcase/failure").text
 
 
@@ -73,7 +73,7 @@ def test_markdown_leads_with_the_failure_and_keeps_names_as_text(failed, tmp_pat
     text = written(failed, tmp_path / "report.md")
     page = MarkdownIt().enable("table").render(text)
     assert text.startswith("## fqtool verify: FAILED")
-    assert re.findall("<td>(ok|FAIL)</td>", page) == ["FAIL"] * 3 + ["ok"] * 3
+    assert re.findall("<td>(ok|FAIL)</td>", page) == ["FAIL"] * 3 + ["ok"] * 4
     assert "<img" not in page
     assert "<em>" not in page
     assert "<code>--keep-float" in page

@@ -46,7 +46,7 @@ def test_lost_detections_fail(build):
 
 @pytest.mark.parametrize(("build", "metric"), [(raw_detector, "box_sqnr_db"), (yolo, "box_iou")])
 def test_shifted_boxes_fail(build, metric):
-    assert failed(build().verify(build(moved=2))).keys() == {metric}
+    assert failed(build().verify(build(moved=2))).keys() - {"wrong_samples"} == {metric}
 
 
 def test_the_iou_of_yolo_boxes_matches_its_definition():

@@ -32,6 +32,7 @@ def test_metrics_match_their_definitions(shift):
         "box_sqnr_db": box_db,
         "detection_sqnr_db": min(box_db, 10 * np.log10(np.square(ours).sum() / np.square(ours - theirs).sum())),
         "wrong_samples": 0,
+        "lost_classes": 0,
     }
     assert metrics(case.verify(other)) == pytest.approx(expected, rel=1e-4)
 

@@ -42,10 +42,10 @@ def test_a_detector_that_never_finds_a_rare_class_fails(build):
 
 def test_a_segmenter_that_never_finds_one_class_of_many_fails():
     masks = np.zeros((40, 16, 16), int)
-    masks[:, :11, 2:14] = np.arange(1, 12)[:, None]
+    masks[:, :15, 2:14] = np.arange(1, 16)[:, None]
     net = Net()
-    case = Case.of(net, [net.softmax(linear(net, net.input("x", 1, 16, 16, 12)), "out")], 9 * np.eye(12)[masks])
-    outputs = np.eye(12, dtype=np.float32)[np.where(masks[:20] == 3, 0, masks[:20])]
+    case = Case.of(net, [net.softmax(linear(net, net.input("x", 1, 16, 16, 16)), "out")], 9 * np.eye(16)[masks])
+    outputs = np.eye(16, dtype=np.float32)[np.where(masks[:20] == 3, 0, masks[:20])]
     assert failed(case.verify_outputs({"out": outputs[:, None]}, task="segmentation")).keys() == {"lost_classes"}
 
 

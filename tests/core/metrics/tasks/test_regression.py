@@ -22,6 +22,7 @@ def test_metrics_match_their_definitions():
         "mean_abs_error": np.abs(ours - theirs).mean(),
         "max_abs_error": np.abs(ours - theirs).max(),
         "wrong_samples": 0,
+        "lost_columns": 0,
         "target_error": np.abs(theirs - targets).mean(),
         "float_target_error": np.abs(ours - targets).mean(),
     }
