@@ -1,5 +1,6 @@
 """Run a graph on samples in real units, whatever the types of its inputs and outputs."""
 
+import math
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from fqtool.core.runtime.workers import ordered_map, worker_count
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_TINY_VALUES = 1 << 15  # In all weights and activations.
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,19 @@ class Program:
 
     def map(self, work: Callable[["Runner", _Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """`work(runner, item)` for each item in order: on all cores, unless the model keeps state."""
-        return ordered_map(self.start, work, items, 1 if is_stateful(self.graph) else worker_count())
+        workers = worker_count(most=1) if _is_tiny(self.graph) else worker_count()
+        return ordered_map(self.start, work, items, 1 if is_stateful(self.graph) else workers)
 
     def outputs(self, samples: Iterable[Sample]) -> Iterator[list[Array]]:
         """Each sample's outputs in real units."""
         return self.map(Runner.run, samples)
+
+
+def _is_tiny(graph: Graph) -> bool:
+    """Whether a run takes less time than handing it to a thread."""
+    tensors = list(graph.tensors())
+    is_fixed = not any(-1 in (tensor.shape_signature or ())[1:] for tensor in tensors)
+    return is_fixed and sum(math.prod(tensor.shape) for tensor in tensors) < _TINY_VALUES
 
 
 class Runner:

@@ -19,14 +19,14 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-def worker_count() -> int:
-    """FQTOOL_WORKERS, else the cores that this process may use."""
+def worker_count(most: int = _MOST_WORKERS) -> int:
+    """FQTOOL_WORKERS, else the cores that this process may use, up to `most`."""
     if given := os.environ.get(WORKERS_VARIABLE):
         if not given.isdecimal() or int(given) < 1:
             raise InputError(f'{WORKERS_VARIABLE} is "{given}". Set it to a whole number from 1 up, or unset it.')
         return int(given)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_WORKERS)
+    return min(cores or 1, most)
 
 
 def ordered_map(
