@@ -62,7 +62,7 @@ baseline: $(VENV)/.installed  ## The same, but store the figures as the baseline
 test: $(VENV)/.developed  ## Run the tests; more pytest arguments in ARGS=
 	$(BIN)/pytest -n auto $(ARGS)
 
-scoreboard: $(VENV)/.developed  ## Judge the command on the real models and the traps in ../shared (20 minutes)
+scoreboard: $(VENV)/.developed  ## Judge the command on the real models and the traps in ../shared (40 minutes)
 	$(BIN)/pytest -v -m scoreboard --require shared $(ARGS)
 
 packaging: $(VENV)/.developed  ## Install from a wheel, from git and without a compiler, and run each

@@ -16,15 +16,15 @@ pytestmark = [pytest.mark.scoreboard, pytest.mark.shared]
 CORPUS, SMALL = "corpus/*/case.json", "corpus/[aik]*/case.json"
 # The scoreboard's arguments, and the files that mark the cases of that run.
 QUICK = {
-    **dict.fromkeys(["corpus", "verify", "accuracy", "per-tensor", "tasks", "tasks-auto", "delegated"], CORPUS),
+    **dict.fromkeys(["corpus", "verify", "accuracy", "per-tensor", "tasks-auto", "delegated"], CORPUS),
     "traps": "traps/*/trap.json",
     "verdicts": "verdicts/*/verdict.json",
     "detector": "corpus/face_detection/case.json",
     "diagnosis": "traps/*/broken.tflite",
     "drift": SMALL,
-    **{f"{table} --only ad_autoencoder ic_resnet8 kws_dscnn": SMALL for table in ("modes", "budget")},
+    **{f"{table} --only ad_autoencoder ic_resnet8 kws_dscnn": SMALL for table in ("modes", "budget", "tasks")},
 }
-SLOW = dict.fromkeys(["modes", "budget", "accuracy --effort best"], CORPUS)
+SLOW = dict.fromkeys(["modes", "budget", "tasks", "accuracy --effort best"], CORPUS)
 WITH_A_MEAN = {"corpus", "accuracy", "per-tensor", "tasks", "tasks-auto", "accuracy --effort best"}
 MEAN = "mean-gain"
 
