@@ -60,3 +60,10 @@ def comparable(expected: Array, actual: Array, bounds: Interval = UNBOUNDED) -> 
         same = np.atleast_1d(expected == actual) if expected.shape == actual.shape else np.zeros(1)
         return np.ones(same.shape, np.float32), same.astype(np.float32)
     return expected, actual.reshape(expected.shape) if actual.size == expected.size else np.zeros_like(expected)
+
+
+def absolute_errors(expected: Array, actual: Array) -> Array:
+    """Equal infinities give 0, and NaN gives infinity."""
+    errors = np.where(expected == actual, 0, np.abs(actual.astype(np.float64) - expected))
+    errors[np.isnan(errors)] = math.inf
+    return errors

@@ -1,11 +1,9 @@
 """The one comparison of an output between two models: its error, its distinct slices and its top-1 agreement."""
 
-import math
-
 import numpy as np
 
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.error import Error, comparable, decibels
+from fqtool.core.metrics.error import Error, absolute_errors, comparable, decibels
 from fqtool.core.metrics.slices import OutputSlice, SliceErrors
 from fqtool.core.metrics.spec import OutputSpec
 from fqtool.core.metrics.top1 import top1
@@ -31,8 +29,7 @@ class OutputComparison:
         if not expected.size:
             return error
         with np.errstate(all="ignore"):
-            miss = np.where(expected == actual, 0, np.abs(actual.astype(np.float64) - expected))
-            miss[np.isnan(miss)] = math.inf
+            miss = absolute_errors(expected, actual)
             if self._atol is not None or self._rtol is not None:
                 self._add_tolerances(np.abs(expected), miss)
             if self.spec.is_real:

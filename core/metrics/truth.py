@@ -89,8 +89,7 @@ def _is_binary_classifier(examples: Examples, task: Classification, labels: Arra
 
 def _decisions_of_one(examples: Examples, task: Classification) -> int:
     """For one row of a batch, or 1 if that varies."""
-    pairs = zip(examples.samples, examples.results, strict=True)
-    answers = [Answers(sample.values, values, values) for sample, values in pairs if sample.entry == task.output.entry]
+    answers = [Answers(sample.values, values, values) for sample, values in examples.runs(task.output)]
     counts = {task.labels_for(each) // each.batch_size for each in answers if task.can_read(each)}
     return counts.pop() if len(counts) == 1 else 1
 

@@ -185,9 +185,10 @@ class Drift:
             detail = "the model no longer has this output; if that is on purpose, add --update-baseline"
             yield Gate("max-drift", f"Drift of {name}", name, None, self._limit, "dB", False, detail)
         # A detector's plain SQNR moves with the order of near ties, and with values that nothing reads.
-        detectors = {name for name, task in before.tasks.items() if task == TaskKind.DETECTION}
+        has_detections = bool(_metric(before, DETECTIONS))
+        detectors = {name for name, task in before.tasks.items() if has_detections and task == TaskKind.DETECTION}
         for name in (name for name in before.outputs if name in now.outputs):
-            if name.partition(_SLICE)[0] not in detectors or not _metric(before, DETECTIONS):
+            if name.partition(_SLICE)[0] not in detectors:
                 yield from self._gate("Drift of", {name: before.outputs[name]}, now.outputs)
         for metric in GATED_METRICS:
             for name, value in _metric(before, metric).items():

@@ -84,8 +84,7 @@ class DetectionList(Detection):
         return replace(task, threshold=min(lowest or 0.0, _HIGHEST_GUESSED_THRESHOLD))
 
     def _seen(self, examples: Examples) -> list[_List]:
-        pairs = zip(examples.samples, examples.results, strict=True)
-        return [self._read(values) for sample, values in pairs if sample.entry == self.output.entry]
+        return [self._read(values) for _, values in examples.runs(self.output)]
 
     def can_read(self, answers: Answers) -> bool:
         return True  # An empty list says that nothing was found.
@@ -145,7 +144,7 @@ class DetectionList(Detection):
         ours = np.concatenate([wanted.scores, np.minimum(new, wanted.cutoff)])
         theirs = np.concatenate([_counterpart_scores(wanted, got, places), new])
         is_new = np.arange(len(ours)) >= len(places)
-        is_listed = np.stack([~is_new, np.concatenate([places >= 0, is_new[is_new]])])
+        is_listed = np.stack([~is_new, np.concatenate([places >= 0, np.ones(len(new), bool)])])
         corners, shared = None, (places >= 0) & (wanted.scores >= THRESHOLDS[0])
         if wanted.corners is not None and got.corners is not None:
             corners = np.stack([wanted.corners[shared], got.corners[places[shared]]])

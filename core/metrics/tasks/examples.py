@@ -110,11 +110,15 @@ class Examples:
             if min(counts) == _MOST_SAMPLES or len(self.samples) == _LONGEST_SEARCH or size > _MOST_BYTES:
                 break
 
+    def runs(self, output: Output) -> list[tuple[Sample, Values]]:
+        """The samples of the output's signature, each with what the model made of it."""
+        pairs = zip(self.samples, self.results, strict=True)
+        return [(sample, values) for sample, values in pairs if sample.entry == output.entry]
+
     def values(self, output: Output, tensor: Tensor | None = None) -> list[Array]:
         """Of the output, or of its inner scores, for each sample."""
         key, bounds = (tensor.key, UNBOUNDED) if tensor else (output.key, output.spec.bounds)
-        pairs = zip(self.samples, self.results, strict=True)
-        found = [as_numbers(values[key], bounds) for sample, values in pairs if sample.entry == output.entry]
+        found = [as_numbers(values[key], bounds) for _, values in self.runs(output)]
         return [each for each in found if each.dtype.kind == "f"]
 
     def shape(self, output: Output) -> tuple[int, ...]:

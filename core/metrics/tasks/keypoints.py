@@ -67,15 +67,16 @@ class Keypoints(Regression):
         return np.stack([columns, rows], axis=1).astype(np.float32)
 
     def measure(self, answers: Answers) -> Tally:
-        wanted, got = map(self._points, answers.of(self.output))
+        expected, actual = answers.of(self.output)
+        wanted, got = self._points(expected), self._points(actual)
         radius = math.sqrt(np.square(wanted - wanted.mean(axis=0)).sum(axis=1).mean())
         distances = clear = np.linalg.norm(got - wanted, axis=1)
         if not self.stride:  # The peak of a heatmap jumps when its point is not in the image, or is there twice.
-            maps, (columns, rows) = self._heatmaps(answers.of(self.output)[0]), got.astype(np.int64).T
+            maps, (columns, rows) = self._heatmaps(expected), got.astype(np.int64).T
             gaps = maps.max(axis=(1, 2)) - maps[np.arange(len(maps)), rows, columns]
             clear = np.where(gaps > _TIE * max(self.usual_range, np.ptp(maps), self.least_peak), distances, 0)
         tally = {"distances": [distances.mean()], "clear": [clear.mean()], "radii": [radius]}
-        has_points = not np.abs(answers.of(self.output)[0]).max() < self.least_peak
+        has_points = not np.abs(expected).max() < self.least_peak
         return super().measure(answers) | tally | {"with points": int(has_points)}
 
     def metrics(self, tally: Tally) -> dict[str, float]:

@@ -10,7 +10,7 @@ import numpy as np
 from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.errors import listing
 from fqtool.core.graph.model import Array
-from fqtool.core.metrics.error import Error, decibels
+from fqtool.core.metrics.error import Error, absolute_errors, decibels
 from fqtool.core.metrics.slices import OutputSlice, distinct_parts
 from fqtool.core.metrics.tasks.examples import Examples, Output, as_rows
 from fqtool.core.metrics.tasks.task import POOR_DB, Answers, Limit, Parts, Tally, Task, wrong_samples_limit
@@ -128,8 +128,7 @@ class Regression(Task):
 
     def measure(self, answers: Answers) -> Tally:
         wanted, got = answers.of(self.output)
-        miss = np.where(wanted == got, 0, np.abs(got.astype(np.float64) - wanted))
-        miss[np.isnan(miss)] = math.inf
+        miss = absolute_errors(wanted, got)
         tally: Tally = {"values": wanted.size, "missed": miss.sum(), "largest": [miss.max(initial=0)]}
         tally["equal"] = np.count_nonzero(miss == 0)
         tables = zip(self._tables(wanted), self._tables(got), Regression.parts(self, answers).values(), strict=True)
@@ -200,7 +199,7 @@ class Regression(Task):
 
 def _reconstructed_input(examples: Examples, output: Output) -> int | None:
     values = examples.values(output)
-    samples = [sample for sample in examples.samples if sample.entry == output.entry]
+    samples = [sample for sample, _ in examples.runs(output)]
     for position in range(len(examples.inputs(output))):
         given = [sample.values[position] for sample in samples]
         if values and [each.shape for each in given] == [each.shape for each in values] and given[0].dtype.kind == "f":
