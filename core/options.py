@@ -60,6 +60,8 @@ class QuantizeOptions(DataOptions):
     outputs: Iterable[str] | str | None = None
     custom_op_library: Iterable[PathLike] = ()
     on_progress: Progress = no_progress
+    rewrites: bool | None = None
+    external_normalization: bool | None = None
 
     @property
     def budget(self) -> Budget:

@@ -9,6 +9,7 @@ from fqtool.core.algorithms.budget.kept_labels import KeptLabels
 from fqtool.core.algorithms.budget.search import search_budget
 from fqtool.core.algorithms.candidate import CalibratedModel
 from fqtool.core.algorithms.implied_ranges import with_implied_ranges
+from fqtool.core.algorithms.integer_forms import with_integer_forms
 from fqtool.core.algorithms.tuning import tune
 from fqtool.core.base.choices import Effort, Objective, TargetName
 from fqtool.core.base.errors import InputError
@@ -31,10 +32,10 @@ from fqtool.core.metrics.tasks.task import Answers, Task
 from fqtool.core.metrics.truth import read_truth
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.options import DEFAULT_TOLERANCE, QuantizeOptions
-from fqtool.core.passes.pipeline import INTEGER_ONLY_PASSES, prepare, run_passes
+from fqtool.core.passes.pipeline import prepare
 from fqtool.core.planning.recipe import Recipe
-from fqtool.core.planning.recipe_file import recipe_text
-from fqtool.core.planning.settings import resolve_recipe
+from fqtool.core.planning.recipe_file import read_recipe, recipe_text
+from fqtool.core.planning.settings import given_settings, resolve_recipe
 from fqtool.core.quantization.apply import Applied
 from fqtool.core.quantization.numeric_verify import CUSTOM_CODE, add_numeric_verify
 from fqtool.core.runtime.custom import load_libraries
@@ -91,6 +92,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
     statistics, data_notes = _calibrate(options, source, graph, recipe, runtime)
     tasks, labels, label_notes = _tasks_and_labels(options, graph, recipe, runtime, statistics)
     model = CalibratedModel(graph, statistics.tensors, statistics.samples, runtime, options.on_progress, tasks)
+    model, form_notes = with_integer_forms(model, recipe)
     model = _hold_out(model, recipe)
     recipe, range_notes = with_implied_ranges(model, recipe)
     if options.has_budget:
@@ -107,7 +109,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
     if options.check:  # On the very bytes that are written.
         result = replace(applied.graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
         figures, check_notes = check_outputs(source, result, model, recipe, custom, labels)
-    notes = [*read_notes, *rewrite_notes, *data_notes, *label_notes, *range_notes, *candidate.plan.notes]
+    notes = [*read_notes, *rewrite_notes, *form_notes, *data_notes, *label_notes, *range_notes, *candidate.plan.notes]
     notes += [*applied.notes, *candidate.notes, *target_notes, *check_notes]
     precisions = {op: each.precision for op, each in candidate.plan.operators.items()}
     done = Quantized(
@@ -130,15 +132,15 @@ def quantize(options: QuantizeOptions) -> Quantized:
 
 def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, list[Note]]:
     """The graph after the passes, and the recipe, whose rules are checked against it."""
-    graph, notes = prepare(source)
+    stored = Recipe() if options.recipe is None else read_recipe(options.recipe)
     target = options.target or (None if options.recipe else _host())
     settings = vars(options) | {"target": target, "held_out": HELD_OUT if options.has_budget else None}
-    settings["objective"] = None if options.min_sqnr is None else Objective.SQNR
-    recipe, recipe_notes = resolve_recipe(graph, options.recipe, options.keep_float, settings)
+    settings = given_settings(settings | {"objective": None if options.min_sqnr is None else Objective.SQNR})
+    wanted = replace(stored, **settings)
+    graph, notes = prepare(source, rewrites=wanted.rewrites, inline=wanted.computes_in_integers)
+    recipe, recipe_notes = resolve_recipe(graph, stored, options.recipe, options.keep_float, settings)
     if options.enable_numeric_verify and CUSTOM_CODE not in recipe.runtime.custom:
         raise InputError(f"--target {recipe.target} has no {CUSTOM_CODE} kernel. Drop --target for the debug model.")
-    if recipe.fully_quantize:
-        notes += run_passes(graph, INTEGER_ONLY_PASSES)
     return graph, recipe, recipe_notes + notes
 
 

@@ -19,6 +19,7 @@ class Schedule:
     variants: tuple[Algorithm, ...] = ()  # Each gets a trial of its own, in place of the algorithm of its class.
     refinements: tuple[Algorithm, ...] = ()  # They replace their classes in the best trial, for one more run.
     fallbacks: tuple[tuple[type, ...], ...] = ()  # The classes to go without, in turn, while min/max scores better.
+    less_headroom: tuple[Algorithm, ...] = ()  # They replace their classes where headroom costs more than tuning gains.
     sample_work: float = 1.2e9  # Bounds the number of samples. More overfit less, and take longer.
     trial_work: float = 3e8  # Bounds the number of variants that are tried.
 
@@ -32,6 +33,7 @@ _BALANCED = Schedule(
     graph_changes=(LayerNormFusion(), PoolAsMean()),
     variants=(CrossLayerEqualization(weight_share=0.06), CrossLayerEqualization(weight_share=1.0)),
     fallbacks=((CrossLayerEqualization,), (CrossLayerEqualization, EffectiveRangeClipping, RangeSearch)),
+    less_headroom=(RangeSearch(tail_weight=0.25),),  # Chosen on random networks, by their error on unseen samples.
 )
 _BEST = replace(
     _BALANCED,

@@ -43,8 +43,7 @@ def tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
         context = Context(model, recipe, model.reference(model.samples, recipe))
         start = replace(start, model=model)
         floor = context.losses(start)
-        # A budget's rules name the source's operators, so its search keeps them.
-        for algorithm in () if recipe.held_out else schedule.graph_changes:
+        for algorithm in schedule.graph_changes if recipe.rewrites else ():
             if (changed := algorithm.apply(start, context)) is not start:
                 losses = context.losses(changed)
                 if Score.of(losses).worst >= Score.of(floor).worst + _GRAPH_CHANGE_DB:
@@ -70,7 +69,8 @@ def _keep_if_better(start: Candidate, floor: Losses, context: Context, schedule:
             return better
         if attempt is schedule and (lead := _cross_validated_lead(start, schedule)) >= _HEADROOM_GAIN_DB:
             text = f"ranges wider than min/max scored {lead:.1f} dB better in cross-validation, so they were used."
-            return trials[0][0].with_notes(Note(f"{text} They cost SQNR on calibration samples."))
+            tighter = _applied(_substituted(schedule.algorithms, schedule.less_headroom), start, context)
+            return tighter.with_notes(Note(f"{text} They cost SQNR on calibration samples."))
     return start.with_notes(Note("tuning did not beat min/max, so that was kept."))
 
 

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, check_output
 from fqtool.core.base.notes import Note, Progress, no_progress, with_progress
 from fqtool.core.base.options import takes_options
-from fqtool.core.calibration.min_max import MinMaxObserver
+from fqtool.core.calibration.min_max import MinMaxObserver, tensor_stats
 from fqtool.core.calibration.observer import observe
 from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
 from fqtool.core.calibration.stored import (
@@ -106,7 +106,10 @@ def statistics_of(
     if isinstance(calib, Calibration) or (isinstance(calib, str | os.PathLike) and is_calibration_file(calib)):
         statistics, model, name = _opened(calib)
         check_belongs(statistics, model, name, source)
-        return statistics, []
+        # A file from another release, or made for other rewrites, lacks some tensors.
+        missing = [tensor for tensor in activations(prepared) if tensor.key not in statistics.tensors]
+        found = tensor_stats(prepared, missing, statistics.samples, runtime) if missing else {}
+        return replace(statistics, tensors=statistics.tensors | found), []
     stream = open_samples(calib, entries(source), options=options, metadata=source.metadata)
     observer = MinMaxObserver(prepared, activations(prepared), keep)
     observe(prepared, with_progress(stream.samples, "Calibrating", stream.count, on_progress), runtime, observer)

@@ -7,8 +7,15 @@ from typing import Any
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.schema import schema
 
+REWRITTEN = "/rewritten/"  # In the names of the tensors that a rewrite makes, after that of the tensor that it keeps.
+FUSED_NORM = "/fused_norm/"
 # These entries list tensors or operators by position, so they would mislead the runtime after a rewrite.
 _POSITIONAL_METADATA = ("OfflineMemoryAllocation", "model_control_dependencies")
+
+
+def is_rewritten(tensor: Tensor) -> bool:
+    """Whether a rewrite made it. It then stands for no tensor of the source, however alike their operators are."""
+    return REWRITTEN in tensor.name or FUSED_NORM in tensor.name
 
 
 def new_options(name: str, **values: Any) -> Any:

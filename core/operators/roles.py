@@ -1,16 +1,26 @@
 """Which of an operator's tensors are data, weights and bias."""
 
+import math
+
+from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.operators.spec import OpSpec, WeightSpec
 from fqtool.core.operators.table import OPERATORS
 
+MONOTONE_ACTIVATIONS = (0, 1, 2, 3)  # None and the three ReLUs.
+_RELU_BOUNDS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 _NO_ROW = OpSpec(versions={})
 
 
 def spec_of(op: Operator) -> OpSpec:
     """The operator's row, or one of defaults."""
     return OPERATORS.get(op.kind, _NO_ROW)
+
+
+def fused_bounds(op: Operator) -> Interval:
+    """What the operator's fused ReLU, if it has one, holds its results to."""
+    return _RELU_BOUNDS.get(op.option("fusedActivationFunction"), UNBOUNDED)
 
 
 def floats(op: Operator) -> list[Tensor]:

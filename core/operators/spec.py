@@ -103,6 +103,7 @@ class OpSpec:
     logarithmic: bool = False  # It needs the inputs near zero, which integers round away.
     shift_invariant: bool = False  # Only each value's distance to the largest of its row counts.
     ranks: bool = False  # It gives the positions of the largest or least values.
+    selects: bool = False  # A condition picks each value from one of its inputs.
     reads_values: bool = True
     control: Control | None = None
     accesses_variable: bool = False  # It reads or writes a resource variable.

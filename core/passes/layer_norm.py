@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from fqtool.core.graph.dtypes import FLOAT32
-from fqtool.core.graph.edit import Names, new_options
+from fqtool.core.graph.edit import FUSED_NORM, Names, new_options
 from fqtool.core.graph.links import Links, upstream
 from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
 
 _ROOTS = frozenset({"RSQRT", "SQRT", "POW"})
 # All are smooth, so what they compute together on the samples they compute on any input.
 _SMOOTH = _ROOTS | {"ADD", "SUB", "MUL", "DIV", "MEAN", "SUM", "SQUARE", "SQUARED_DIFFERENCE", "RESHAPE"}
-_MARK = "/fused_norm/"
 
 OpTest = Callable[[Operator], bool]
 
@@ -30,11 +29,6 @@ class NormRegion:
     source: Tensor
     operators: list[Operator]
     exits: list[Tensor]
-
-
-def is_inside_fused_norm(tensor: Tensor) -> bool:
-    """Whether the rebuilding made it. It then stands for no tensor of the source, however alike their operators are."""
-    return _MARK in tensor.name
 
 
 def find_norm_regions(graph: Graph, links: Links) -> Iterator[NormRegion]:
@@ -138,7 +132,7 @@ class NormBuilder:
         return self._op("GATHER", [tensor, indices.astype(np.int32)], role, len(indices), axis=len(tensor.shape) - 1)
 
     def _name(self, role: str) -> str:
-        return self._names.fresh(f"{self._region.source.name}{_MARK}{role}")
+        return self._names.fresh(f"{self._region.source.name}{FUSED_NORM}{role}")
 
     def _constant(self, values: Array) -> Tensor:
         data = values if values.dtype == np.int32 else np.ascontiguousarray(values, np.float32)

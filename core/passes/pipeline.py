@@ -1,6 +1,6 @@
-"""The passes that run before calibration, and the checks that a model is fit to be quantized."""
+"""The lists of passes, and the checks that a model is fit to be quantized."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,40 +13,52 @@ from fqtool.core.graph.model import Graph
 from fqtool.core.graph.pages import release_pages
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.table import OPERATORS
+from fqtool.core.passes.casts import lower_casts, lower_zeros
+from fqtool.core.passes.composites import inline_composites
 from fqtool.core.passes.constant_folding import fold_constants
 from fqtool.core.passes.control_flow import inline_arguments
+from fqtool.core.passes.conv3d import lower_conv3d
 from fqtool.core.passes.densify import densify_weights
+from fqtool.core.passes.exponentials import stable_selu, stable_softplus
+from fqtool.core.passes.log_softmax import stable_log_softmax
 from fqtool.core.passes.powers import lower_powers, use_rsqrt
 from fqtool.core.passes.qdq import fold_conversions, replace_fake_quant
+from fqtool.core.passes.rewriter import Rewriter
 
 Pass = Callable[[Graph], list[Note]]
 """Edits a graph in place so that it computes the same in float, and returns notes on what it changed."""
 
-PASSES: tuple[Pass, ...] = (
-    densify_weights,
-    replace_fake_quant,
-    fold_conversions,
-    inline_arguments,
-    fold_constants,
-    use_rsqrt,
+PASSES: tuple[Pass, ...] = (densify_weights, replace_fake_quant, fold_conversions, inline_arguments, fold_constants)
+"""What quantizing needs. The rest are rewrites, which --no-rewrites turns off."""
+
+REWRITES: tuple[Pass, ...] = (use_rsqrt,)
+"""Those that come before calibration."""
+
+INTEGER_FORMS: tuple[Callable[[Rewriter], list[Note]], ...] = (
+    lower_powers,
+    lower_casts,
+    lower_zeros,
+    lower_conv3d,
+    stable_softplus,
+    stable_selu,
+    stable_log_softmax,
 )
-INTEGER_ONLY_PASSES: tuple[Pass, ...] = (lower_powers,)
-"""For --fully-quantize. They run after the recipe is read, and must keep every activation's name and values."""
+"""Those that come after it, since they depend on the ranges, the types and the target."""
 
 
-def prepare(source: Graph) -> tuple[Graph, list[Note]]:
-    """A copy of the source after `PASSES`. Refuses a model that is already quantized."""
+def prepare(source: Graph, *, rewrites: bool = True, inline: bool = True) -> tuple[Graph, list[Note]]:
+    """A copy of the source that is ready to be calibrated. Refuses a model that is already quantized.
+
+    `inline` is for integer operators. Float ones do better in a composite, for which a delegate may have a kernel.
+    """
     _check_float(source)
     graph = source.copy()
-    notes = run_passes(graph, PASSES)
+    notes = inline_composites(graph) if rewrites and inline else []
+    notes += [note for each in ((*PASSES, *REWRITES) if rewrites else PASSES) for note in each(graph)]
     _check_numbers(graph)
     for name in drop_positional_metadata(graph):
         notes.append(Note(f'dropped the metadata "{name}", which describes the float graph; make it again.', True))
     return graph, notes
-
-
-def run_passes(graph: Graph, passes: Iterable[Pass]) -> list[Note]:
-    return [note for each in passes for note in each(graph)]
 
 
 def _check_float(graph: Graph) -> None:

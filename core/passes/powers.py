@@ -7,6 +7,7 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import Names, new_options
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph
+from fqtool.core.passes.rewriter import Rewriter
 
 _POWERS = {2.0: "MUL", 0.5: "SQRT", -0.5: "RSQRT"}
 
@@ -16,8 +17,8 @@ def use_rsqrt(graph: Graph) -> list[Note]:
     return [Note(f"wrote {count} divisions by a square root with RSQRT, which survives a zero.")] if count else []
 
 
-def lower_powers(graph: Graph) -> list[Note]:
-    count = _replace_powers(graph, _POWERS)
+def lower_powers(rewriter: Rewriter) -> list[Note]:
+    count = _replace_powers(rewriter.graph, _POWERS) if rewriter.fully_quantize else 0
     return [Note(f"wrote {count} powers as MUL or SQRT, which have integer kernels.")] if count else []
 
 

@@ -10,11 +10,12 @@ from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.params import FLOAT, QuantParams
 from fqtool.core.graph.signatures import calls
-from fqtool.core.operators.roles import data_inputs, hybrid_matrices, spec_of
-from fqtool.core.operators.spec import Recurrent
+from fqtool.core.operators.roles import computed_inputs, data_inputs, hybrid_matrices, spec_of
+from fqtool.core.operators.spec import Flow, Recurrent
 from fqtool.core.planning import recurrent
 from fqtool.core.planning.plan import OpPlan, OpPrecision, Plan, Precisions
 from fqtool.core.planning.precision import UNREACHED, choose_precisions
+from fqtool.core.planning.range_propagation import propagate_forward
 from fqtool.core.planning.ranges import Ranges, find_ranges
 from fqtool.core.planning.recipe import Recipe
 from fqtool.core.planning.scales import Scales
@@ -40,6 +41,7 @@ def make_plan(
         limit = limits.get(tensor.key, interval)
         # A search on the samples cannot know of values that they lack.
         ranges.activations[tensor] = union([limit, interval]) if tensor in ranges.anticipated else limit
+    _follow_gains(graph, ranges, limits)
     scales = Scales(links, ranges, precisions, shared_groups, recipe.runtime)
 
     ports: dict[Subgraph, tuple[DType, DType]] = {}
@@ -70,6 +72,17 @@ def make_plan(
         groups=scales.free_groups(),
         notes=[*ranges.notes, *notes, *scales.notes.values()] if any(s.is_integer for s in precisions.values()) else [],
     )
+
+
+def _follow_gains(graph: Graph, ranges: Ranges, limits: Mapping[str, Interval]) -> None:
+    """A product with a scalar rounds nothing if its range is that multiple of the input's, as min/max makes it."""
+    for op in graph.operators():
+        if spec_of(op).flow is Flow.MULTIPLIES and op.key in limits and len(computed_inputs(op)) == 1:
+            operands = [each for position, _ in data_inputs(op) if (each := ranges.of_input(op, position))]
+            is_scalar = any(low == high for low, high in operands)
+            exact, chosen = is_scalar and propagate_forward(op, operands), limits[op.key]
+            if exact and width(chosen) / 2 < width(exact) < width(chosen) * 2:
+                ranges.activations[op.outputs[0]] = exact
 
 
 def _plan_operator(op: Operator, precision: OpPrecision, scales: Scales, ranges: Ranges) -> OpPlan:

@@ -42,9 +42,13 @@ def choose_precisions(
     notes += _keep_mixed_scales_float(graph, links, precisions, ranges, observed, recipe)
     if not recipe.fully_quantize:
         _keep_singularities_float(links, precisions, ranges, recipe)
+    for op, precision in precisions.items():
+        if precision.is_integer and _divides_by_little(op, precision.compute, ranges):
+            text = f'the divisor of "{op.key}" comes near zero, where its quotients are coarse. A zero counts as 1 LSB.'
+            notes.append(Note(text))
     for shared in shared_groups:
         _agree(shared, precisions, ranges)
-    _float_idle_moves(links, precisions, recipe)
+    _float_idle_operators(links, precisions, recipe)
     if unreached := [op.key for op, precision in precisions.items() if precision.reason == UNREACHED]:
         text = f"no calibration sample reached {listing(unreached, 3)}, so the ranges after it may be too narrow."
         notes.append(Note(f"{text} Add samples for every branch and signature.", warning=True))
@@ -55,17 +59,18 @@ def _precision(op: Operator, ranges: Ranges, recipe: Recipe) -> OpPrecision:
     precision = recipe.precision(op)
     if not precision.is_integer:
         return precision
-    reason = _obstacle(op, precision.compute, ranges, recipe.runtime)
+    reason = _obstacle(op, precision.compute, ranges, recipe)
     other = INT8 if precision.compute is INT16 else INT16
     is_lookup = (found := constant_weights(op)) and found[0].data is None  # In float its table would not shrink.
-    if reason and (recipe.fully_quantize or is_lookup) and not _obstacle(op, other, ranges, recipe.runtime):
+    if reason and (recipe.fully_quantize or is_lookup) and not _obstacle(op, other, ranges, recipe):
         return replace(precision, compute=other)
     if reason == UNREACHED:  # Its weights may be those of another signature, and should not be stored twice.
         return _in_float(precision, reason, recipe)
     return OpPrecision(reason=reason) if reason else precision
 
 
-def _obstacle(op: Operator, dtype: DType, ranges: Ranges, target: Target) -> str | None:
+def _obstacle(op: Operator, dtype: DType, ranges: Ranges, recipe: Recipe) -> str | None:
+    target = recipe.runtime
     if reason := target.obstacle(op, dtype):
         return reason
     spec, outputs = target.spec(op.kind) or spec_of(op), [tensor for tensor in op.outputs if tensor.dtype is FLOAT32]
@@ -82,12 +87,17 @@ def _obstacle(op: Operator, dtype: DType, ranges: Ranges, target: Target) -> str
         least, most = spec.input_scales[dtype]
         if not least <= QuantParams.covering(union(given), dtype).scale <= most:
             return f"its input's range is too narrow or too wide for the {dtype} kernel"
-    if spec.divisor is not None and (interval := ranges.of_input(op, spec.divisor)):
-        divisor, scale = op.present[spec.divisor].data, QuantParams.covering(interval, dtype).scale
-        nearest = max(interval[0], -interval[1]) / 8 if divisor is None else float(np.abs(divisor).min())
-        if nearest < scale:
-            return "its divisor comes near zero, where the integer kernel fails"
+    if _divides_by_little(op, dtype, ranges) and not (recipe.fully_quantize and op.present[1].data is None):
+        return "its divisor comes near zero, where integers are too coarse"
     return None
+
+
+def _divides_by_little(op: Operator, dtype: DType, ranges: Ranges) -> bool:
+    if (position := spec_of(op).divisor) is None or not (interval := ranges.of_input(op, position)):
+        return False
+    divisor = op.present[position].data
+    nearest = max(interval[0], -interval[1]) / 8 if divisor is None else float(np.abs(divisor).min())
+    return nearest < QuantParams.covering(interval, dtype).scale
 
 
 def _agree(shared: SharedPrecisionGroup, precisions: Precisions, ranges: Ranges) -> None:
@@ -162,27 +172,35 @@ def _keep_mixed_scales_float(
             precisions |= {op: _in_float(precisions[op], problem, recipe) for op in joined}
 
 
-def _float_idle_moves(links: Links, precisions: Precisions, recipe: Recipe) -> None:
-    """Moving data in integers between float operators would only add conversions and rounding."""
+def _float_idle_operators(links: Links, precisions: Precisions, recipe: Recipe) -> None:
+    """Between float operators, integer ones without weights would only add conversions and rounding."""
     if recipe.fully_quantize or all(precision.is_integer for precision in precisions.values()):
         return
-    moves = {op: None for op, each in precisions.items() if each.is_integer and spec_of(op).flow is Flow.MOVES}
+    idle = {op: None for op, each in precisions.items() if each.is_integer and _may_be_idle(op, recipe)}
     ports = ((links.inputs, recipe.input_type), (links.outputs, recipe.output_type))
     integer_ports = {tensor for tensors, given in ports if recipe.port_type(given) is not FLOAT32 for tensor in tensors}
-    while moves:
-        island, neighbours = [moves.popitem()[0]], set()
+    while idle:
+        island, neighbours = [idle.popitem()[0]], set[Operator]()
         for op in island:
             near = [links.producer.get(tensor) for _, tensor in data_inputs(op)]
             near += [reader for tensor in op.outputs for reader, _ in links.consumers(tensor)]
-            for other in (other for other in near if other in precisions):
-                if other in moves:
+            for other in filter(None, near):
+                if other in idle:
                     island.append(other)
-                    del moves[other]
+                    del idle[other]
                 neighbours.add(other)
-        outside = [precisions[op] for op in neighbours - set(island) if op]
+        outside = [precisions[op] for op in neighbours - set(island) if op in precisions]
         useful = any(constant_weights(op) or not integer_ports.isdisjoint(floats(op)) for op in island)
+        useful |= any(map(is_conversion, neighbours))  # Training chose these ranges.
         if outside and not useful and not any(precision.is_integer for precision in outside):
-            precisions |= dict.fromkeys(island, OpPrecision(reason="it only moves data between float operators"))
+            precisions |= dict.fromkeys(island, OpPrecision(reason="it lies between float operators"))
+
+
+def _may_be_idle(op: Operator, recipe: Recipe) -> bool:
+    spec = spec_of(op)
+    is_special = spec.weights or spec.recurrent or spec.control or spec.accesses_variable
+    wants_integers = {recipe.port_type(recipe.input_type), recipe.port_type(recipe.output_type)} != {FLOAT32}
+    return spec.flow is Flow.MOVES or not (is_special or wants_integers or recipe.names_type(op))
 
 
 def _weight_form(op: Operator, precision: OpPrecision, target: Target) -> OpPrecision:

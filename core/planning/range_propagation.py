@@ -5,16 +5,8 @@ import math
 from fqtool.core.base.intervals import UNBOUNDED, Interval, hull, magnitude, union
 from fqtool.core.calibration.statistics import SENTINEL
 from fqtool.core.graph.model import Operator
-from fqtool.core.operators.roles import spec_of
+from fqtool.core.operators.roles import MONOTONE_ACTIVATIONS, spec_of
 from fqtool.core.operators.spec import Flow
-
-MONOTONE_ACTIVATIONS = (0, 1, 2, 3)  # None and the three ReLUs.
-_RELU_BOUNDS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
-
-
-def fused_bounds(op: Operator) -> Interval:
-    """What the operator's fused ReLU, if it has one, holds its results to."""
-    return _RELU_BOUNDS.get(op.option("fusedActivationFunction"), UNBOUNDED)
 
 
 def propagate_forward(op: Operator, intervals: list[Interval]) -> Interval | None:

@@ -7,17 +7,20 @@ from dataclasses import dataclass, field
 from fqtool.core.base.intervals import UNBOUNDED, Interval, clamp, hull, magnitude, union, width
 from fqtool.core.base.notes import Note
 from fqtool.core.calibration.statistics import SENTINEL, TensorStats
-from fqtool.core.graph.dtypes import FLOAT32, INT8, DType
+from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16, DType
 from fqtool.core.graph.links import Links, activations
 from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.kernels.reductions import min_max
-from fqtool.core.operators.roles import data_inputs, is_conversion, spec_of
+from fqtool.core.operators.roles import MONOTONE_ACTIVATIONS, data_inputs, is_conversion, spec_of
 from fqtool.core.operators.spec import Flow, Scale
-from fqtool.core.planning.range_propagation import MONOTONE_ACTIVATIONS, propagate_backward, propagate_forward
+from fqtool.core.passes.elementwise import ElementwiseFunction, find_functions
+from fqtool.core.planning.function_ranges import effective_ranges
+from fqtool.core.planning.range_propagation import propagate_backward, propagate_forward
 from fqtool.core.planning.recipe import Recipe
 
 _DRASTIC = 32  # Without `clip_all`, min/max is clipped only where that makes the scale this many times finer.
+_INT8_TOLERANCE, _FINE_TOLERANCE = 2.0**-12, 2.0**-20  # Of a range: 1/16 LSB, in int8 and in int16.
 _GAP = 8  # Ordinary values stay this far under the least sentinel, unless the large ones are ordinary too.
 
 
@@ -42,7 +45,10 @@ def find_ranges(
     propagation = _RangePropagation(graph, links, observed, recipe, clip_all)
     propagation.follow_sentinels(graph)
     for subgraph in graph.subgraphs:
+        functions = {function.operators[-1]: function for function in find_functions(subgraph)}
         for op in reversed(subgraph.operators):
+            if op in functions:
+                propagation.enter(functions[op])
             propagation.backward(op)
         for tensor in subgraph.inputs:
             propagation.settle(tensor)
@@ -59,6 +65,7 @@ class _RangePropagation:
         self._links, self._observed, self._recipe, self._clip_all = links, observed, recipe, clip_all
         self._applied_bounds: dict[tuple[Operator, int], Interval] = {}  # For each use of a tensor.
         self._tightest_bounds: dict[tuple[Operator, int], Interval] = {}  # The same, as with `clip_all`.
+        self._function_bounds: dict[tuple[Operator, Tensor], Interval] = {}  # For uses in elementwise functions.
         self.masked: set[Tensor] = set()  # Those that a sentinel reaches.
         self._capped: set[Tensor] = set()  # Those that stay under what was observed, once inputs are rounded.
         self.ranges = Ranges()
@@ -136,6 +143,23 @@ class _RangePropagation:
             for op, _ in self._links.consumers(tensor)
         )
 
+    def enter(self, function: ElementwiseFunction) -> None:
+        """Work out what its operators can see together, before they are visited one by one."""
+        found, tensors = self.ranges.activations, function.tensors
+        is_int8 = all(self._recipe.precision(op).compute is INT8 for op in function.operators)
+        exits = {n: found.get(tensors[n], (0.0, 0.0)) for n in function.exits(self._links)}
+        interval = found.get(tensors[0], UNBOUNDED)
+        # Beside a sentinel, any error would look small.
+        if not math.isfinite(width(interval)) or any(magnitude(each) >= SENTINEL for n, each in exits.items() if n):
+            return
+        share = _INT8_TOLERANCE if is_int8 else _FINE_TOLERANCE
+        seen = {n: clamp(each, self._bounds(tensors[n], self._tightest_bounds)) for n, each in exits.items()}
+        tolerances = tuple((n, share * width(each)) for n, each in seen.items())
+        for position, bounds in effective_ranges(function.steps, interval, tolerances).items():
+            if any(spec_of(op).scale is Scale.SAME_INPUTS for op, _ in self._links.consumers(tensors[position])):
+                bounds = union([bounds, (-1.0, 1.0)])  # The comparisons have no kernel for a tiny scale.
+            self._function_bounds |= {(op, tensors[position]): bounds for op in function.operators}
+
     def backward(self, op: Operator) -> None:
         """Work out the effective range of each input."""
         after = union([self.settle(tensor) for tensor in op.outputs] or [UNBOUNDED])
@@ -145,6 +169,7 @@ class _RangePropagation:
             least = bounds
             if interval:
                 least = clamp(self._propagate_backward(op, position, tightest), self._own_bounds(op, tensor))
+                least = clamp(least, self._function_bounds.get((op, tensor), UNBOUNDED))
                 drastic = width(clamp(interval, least)) * _DRASTIC < width(clamp(interval, bounds))
                 bounds = least if drastic or self._clip_all else bounds
                 if drastic and magnitude(interval) >= SENTINEL:
@@ -163,6 +188,9 @@ class _RangePropagation:
             return -resolution / spec.saturates - 1, resolution / spec.saturates + 1
         if spec.flow is Flow.PICKS and results and op.option("fusedActivationFunction") in MONOTONE_ACTIVATIONS:
             return union([results[0], (0.0, 0.0)])
+        if spec.selects and results and seen and tensor not in self.masked:  # What it never picks.
+            low, high = union([results[0], (0.0, 0.0)])
+            return low if seen.low < low else -math.inf, high if seen.high > high else math.inf
         if spec.shift_invariant and seen and math.isfinite(seen.least_peak) and op.option("beta", 1.0) > 0:
             if spec.flow is Flow.NORMALIZES:
                 depth = (resolution + math.log(max([2, *tensor.shape[-1:]]))) / op.option("beta", 1.0)
@@ -186,7 +214,9 @@ class _RangePropagation:
         """Narrow the outputs' ranges to what the quantized inputs can give."""
         spec, found = spec_of(op), self.ranges.activations
         if is_conversion(op) and op.outputs[0].dtype is FLOAT32:
-            found[op.outputs[0]] = QuantParams.of(op.present[0]).interval
+            held = QuantParams.of(op.present[0]).interval
+            is_wide = op.present[0].dtype is INT16 and op.outputs[0] in found  # Too wide for an int8 reader.
+            found[op.outputs[0]] = clamp(found[op.outputs[0]], held) if is_wide else held
         known = [interval for position, _ in data_inputs(op) if (interval := self.ranges.of_input(op, position))]
         if not known or len(known) < len(data_inputs(op)):
             return

@@ -76,6 +76,8 @@ class Recipe:
     output_type: PortType | None = None
     weight_bits: int = 8
     block_size: int | None = None
+    rewrites: bool = True
+    external_normalization: bool = False
     held_out: float = 0.0  # The share of the kept samples that tuning leaves for judging a budget.
     output_range: Mapping[str, Interval] = field(default_factory=dict)
     task: tuple[str, ...] = ()  # As --task takes them.
@@ -118,6 +120,10 @@ class Recipe:
     def is_plain_int8(self, op: Operator) -> bool:
         """Whether it computes in int8, and no rule would be lost if a rewrite replaced it."""
         return self.precision(op).compute is INT8 and not any(rule.matches(op.label, op.outputs) for rule in self.rules)
+
+    def names_type(self, op: Operator) -> bool:
+        """Whether a rule gives the operator its type."""
+        return any(rule.type and rule.matches(op.label, op.outputs) for rule in self.rules)
 
     def fixed_range(self, label: str | None, tensor: Tensor) -> Interval | None:
         """The range that a rule gives to a tensor, which the operator `label` writes; a model's input has no label."""

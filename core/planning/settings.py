@@ -17,22 +17,23 @@ from fqtool.core.graph.output_ranges import resolve_output_ranges
 from fqtool.core.graph.schema import OPERATOR_CODES
 from fqtool.core.metrics.tasks.inference import declarations
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
-from fqtool.core.planning.recipe_file import read_recipe
 
 
-def resolve_recipe(
-    graph: Graph, path: PathLike | None, keep_float: Iterable[str] | str, options: Mapping[str, Any]
-) -> tuple[Recipe, list[Note]]:
-    """Each option that is named like a field of the recipe, and is not None, wins over the file.
-
-    Output ranges come back under tensors' keys.
-    """
-    stored = Recipe() if path is None else read_recipe(path)
+def given_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are named like a field of the recipe, and are not None. They win over a file's."""
     given: dict[str, Any] = {}
     for name, hint in get_type_hints(Recipe).items():
         if (value := options.get(name)) is not None:
             value = value.item() if isinstance(value, np.generic) else value
             given[name] = choice.parse(value, f"--{fold(name)}") if (choice := choice_in(hint)) else value
+    return given
+
+
+def resolve_recipe(
+    graph: Graph, stored: Recipe, path: PathLike | None, keep_float: Iterable[str] | str, settings: Mapping[str, Any]
+) -> tuple[Recipe, list[Note]]:
+    """The recipe that was read from `path`, with these settings. Output ranges come back under tensors' keys."""
+    given = dict(settings)
     try:
         stored_ranges = resolve_output_ranges(stored.output_range, graph)
         stored_tasks = declarations(stored.task, graph)

@@ -9,7 +9,7 @@ from fqtool.core.base.errors import listing
 from fqtool.core.base.intervals import magnitude
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8
-from fqtool.core.graph.edit import Names, new_options, with_options
+from fqtool.core.graph.edit import Names, with_options
 from fqtool.core.graph.links import upstream
 from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.pages import release_pages
@@ -20,6 +20,7 @@ from fqtool.core.operators.roles import hybrid_matrices, is_conversion, spec_of
 from fqtool.core.operators.target import Target
 from fqtool.core.operators.versions import update_versions
 from fqtool.core.planning.plan import OpPlan, Plan
+from fqtool.core.quantization.guards import Guards
 from fqtool.core.quantization.weights import Layer, nearest, stored_bias, stored_weights
 
 _HALF_MAGNITUDES = (2.0**-14, 65504.0)  # A constant whose largest value is outside these would be lost in float16.
@@ -86,8 +87,8 @@ class _Rewriter:
             for position, (tensor, params) in enumerate(zip(op.inputs, wanted, strict=True))
         ]
         new = replace(op, inputs=inputs)
-        if spec_of(op).negates and op_plan and op_plan.precision.is_integer:
-            new.inputs = [self._negatable(new.present[0])]
+        if op_plan and op_plan.precision.is_integer:
+            self._guard(new)
         if layer:
             self._layer(layer, new)
         elif op_plan and op_plan.precision.is_integer and (where := spec_of(op).weights) and where.required:
@@ -121,14 +122,12 @@ class _Rewriter:
             return self._converted[tensor, FLOAT16]
         return self._form(tensor, params or QuantParams.of(tensor))
 
-    def _negatable(self, tensor: Tensor) -> Tensor:
-        """The kernel leaves the least integer as it is, so a saturated value would keep its sign."""
-        origin, dtype = self._origin[tensor], tensor.dtype
-        least = Tensor(self._names.fresh(f"{origin.name}/least"), dtype, (), None, tensor.quantization)
-        least.data = np.array(-dtype.limits[1], dtype.numpy)
-        result = self._new(origin, tensor.like(origin.name, dtype, tensor.quantization))
-        self._operators.append(Operator("MAXIMUM", [tensor, least], [result], new_options("MaximumMinimumOptions")))
-        return result
+    def _guard(self, op: Operator) -> None:
+        guards, position = Guards(self._operators, self._names), spec_of(op).divisor
+        if spec_of(op).negates:
+            op.inputs = [guards.negatable(op.present[0])]
+        if position is not None and op.present[position].data is None:
+            op.inputs[position] = guards.nonzero(op.present[position])
 
     def _layer(self, layer: Layer, new: Operator) -> None:
         rounded, precision = self._plan.weights.get(layer.op), layer.precision

@@ -7,11 +7,11 @@ from itertools import islice
 
 import numpy as np
 
+from fqtool.core.graph.edit import is_rewritten
 from fqtool.core.graph.links import callees
 from fqtool.core.graph.model import Operator, Subgraph, Tensor
 from fqtool.core.graph.value_graph import CONVERSIONS, ValueGraph
 from fqtool.core.graph.values import real_constant
-from fqtool.core.passes.layer_norm import is_inside_fused_norm
 from fqtool.verify.compare.signatures import SignaturePair
 
 _SUFFIX = re.compile(r"/(u?int8|int16|float16|float32)(_\d+)?$")
@@ -74,7 +74,7 @@ class Matching:
 
     def _join(self, root: Tensor, source: Tensor) -> None:
         constant = self.quantized.is_constant(root) or self.reference.is_constant(source)
-        remade = is_inside_fused_norm(root) != is_inside_fused_norm(source)  # It holds other values on purpose.
+        remade = is_rewritten(root) != is_rewritten(source)  # It holds other values on purpose.
         if root not in self.sources and source not in self._taken and not constant and not remade:
             self.sources[root] = source
             self._taken.add(source)
@@ -91,7 +91,8 @@ class Matching:
                 continue
             namesakes = (each for name in names_of(self.quantized, root) for each in named.get(name, [])[:2])
             namesake = next((each for each in namesakes if self._is_free_for(root, each)), None)
-            if namesake and self._follows(op, namesake, anchors):
+            ends_rewrite = any(map(is_rewritten, op.present))  # Its operator is of another kind on purpose.
+            if namesake and (ends_rewrite or self._follows(op, namesake, anchors)):
                 self._join(root, namesake)
             elif alike := self._alike(op, position, anchors):
                 self._join(*self._past_fusion(root, alike))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fqtool.core.base.intervals import UNBOUNDED, Interval
-from fqtool.core.graph.edit import Names
+from fqtool.core.graph.edit import Names, is_rewritten
 from fqtool.core.graph.metadata import METADATA_NAME, Adjustment, QuantizationMetadata
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.value_graph import CONVERSIONS, ValueGraph, is_real, range_of, scale_of
@@ -121,7 +121,7 @@ class Pairing:
             for op in quantized.operators()
             for tensor in op.outputs
             if op.kind not in CONVERSIONS and is_real(tensor)
-            if tensor not in self.pair_of and not self.quantized.is_constant(tensor)
+            if tensor not in self.pair_of and not self.quantized.is_constant(tensor) and not is_rewritten(tensor)
         ]
 
     def read_by(self, op: Operator, tensor: Tensor) -> TensorPair | None:

@@ -17,8 +17,8 @@ from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.values import to_real
+from fqtool.core.operators.roles import fused_bounds
 from fqtool.core.planning.plan import QuantizedWeights
-from fqtool.core.planning.range_propagation import fused_bounds
 from fqtool.core.quantization.weights import Layer, stored_bias, stored_weights
 from fqtool.core.runtime.program import RuntimeRefusalError
 

@@ -5,7 +5,7 @@ can have huge values that dominate any squared error and that no output depends 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -44,12 +44,14 @@ Intervals = dict[ActivationGroup, Interval]
 class RangeSearch:
     work: float = 2.5e9  # Bounds the runs over the samples, as does `most_runs`.
     most_runs: int = 5  # Five compare the rules. With many more, each noisy tensor gets a line search.
+    tail_weight: float = 1.0  # Of the saturation that is extrapolated to unseen samples. Less gives less headroom.
 
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
         if not candidate.plan.groups:
             return candidate
         candidate.model.on_progress("Choosing ranges", 0, None)
-        costs = estimate_costs(candidate, context)
+        estimates = estimate_costs(candidate, context)
+        costs = [replace(each, extrapolated=each.extrapolated * self.tail_weight) for each in estimates]
         selector = _RangeSelector(candidate, context.reference, min(self.work / context.work, self.most_runs))
         chosen = selector.refine([each for each in costs if each.clipped_share is not None], selector.best_rule(costs))
         narrowed = [each.group for each in costs if width(chosen[each.group]) < width(each.by_mse())]

@@ -21,10 +21,9 @@ from fqtool.core.calibration.observer import observe
 from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Tensor
-from fqtool.core.operators.roles import spec_of
+from fqtool.core.operators.roles import fused_bounds, spec_of
 from fqtool.core.operators.spec import Flow, Scale
 from fqtool.core.planning.plan import ActivationGroup, Plan
-from fqtool.core.planning.range_propagation import fused_bounds
 
 _BINS = 2048
 _INPUT_KEPT = 0.75  # An input is clipped to less than this or not at all, as the application may rely on its range.

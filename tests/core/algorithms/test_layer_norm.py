@@ -4,9 +4,9 @@ import pytest
 from fqtool.core.algorithms.candidate import Candidate
 from fqtool.core.algorithms.layer_norm import fuse_layer_norms
 from fqtool.core.base.choices import InferenceType, Mode, TargetName
+from fqtool.core.graph.edit import is_rewritten
 from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.compatibility import obstacles
-from fqtool.core.passes.layer_norm import is_inside_fused_norm
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 from support.candidates import calibrated
 from support.models import Net
@@ -70,7 +70,7 @@ def test_any_spelling_becomes_one_kernel_that_computes_the_same(norm, spike, rea
     fused = fuse_layer_norms(_calibrated(graph, samples), Recipe())
     assert serialize(graph) == source
     known = {tensor.name for tensor in graph.tensors()}
-    assert all(is_inside_fused_norm(tensor) != (tensor.name in known) for tensor in fused.graph.tensors())
+    assert all(is_rewritten(tensor) != (tensor.name in known) for tensor in fused.graph.tensors())
     fresh = {"x": np.random.default_rng(7).normal(0.5, 3, samples["x"].shape).astype(np.float32)}
     assert worst_sqnr(source, serialize(fused.graph), fresh) > 90
     quantized = serialize(_int8(fused, Recipe()))

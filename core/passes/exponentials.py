@@ -1,0 +1,104 @@
+"""Stable forms of the activations that converters spell with EXP, whose large results swamp its small ones.
+
+They are recognised by what they compute on a grid, so the order of operands and a guard against overflow do not matter.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fqtool.core.base.intervals import Interval, magnitude
+from fqtool.core.base.notes import Note, counted
+from fqtool.core.graph.dtypes import FLOAT32, DType
+from fqtool.core.graph.model import Array, Operator, Tensor
+from fqtool.core.passes.elementwise import ElementwiseFunction, evaluate, find_functions, grid
+from fqtool.core.passes.rewriter import Replacement, Rewriter
+
+_REACH = 80.0  # The exponential of more overflows float32.
+_TOLERANCE = 1e-5
+
+_Basis = Callable[[Array], list[Array]]
+
+
+@dataclass(frozen=True)
+class _Match:
+    """`last` writes the sum of the basis functions of `exponent`, each times its gain."""
+
+    exponent: Tensor
+    interval: Interval  # The exponent's range.
+    last: Operator
+    gains: list[float]
+    dtype: DType
+
+
+def stable_softplus(rewriter: Rewriter) -> list[Note]:
+    """log(1 + exp(x)) = relu(x) - log(sigmoid(|x|)). Mish is x * tanh(softplus(x)), so this covers it too."""
+    for found in _matches(rewriter, lambda x: [np.logaddexp(0, x)]):
+        new, x, (gain,) = Replacement(rewriter, found.last.outputs[0]), found.exponent, found.gains
+        size = new.op("ABS", [x], (0.0, magnitude(found.interval)))
+        rest = new.op("LOG", [new.op("LOGISTIC", [size], (0.5, 1.0))], (-math.log(2), 0.0))
+        # Unlike RELU, MAXIMUM keeps its input's scale and so rounds nothing.
+        positive = new.op("MAXIMUM", [x, 0.0], (0.0, max(found.interval[1], 0.0)))
+        low, high = np.logaddexp(0, found.interval).tolist()
+        _scale(new, new.op("SUB", [positive, rest], (low, high)), gain)
+        rewriter.replace(found.last, new, found.dtype)
+    count = rewriter.finish()
+    text = f"wrote {counted(count, 'softplus function')} as relu(x) - log(sigmoid(|x|)), whose values stay small."
+    return [Note(text)] if count else []
+
+
+def stable_selu(rewriter: Rewriter) -> list[Note]:
+    """a * x for a positive x, and b * (exp(x) - 1) for the others, is a * leaky_relu(elu(x), b / a)."""
+    for found in _matches(rewriter, lambda x: [np.maximum(x, 0), np.expm1(np.minimum(x, 0))]):
+        new, x, (above, below) = Replacement(rewriter, found.last.outputs[0]), found.exponent, found.gains
+        if min(above, below) <= 0:
+            continue
+        least, high = min(found.interval[0], 0.0), max(found.interval[1], 0.0)
+        low = math.expm1(least)
+        if rewriter.can_run([Operator("ELU", [x], [x])], found.dtype):
+            unit = new.op("ELU", [x], (low, high))
+        else:
+            power = new.op("EXP", [new.op("MINIMUM", [x, 0.0], (least, 0.0))], (low + 1, 1.0))
+            parts = [new.op("MAXIMUM", [x, 0.0], (0.0, high)), new.op("SUB", [power, 1.0], (low, 0.0))]
+            unit = new.op("ADD", parts, (low, high))
+        if abs(below / above - 1) > _TOLERANCE:
+            unit = new.op("LEAKY_RELU", [unit], (low * below / above, high), alpha=below / above)
+        _scale(new, unit, above)
+        rewriter.replace(found.last, new, found.dtype)
+    count = rewriter.finish()
+    text = f"wrote {counted(count, 'SELU or ELU function')} so that EXP sees no positive values."
+    return [Note(text)] if count else []
+
+
+def _scale(new: Replacement, tensor: Tensor, gain: float) -> None:
+    if abs(gain - 1) > _TOLERANCE:
+        new.op("MUL", [tensor, gain])
+
+
+def _matches(rewriter: Rewriter, basis: _Basis) -> Iterator[_Match]:
+    for subgraph in rewriter.graph.subgraphs:
+        for function in find_functions(subgraph) if any(op.kind == "EXP" for op in subgraph.operators) else ():
+            types = [each for op in function.operators if (each := rewriter.compute(op)) is not FLOAT32]
+            for op in function.operators if types else ():
+                interval = rewriter.ranges.get(op.present[0].key) if op.kind == "EXP" else None
+                if interval and math.isfinite(magnitude(interval)) and (fit := _fit(function, op, basis)):
+                    yield _Match(op.present[0], interval, *fit, types[0])
+
+
+def _fit(function: ElementwiseFunction, exp: Operator, basis: _Basis) -> tuple[Operator, list[float]] | None:
+    """The last operator after `exp` that writes a weighted sum of the basis, and the weights."""
+    values = evaluate(function.steps, grid(function.steps, (-1e4, 1e4)))
+    exponent, start = values[function.tensors.index(exp.present[0])], function.operators.index(exp) + 1
+    inside = np.abs(exponent) < _REACH
+    if not ((exponent[inside] > 3).any() and (exponent[inside] < -3).any()):  # It is stable already.
+        return None
+    columns = np.stack(basis(exponent[inside]), axis=1)
+    for op, result in reversed([*zip(function.operators[start:], values[start + 1 :], strict=True)]):
+        if op.outputs[0].shape == exp.present[0].shape and np.isfinite(result[inside]).all():
+            gains = np.linalg.lstsq(columns, result[inside], rcond=None)[0]
+            least = np.abs(gains).min()
+            if least > _TOLERANCE and np.allclose(columns @ gains, result[inside], _TOLERANCE, _TOLERANCE * least):
+                return op, gains.tolist()
+    return None
