@@ -1,19 +1,23 @@
 """`quantize`: read, rewrite, calibrate, tune, apply, check and write."""
 
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import cast
 
 from fqtool.core.algorithms.budget.criteria import HELD_OUT, Trial
 from fqtool.core.algorithms.budget.kept_labels import KeptLabels
 from fqtool.core.algorithms.budget.search import search_budget
-from fqtool.core.algorithms.candidate import CalibratedModel
+from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
+from fqtool.core.algorithms.external_normalization import externalize
+from fqtool.core.algorithms.float_ends import with_float_ends
 from fqtool.core.algorithms.implied_ranges import with_implied_ranges
 from fqtool.core.algorithms.integer_forms import with_integer_forms
-from fqtool.core.algorithms.tuning import tune
+from fqtool.core.algorithms.tuning import Tuner
 from fqtool.core.base.choices import Effort, Objective, TargetName
 from fqtool.core.base.errors import InputError
-from fqtool.core.base.files import PathLike, write_file, writing
+from fqtool.core.base.files import PathLike, writing
 from fqtool.core.base.notes import Note
 from fqtool.core.base.options import takes_options
 from fqtool.core.calibration.pipeline import statistics_of
@@ -22,6 +26,7 @@ from fqtool.core.data.sources import Data
 from fqtool.core.final_check import CHECKED_SAMPLES, Figures, TaskResult, check_outputs, check_target
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph
+from fqtool.core.graph.normalization import Normalization, normalization_text
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.writer import serialize
 from fqtool.core.metrics.custom import load_metrics
@@ -72,9 +77,11 @@ class Quantized:
     tasks: tuple[TaskResult, ...] = ()
     checked_samples: int = 0  # How many of the calibration samples gave `sqnr_db` and the tasks' metrics,
     held_out: bool = False  # and whether tuning was kept from seeing them.
+    normalizations: tuple[Normalization, ...] = ()  # What the application must apply, with `external_normalization`.
 
     def save(self, path: PathLike) -> None:
-        write_file(path, self.model)
+        """With `normalizations`, their constants go into a file beside the model."""
+        _write(self, path, None)
 
 
 @takes_options(QuantizeOptions)
@@ -90,6 +97,9 @@ def quantize(options: QuantizeOptions) -> Quantized:
     required = requirements(options.min_metric, options.max_metric, custom, graph)
     runtime = Runtime(registerers=load_libraries(options.custom_op_library), host=TARGETS[_host()])
     statistics, data_notes = _calibrate(options, source, graph, recipe, runtime)
+    statistics, normalizations = (
+        externalize(graph, statistics, runtime) if recipe.external_normalization else (statistics, [])
+    )
     tasks, labels, label_notes = _tasks_and_labels(options, graph, recipe, runtime, statistics)
     model = CalibratedModel(graph, statistics.tensors, statistics.samples, runtime, options.on_progress, tasks)
     model, form_notes = with_integer_forms(model, recipe)
@@ -99,16 +109,15 @@ def quantize(options: QuantizeOptions) -> Quantized:
         budget = replace(options.budget, requirements=required, custom=custom)
         candidate, trials = search_budget(model, recipe, budget, labels)
     else:
-        candidate, trials = tune(model, recipe), ()
+        candidate, trials = _tune(model, recipe), ()
     applied = candidate.build()
-    digests = tuple(statistics.digests)
-    metadata = QuantizationMetadata(candidate.adjustments(), dict(recipe.output_range), digests, recipe.task)
+    metadata = _metadata(candidate, statistics, normalizations)
     metadata.store(applied.graph)
     target_notes, content = check_target(applied.graph, recipe, strict=options.check), serialize(applied.graph)
     figures, check_notes = Figures(), list[Note]()
     if options.check:  # On the very bytes that are written.
         result = replace(applied.graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
-        figures, check_notes = check_outputs(source, result, model, recipe, custom, labels)
+        figures, check_notes = check_outputs(graph if normalizations else source, result, model, recipe, custom, labels)
     notes = [*read_notes, *rewrite_notes, *form_notes, *data_notes, *label_notes, *range_notes, *candidate.plan.notes]
     notes += [*applied.notes, *candidate.notes, *target_notes, *check_notes]
     precisions = {op: each.precision for op, each in candidate.plan.operators.items()}
@@ -125,6 +134,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
         tasks=figures.tasks,
         checked_samples=figures.samples,
         held_out=figures.is_held_out,
+        normalizations=tuple(normalizations),
     )
     _write(done, options.output, options.save_recipe)
     return done
@@ -153,7 +163,8 @@ def _calibrate(
 ) -> tuple[Statistics, list[Note]]:
     if options.calib is None:
         return Statistics(), []
-    keep = _BUDGET_SAMPLES if recipe.held_out else CHECKED_SAMPLES if recipe.effort is Effort.FAST else KEPT_SAMPLES
+    only_checks = recipe.effort is Effort.FAST and not recipe.external_normalization
+    keep = _BUDGET_SAMPLES if recipe.held_out else CHECKED_SAMPLES if only_checks else KEPT_SAMPLES
     return statistics_of(source, graph, options.calib, options, runtime, keep, options.on_progress)
 
 
@@ -193,6 +204,21 @@ def _hold_out(model: CalibratedModel, recipe: Recipe) -> CalibratedModel:
     return replace(model, samples=samples[:-count], held_out=samples[-count:])
 
 
+def _tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
+    tuner = Tuner(model, recipe)
+    tuned = tuner.tune(recipe)
+    # A budget's recipe has rules for the ends already.
+    return tuned if recipe.effort is Effort.FAST or recipe.held_out else with_float_ends(tuner, tuned)
+
+
+def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normalization]) -> QuantizationMetadata:
+    recipe = candidate.recipe
+    settings = {"effort": str(recipe.effort), "target": str(recipe.target)}
+    settings |= {"fully-quantize": "true"} if recipe.fully_quantize else {}
+    ranges, digests = dict(recipe.output_range), tuple(statistics.digests)
+    return QuantizationMetadata(candidate.adjustments(), ranges, digests, recipe.task, tuple(moved), settings)
+
+
 def _debug_model(options: QuantizeOptions, applied: Applied, metadata: QuantizationMetadata) -> bytes:
     clipped = {key for key, adjustment in metadata.adjustments.items() if adjustment.saturates}
     tolerance = DEFAULT_TOLERANCE if options.tolerance is None else options.tolerance
@@ -203,12 +229,17 @@ def _debug_model(options: QuantizeOptions, applied: Applied, metadata: Quantizat
 
 
 def _write(done: Quantized, output: PathLike | None, save_recipe: PathLike | None) -> None:
-    if output is None:
-        if save_recipe is not None:
-            write_file(save_recipe, done.recipe)
-        return
-    with writing(output) as file:
-        file.write(done.model)
-        file.flush()
-        if save_recipe is not None:  # Inside, so that if either cannot be written, both stay as they were.
-            write_file(save_recipe, done.recipe)
+    """If any file cannot be written, all stay as they were."""
+    files = [(output, done.model), (save_recipe, done.recipe.encode())]
+    if output is not None and done.normalizations:
+        files.append((normalization_path(output), normalization_text(done.normalizations).encode()))
+    with ExitStack() as stack:
+        for path, content in files:
+            if path is not None:
+                file = stack.enter_context(writing(path))
+                file.write(content)
+                file.flush()
+
+
+def normalization_path(output: PathLike) -> Path:
+    return Path(output).with_suffix(".normalization.json")

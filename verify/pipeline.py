@@ -20,7 +20,6 @@ from fqtool.core.metrics.tasks.task import Task
 from fqtool.core.metrics.truth import read_truth
 from fqtool.core.runtime.interpreter import runtime_version
 from fqtool.verify.compare.device import DeviceOutputs
-from fqtool.verify.compare.digest import model_digest
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.models import Models, open_models
 from fqtool.verify.compare.paired_run import PairedRunner
@@ -68,11 +67,7 @@ def evaluate(options: VerifyOptions) -> Outcome:
     limits = Limits(options, models, pairing)
 
     measured, paired, results, data_notes = _compare(options, options.data, models, pairing, limits.custom)
-    results = replace(
-        results,
-        quantized_bytes=models.quantized_bytes,
-        reference_digest=None if options.baseline is None else model_digest(models.reference),
-    )
+    results = replace(results, quantized_bytes=models.quantized_bytes, reference_digest=models.reference_digest)
     gates, waivers = judge(measured, limits)
     findings, diagnosis_notes = diagnose(measured, paired, gates, options.on_progress)
     notes = [*models.notes, *data_notes, *paired.notes, *diagnosis_notes, *caveats(measured), *waivers]

@@ -11,7 +11,7 @@ from fqtool.core.base.errors import listing
 from fqtool.core.base.notes import counted
 from fqtool.core.metrics.catalog import figure_text, main_metrics, metric_text, title_of, unit_of
 from fqtool.core.metrics.error import SQNR_EXPLAINED
-from fqtool.core.pipeline import Quantized
+from fqtool.core.pipeline import Quantized, normalization_path
 
 _MOST_OUTPUTS = 12
 
@@ -26,6 +26,8 @@ def show_quantized(done: Quantized, output: Path) -> None:
         left[each.op, each.reason].append(each.name)
     for (op, reason), names in left.items():
         say(f"  In float: {op} {listing(names, 3)}: {reason}")
+    for moved in done.normalizations:
+        say(f'  Feed "{moved.name}" with (x - mean) * scale. The constants are in {normalization_path(output)}')
     if done.tasks:
         _show_figures(done)
     show_trials(done.trials)

@@ -68,6 +68,11 @@ class Candidate:
         new = replace(self, **changes)
         return replace(new, plan=make_plan(new.graph, new.observed, new.recipe, new.ranges, new.clip_all))
 
+    def with_reasons(self, recipe: Recipe) -> "Candidate":
+        """With a recipe whose rules differ only in the reasons that they give."""
+        plans = make_plan(self.graph, self.observed, recipe, self.ranges, self.clip_all).operators
+        return replace(self, recipe=recipe, plan=replace(self.plan, operators=plans))
+
     def with_notes(self, *notes: Note) -> "Candidate":
         return replace(self, notes=(*self.notes, *notes))
 
@@ -77,7 +82,11 @@ class Candidate:
     def adjustments(self) -> dict[str, Adjustment]:
         """The tensors that differ from the source's on purpose."""
         effective = {tensor.key: bounds for tensor, bounds in self.plan.effective_ranges.items()}
+        inputs = [tensor.key for each in self.graph.subgraphs for tensor in each.inputs if tensor.key in self.ranges]
+        calibrated = {key: self.observed[key][:2] for key in inputs}
         return {
-            key: Adjustment(self.factors.get(key), effective.get(key, UNBOUNDED), key in self.ranges)
+            key: Adjustment(
+                self.factors.get(key), effective.get(key, UNBOUNDED), key in self.ranges, calibrated.get(key)
+            )
             for key in self.factors | effective | self.ranges
         }

@@ -26,6 +26,7 @@ def with_integer_forms(model: CalibratedModel, recipe: Recipe) -> tuple[Calibrat
         lambda op: given.precision(op).compute,
         recipe.runtime,
         fully_quantize=recipe.fully_quantize,
+        may_widen=recipe.fully_quantize and bool(recipe.held_out),
     )
     notes = [note for rewrite in INTEGER_FORMS for note in rewrite(rewriter)]
     made = {key: TensorStats(*new) for key, new in rewriter.ranges.items() if new != ranges.get(key)}

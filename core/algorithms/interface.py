@@ -30,7 +30,7 @@ class Context:
     """Measurements of one calibrated model. Each is made when an algorithm first needs it, and then shared."""
 
     def __init__(self, model: CalibratedModel, recipe: Recipe, reference: Reference) -> None:
-        self._model, self._recipe, self.reference = model, recipe, reference
+        self.model, self._recipe, self.reference = model, recipe, reference
         self.work = work_of(model.graph) * len(model.samples)  # Of one run over the samples.
 
     def channel_stats(self, candidate: Candidate) -> dict[str, ChannelStats]:
@@ -52,7 +52,7 @@ class Context:
     @cached_property
     def frozen(self) -> set[str]:
         """The keys of what training or the recipe fixed, and of shared weights, which must stay equal."""
-        graph, links = self._model.graph, Links(self._model.graph)
+        graph, links = self.model.graph, Links(self.model.graph)
         weights = [found[1] for op in graph.operators() if (found := constant_weights(op))]
         contents = {t: (t.shape, zlib.crc32(np.ascontiguousarray(t.data).data)) for t in weights if t.data is not None}
         uses = Counter(contents[tensor] for tensor in weights)
@@ -62,13 +62,13 @@ class Context:
 
     @cached_property
     def _channel_stats(self) -> dict[str, ChannelStats]:
-        observer = ChannelObserver(activations(self._model.graph))
-        observe(self._model.graph, self._model.samples, self._model.runtime, observer)
+        observer = ChannelObserver(activations(self.model.graph))
+        observe(self.model.graph, self.model.samples, self.model.runtime, observer)
         return observer.stats()
 
     @cached_property
     def _sensitivity(self) -> dict[str, Array]:
-        return sensitivities(self._model.graph, self._channel_stats)
+        return sensitivities(self.model.graph, self._channel_stats)
 
 
 class Algorithm(Protocol):

@@ -3,8 +3,9 @@
 The score is the task's loss. It is measured on the samples that tuned the candidate, and on others that did not.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import permutations
 
 import numpy as np
@@ -16,6 +17,7 @@ from fqtool.core.algorithms.interface import Algorithm, Context, affordable
 from fqtool.core.base.notes import Note
 from fqtool.core.calibration.statistics import KEPT_SAMPLES
 from fqtool.core.graph.dtypes import INT4, INT8
+from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Losses, Score, is_surely_worse, joined
 from fqtool.core.planning.recipe import Recipe
 
@@ -26,52 +28,94 @@ _HEADROOM_GAIN_DB = 1.0
 _FEWEST_TO_CROSS_VALIDATE = 8
 
 
-def tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
-    """The most accurate candidate that the recipe's effort finds."""
-    start = Candidate.min_max(model, recipe)
-    precisions = [each.precision for each in start.plan.operators.values()]
-    if recipe.effort not in EFFORTS or not any(each.is_integer or each.weights in (INT4, INT8) for each in precisions):
-        return start
-    if not model.samples:
-        note = Note("the statistics hold no samples to tune on, so this is --effort fast.")
-        return start.with_notes(note) if model.observed else start
-    schedule = EFFORTS[recipe.effort]
-    model = replace(model, samples=affordable(model.graph, model.samples[:KEPT_SAMPLES], schedule.sample_work))
-    # One thread each keeps the order of BLAS's sums, and so the model's bytes, the same on any number of cores.
-    with threadpool_limits(1), np.errstate(all="ignore"):
-        model.on_progress("Measuring channels", 0, None)
-        context = Context(model, recipe, model.reference(model.samples, recipe))
-        start = replace(start, model=model)
-        floor = context.losses(start)
-        for algorithm in schedule.graph_changes if recipe.rewrites else ():
-            if (changed := algorithm.apply(start, context)) is not start:
-                losses = context.losses(changed)
-                if Score.of(losses).worst >= Score.of(floor).worst + _GRAPH_CHANGE_DB:
-                    start, floor, context = changed, losses, Context(changed.model, recipe, context.reference)
-        return _keep_if_better(start, floor, context, schedule)
+class Tuner:
+    """Tunes one model for recipes that differ only in their types. They share the float runs and the statistics."""
 
+    def __init__(self, model: CalibratedModel, recipe: Recipe) -> None:
+        self._recipe, self._schedule = recipe, EFFORTS.get(recipe.effort)
+        samples = affordable(model.graph, model.samples[:KEPT_SAMPLES], (self._schedule or Schedule).sample_work)
+        self.model = replace(model, samples=samples)
+        self._contexts: dict[Hashable, Context] = {}
+        self._folds: dict[Context, list[tuple[Context, Reference]]] = {}
 
-def _keep_if_better(start: Candidate, floor: Losses, context: Context, schedule: Schedule) -> Candidate:
-    """Where all the algorithms together score under the floor, fewer may not."""
-    # A budget's search judges on the held-out samples itself, so they must not choose its candidates too.
-    held_out = start.model.reference([] if start.recipe.held_out else start.model.held_out, start.recipe)
-    unseen_floor = held_out.errors(start.build().graph)
+    @cached_property
+    def context(self) -> Context:
+        return Context(self.model, self._recipe, self.model.reference(self.model.samples, self._recipe))
 
-    def is_better(candidate: Candidate, losses: Losses) -> bool:
-        """So few held-out samples can show that tuning overfitted, but may favour min/max by chance."""
-        unseen = held_out.errors(candidate.build().graph)
-        lead = Score.of(joined(losses, unseen)).lead(Score.of(joined(floor, unseen_floor)))
-        return lead >= 0 and not is_surely_worse(unseen, unseen_floor)
+    def tune(self, recipe: Recipe) -> Candidate:
+        """The most accurate candidate that the effort finds."""
+        start, schedule = Candidate.min_max(self.model, recipe), self._schedule
+        precisions = [each.precision for each in start.plan.operators.values()]
+        if not schedule or not any(each.is_integer or each.weights in (INT4, INT8) for each in precisions):
+            return start
+        if not self.model.samples:
+            note = Note("the statistics hold no samples to tune on, so this is --effort fast.")
+            return start.with_notes(note) if self.model.observed else start
+        # One thread each keeps the order of BLAS's sums, and so the model's bytes, the same on any number of cores.
+        with threadpool_limits(1), np.errstate(all="ignore"):
+            self.model.on_progress("Measuring channels", 0, None)
+            context = self.context
+            floor = context.losses(start)
+            for algorithm in schedule.graph_changes if recipe.rewrites else ():
+                if (changed := algorithm.apply(start, context)) is not start:
+                    losses = context.losses(changed)
+                    if Score.of(losses).worst >= Score.of(floor).worst + _GRAPH_CHANGE_DB:
+                        start, floor, context = changed, losses, self._context_of(changed.model)
+            return self._keep_if_better(start, floor, context, schedule)
 
-    for attempt in dict.fromkeys([schedule, *map(schedule.without, schedule.fallbacks)]):
-        trials = _trials(start, context, attempt)
-        if better := next((candidate for candidate, losses in trials if is_better(candidate, losses)), None):
-            return better
-        if attempt is schedule and (lead := _cross_validated_lead(start, schedule)) >= _HEADROOM_GAIN_DB:
-            text = f"ranges wider than min/max scored {lead:.1f} dB better in cross-validation, so they were used."
-            tighter = _applied(_substituted(schedule.algorithms, schedule.less_headroom), start, context)
-            return tighter.with_notes(Note(f"{text} They cost SQNR on calibration samples."))
-    return start.with_notes(Note("tuning did not beat min/max, so that was kept."))
+    def _context_of(self, changed: CalibratedModel) -> Context:
+        operators = tuple((op.key, op.kind) for op in changed.graph.operators())
+        return self._contexts.setdefault(operators, Context(changed, self._recipe, self.context.reference))
+
+    @cached_property
+    def _held_out(self) -> Reference:
+        # A budget's search judges on the held-out samples itself, so they must not choose its candidates too.
+        return self.model.reference([] if self._recipe.held_out else self.model.held_out, self._recipe)
+
+    def _keep_if_better(self, start: Candidate, floor: Losses, context: Context, schedule: Schedule) -> Candidate:
+        """Where all the algorithms together score under the floor, fewer may not."""
+        unseen_floor = self._held_out.errors(start.build().graph)
+
+        def is_better(candidate: Candidate, losses: Losses) -> bool:
+            """So few held-out samples can show that tuning overfitted, but may favour min/max by chance."""
+            unseen = self._held_out.errors(candidate.build().graph)
+            lead = Score.of(joined(losses, unseen)).lead(Score.of(joined(floor, unseen_floor)))
+            return lead >= 0 and not is_surely_worse(unseen, unseen_floor)
+
+        for attempt in dict.fromkeys([schedule, *map(schedule.without, schedule.fallbacks)]):
+            trials = _trials(start, context, attempt)
+            if better := next((candidate for candidate, losses in trials if is_better(candidate, losses)), None):
+                return better
+            lead = self._cross_validated_lead(start, context, schedule) if attempt is schedule else 0.0
+            if lead >= _HEADROOM_GAIN_DB:
+                text = f"ranges wider than min/max scored {lead:.1f} dB better in cross-validation, so they were used."
+                tighter = _applied(_substituted(schedule.algorithms, schedule.less_headroom), start, context)
+                return tighter.with_notes(Note(f"{text} They cost SQNR on calibration samples."))
+        return start.with_notes(Note("tuning did not beat min/max, so that was kept."))
+
+    def _cross_validated_lead(self, start: Candidate, context: Context, schedule: Schedule) -> float:
+        """The algorithms' lead over min/max in dB, by two-fold cross-validation.
+
+        On the samples that set it, min/max never saturates, so there it beats any candidate that leaves headroom.
+        """
+        model, recipe = context.model, self._recipe
+        samples = model.samples + ([] if recipe.held_out else model.held_out)
+        if len(samples) < _FEWEST_TO_CROSS_VALIDATE or not start.plan.groups:
+            return 0.0
+        if context not in self._folds:
+            halves = samples[: len(samples) // 2], samples[len(samples) // 2 :]
+            self._folds[context] = [
+                (Context(model.limited_to(list(train.samples)), recipe, train), test)
+                for train, test in permutations(model.reference(each, recipe) for each in halves)
+            ]
+        tuned_losses: Losses = {}
+        plain_losses: Losses = {}
+        for train, test in self._folds[context]:
+            plain = Candidate.min_max(train.model, start.recipe)
+            tuned = _applied(schedule.algorithms, plain, train)
+            tuned_losses = joined(tuned_losses, test.errors(tuned.build().graph))
+            plain_losses = joined(plain_losses, test.errors(plain.build().graph))
+        return Score.of(tuned_losses).lead(Score.of(plain_losses))
 
 
 def _trials(start: Candidate, context: Context, schedule: Schedule) -> list[tuple[Candidate, Losses]]:
@@ -93,26 +137,6 @@ def _trials(start: Candidate, context: Context, schedule: Schedule) -> list[tupl
         if score(refined) >= np.median(scores) - _CHANCE_DB:
             trials.insert(0, refined)
     return trials
-
-
-def _cross_validated_lead(start: Candidate, schedule: Schedule) -> float:
-    """The algorithms' lead over min/max in dB, by two-fold cross-validation.
-
-    On the samples that set it, min/max never saturates, so there it beats any candidate that leaves headroom.
-    """
-    model, recipe = start.model, start.recipe
-    samples = model.samples + ([] if recipe.held_out else model.held_out)
-    if len(samples) < _FEWEST_TO_CROSS_VALIDATE or not start.plan.groups:
-        return 0.0
-    tuned_losses: Losses = {}
-    plain_losses: Losses = {}
-    folds = samples[: len(samples) // 2], samples[len(samples) // 2 :]
-    for train, test in permutations(model.reference(each, recipe) for each in folds):
-        plain = Candidate.min_max(model.limited_to(list(train.samples)), recipe)
-        tuned = _applied(schedule.algorithms, plain, Context(plain.model, recipe, train))
-        tuned_losses = joined(tuned_losses, test.errors(tuned.build().graph))
-        plain_losses = joined(plain_losses, test.errors(plain.build().graph))
-    return Score.of(tuned_losses).lead(Score.of(plain_losses))
 
 
 def _applied(algorithms: Iterable[Algorithm], candidate: Candidate, context: Context) -> Candidate:

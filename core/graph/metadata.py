@@ -3,7 +3,7 @@
 import json
 import math
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.model import Array, Graph
+from fqtool.core.graph.normalization import Normalization
 
 METADATA_NAME = "fqtool"
-VERSION = 1
+VERSION = 2  # Written only with a normalisation, which a reader of version 1 would not apply.
 FACTOR_STEPS = 8  # Channel factors are 2 ** (n / 8), so that each is stored exactly as one small integer.
 _LONGEST = 1 << 26
 
@@ -25,6 +26,7 @@ class Adjustment:
     factors: Array | None = None  # It holds the source's values times these, along the last axis.
     effective_range: Interval = UNBOUNDED  # After the factors, values outside this range change nothing downstream.
     trimmed: bool = False  # Outliers are clipped to get a smaller scale. That error is real, but intended.
+    calibrated: Interval | None = None  # For a trimmed input, the range of the calibration samples.
 
     @property
     def is_rescaled(self) -> bool:
@@ -57,6 +59,8 @@ class QuantizationMetadata:
     output_ranges: dict[str, Interval] = field(default_factory=dict)  # By the key of the source's output.
     calibration: tuple[int, ...] = ()  # The smallest few digests of the calibration samples.
     tasks: tuple[str, ...] = ()  # What --task declared.
+    normalizations: tuple[Normalization, ...] = ()
+    settings: dict[str, str] = field(default_factory=dict)  # The choices that advice must respect, by flag.
 
     @classmethod
     def of(cls, graph: Graph) -> "QuantizationMetadata":
@@ -70,18 +74,22 @@ class QuantizationMetadata:
                     {key: _range_from_json(interval) for key, interval in stored["output_ranges"].items()},
                     tuple(map(int, stored["calibration"])),
                     tuple(map(str, stored.get("tasks", ()))),
+                    tuple(_normalization(each, graph) for each in stored.get("normalizations", ())),
+                    {str(name): str(value) for name, value in stored.get("settings", {}).items()},
                 )
-        except (zlib.error, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        except (zlib.error, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             raise InputError(f'the "{METADATA_NAME}" metadata of {graph.name} is damaged. Quantize it again.') from None
         raise InputError(f"{graph.name} was made by a newer fqtool. Upgrade fqtool to read it.")
 
     def store(self, graph: Graph) -> None:
         stored = {
-            "version": VERSION,
+            "version": VERSION if self.normalizations else 1,
             "tensors": {key: _fields(each) for key, each in self.adjustments.items()},
             "output_ranges": {key: _range_to_json(interval) for key, interval in self.output_ranges.items()},
             "calibration": self.calibration,
             **({"tasks": self.tasks} if self.tasks else {}),
+            **({"normalizations": [*map(asdict, self.normalizations)]} if self.normalizations else {}),
+            "settings": self.settings,
         }
         graph.metadata[METADATA_NAME] = zlib.compress(json.dumps(stored, separators=(",", ":")).encode(), 9)
 
@@ -99,13 +107,24 @@ def _fields(adjustment: Adjustment) -> dict[str, Any]:
         "exponents": None if adjustment.factors is None else exponents_of(adjustment.factors).tolist(),
         "visible": None if adjustment.effective_range == UNBOUNDED else _range_to_json(adjustment.effective_range),
         "trimmed": adjustment.trimmed,
+        "calibrated": adjustment.calibrated and _range_to_json(adjustment.calibrated),
     }
     return {name: value for name, value in fields.items() if value}
 
 
 def _adjustment(fields: dict[str, Any]) -> Adjustment:
     factors = factors_of(fields["exponents"]) if "exponents" in fields else None
-    return Adjustment(factors, _range_from_json(fields.get("visible", (None, None))), bool(fields.get("trimmed")))
+    calibrated = _range_from_json(fields["calibrated"]) if "calibrated" in fields else None
+    visible = _range_from_json(fields.get("visible", (None, None)))
+    return Adjustment(factors, visible, bool(fields.get("trimmed")), calibrated)
+
+
+def _normalization(fields: dict[str, Any], graph: Graph) -> Normalization:
+    mean, scale = (tuple(map(float, fields[name])) for name in ("mean", "scale"))
+    subgraph, position = int(fields["subgraph"]), int(fields["position"])
+    if not len(mean) == len(scale) == graph.subgraphs[subgraph].inputs[position].shape[-1]:
+        raise ValueError("it does not fit the input")
+    return Normalization(str(fields["name"]), mean, scale, subgraph, position, str(fields["key"]))
 
 
 def _range_to_json(interval: Interval) -> list[float | None]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fqtool.core.base.intervals import Interval, magnitude
 from fqtool.core.base.notes import Note, counted
-from fqtool.core.graph.dtypes import FLOAT32, DType
+from fqtool.core.graph.dtypes import FLOAT32, INT16, DType
 from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.passes.elementwise import ElementwiseFunction, evaluate, find_functions, grid
 from fqtool.core.passes.rewriter import Replacement, Rewriter
@@ -57,7 +57,8 @@ def stable_selu(rewriter: Rewriter) -> list[Note]:
             continue
         least, high = min(found.interval[0], 0.0), max(found.interval[1], 0.0)
         low = math.expm1(least)
-        if rewriter.can_run([Operator("ELU", [x], [x])], found.dtype):
+        needs_int16 = found.dtype is INT16 or rewriter.may_widen  # ELU is int8 only.
+        if not (needs_int16 and rewriter.can_run([Operator("EXP", [x], [x])], INT16)):
             unit = new.op("ELU", [x], (low, high))
         else:
             power = new.op("EXP", [new.op("MINIMUM", [x, 0.0], (least, 0.0))], (low + 1, 1.0))

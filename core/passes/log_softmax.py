@@ -17,7 +17,7 @@ def stable_log_softmax(rewriter: Rewriter) -> list[Note]:
         given, wanted = rewriter.ranges.get(x.key), rewriter.ranges.get(result.key)
         if not given or not wanted or not x.shape:
             continue
-        fixed = spec_of(op).fixed.get(dtype)
+        fixed = None if rewriter.may_widen else spec_of(op).fixed.get(dtype)
         if fixed and wanted[0] >= _RARE_EXCESS * QuantParams(dtype, *fixed).interval[0]:
             continue
         new, axes, classes = Replacement(rewriter, result), [len(x.shape) - 1], max(x.shape[-1], 2)

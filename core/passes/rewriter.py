@@ -37,9 +37,11 @@ class Rewriter:
         target: Target,
         *,
         fully_quantize: bool,
+        may_widen: bool,
     ) -> None:
         self.graph, self.ranges, self.compute = graph, ranges, compute
         self.target, self.fully_quantize = target, fully_quantize
+        self.may_widen = may_widen  # A budget may yet move int8 operators to int16, and cannot move them to float.
         self.links, self.names = Links(graph), Names(graph.tensors())
         self._replacements: dict[Operator, list[Operator]] = {}
 

@@ -45,6 +45,7 @@ class Rule:
     granularity: Granularity | None = None
     weight_bits: int | None = None
     range: Interval | None = None
+    reason: str | None = None  # Why a measurement made the rule. It is not saved.
 
     def __post_init__(self) -> None:
         try:
@@ -106,13 +107,14 @@ class Recipe:
 
     def precision(self, op: Operator) -> OpPrecision:
         """How the recipe wants the operator to run, whether or not it can."""
-        kind, bits, reason = self.layer_type, self.weight_bits, ""
+        kind, bits, reason = self.layer_type, self.weight_bits, None
         granularity: Granularity = "block" if self.block_size else "tensor" if self.disable_per_channel else "channel"
         for rule in self.rules:
             if rule.matches(op.label, op.outputs):
                 kind, bits, granularity = rule.type or kind, rule.weight_bits or bits, rule.granularity or granularity
-        if kind not in _COMPUTE and self.computes_in_integers:
-            reason = "--keep-float, the recipe or the budget says so"
+                reason = rule.reason or reason
+        is_exception = kind not in _COMPUTE and self.computes_in_integers
+        reason = (reason or "--keep-float, the recipe or the budget says so") if is_exception else ""
         weights = _FLOAT_WEIGHTS.get(kind, INT4 if bits == 4 else INT8)
         compute, hybrid = _COMPUTE.get(kind, FLOAT32), kind is LayerType.DYNAMIC
         return OpPrecision(compute, weights, granularity, self.block_size or 0, hybrid, reason=reason)

@@ -1,6 +1,6 @@
 """Recipes as TOML. See docs/recipes.md."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, get_args, get_type_hints
 
 import tomli_w
@@ -15,7 +15,8 @@ from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 
 VERSION = 1
 _SETTINGS = {name: hint for name, hint in get_type_hints(Recipe).items() if name != "rules"} | {"task": str | list[str]}
-_RULE = get_type_hints(Rule) | {"tensors": str | list[str], "granularity": str, "keep_float": bool}
+_RULE = {name: hint for name, hint in get_type_hints(Rule).items() if name != "reason"}
+_RULE |= {"tensors": str | list[str], "granularity": str, "keep_float": bool}
 
 
 def read_recipe(path: PathLike) -> Recipe:
@@ -33,7 +34,9 @@ def recipe_text(recipe: Recipe) -> str:
     """Every setting is written out, so that the file means the same if a default changes."""
     given = {"rules": None, "output_range": recipe.output_range or None, "task": recipe.task or None}
     settings = _written(asdict(recipe) | given)
-    rules = [f"\n[[rule]]\n{tomli_w.dumps(_written(asdict(rule)))}" for rule in recipe.rules]
+    # A run finds its float ends again, but with a budget's share held out it relies on the rules.
+    kept = [replace(rule, reason=None) for rule in recipe.rules if recipe.held_out or not rule.reason]
+    rules = [f"\n[[rule]]\n{tomli_w.dumps(_written(asdict(rule)))}" for rule in kept]
     return tomli_w.dumps({"version": VERSION} | settings) + "".join(rules)
 
 

@@ -8,15 +8,18 @@ from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.intervals import Interval
 from fqtool.core.base.notes import Note
-from fqtool.core.graph.metadata import QuantizationMetadata
+from fqtool.core.graph.metadata import METADATA_NAME, QuantizationMetadata
 from fqtool.core.graph.model import Graph
+from fqtool.core.graph.normalization import with_normalizations
 from fqtool.core.graph.output_ranges import resolve_output_ranges
 from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.metrics.tasks.inference import declarations
+from fqtool.core.passes.composites import has_composites, inline_composites
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Program, Runtime, RuntimeRefusalError
 from fqtool.core.source import read_source
 from fqtool.verify.compare import debug_model
+from fqtool.verify.compare.digest import model_digest
 from fqtool.verify.compare.signatures import align_calls
 from fqtool.verify.options import VerifyOptions
 
@@ -33,6 +36,7 @@ class Models:
     notes: list[Note]
     quantized_bytes: int
     tasks: tuple[str, ...]  # Those that --task declared, here or to `quantize`.
+    reference_digest: str | None  # Only a baseline needs it.
 
 
 def open_models(options: VerifyOptions) -> Models:
@@ -60,11 +64,27 @@ def open_models(options: VerifyOptions) -> Models:
             for each in (reference, candidate)
         )
         notes += _order_warnings(reference, candidate)
+    if QuantizationMetadata.of(candidate).normalizations:
+        text = f"{candidate.name} takes normalised inputs. Its recorded constants were applied to the samples"
+        notes.append(Note(f"{text}, as the application must apply them."))
+    digest = None if options.baseline is None else model_digest(reference)
+    reference, candidate = _comparable(reference, candidate)
     ranges = _recorded_ranges(reference, candidate) | resolve_output_ranges(options.output_range, reference)
     refusal = _xnnpack_refusal(candidate, runtime) if kernels is None else None
     runtime = replace(runtime, kernels=Kernels.BUILTIN) if refusal is not None else runtime
     tasks = declarations(options.task, reference) or _recorded_tasks(reference, candidate)
-    return Models(reference, candidate, runtime, ranges, tolerance, unrounded_inputs, refusal, notes, size, tasks)
+    return Models(
+        reference, candidate, runtime, ranges, tolerance, unrounded_inputs, refusal, notes, size, tasks, digest
+    )
+
+
+def _comparable(reference: Graph, quantized: Graph) -> tuple[Graph, Graph]:
+    """Both take the same samples, and the operators that `quantize` inlined have counterparts."""
+    first, second = (with_normalizations(g, QuantizationMetadata.of(g).normalizations) for g in (reference, quantized))
+    if METADATA_NAME in second.metadata and has_composites(first) and not has_composites(second):
+        first = first.copy()
+        inline_composites(first)
+    return first, second
 
 
 def _named(graph: Graph, model: Model, name: str) -> Graph:

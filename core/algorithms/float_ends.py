@@ -1,0 +1,152 @@
+"""Leave a model's first or last operators in float, where that mends a weak result at little cost.
+
+One scale cannot hold raw features in different units, an id beside features, a spectrum before its logarithm, or a
+target with a large offset. All of these lie near an input or an output, so a few depths at each end are measured.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import product
+
+from fqtool.core.algorithms.candidate import Candidate
+from fqtool.core.algorithms.interface import work_of
+from fqtool.core.algorithms.tuning import Tuner
+from fqtool.core.base.choices import InferenceType, PortType
+from fqtool.core.base.errors import listing
+from fqtool.core.base.notes import Note
+from fqtool.core.graph.dtypes import FLOAT32
+from fqtool.core.graph.links import Links
+from fqtool.core.graph.model import Graph, Operator
+from fqtool.core.graph.signatures import calls
+from fqtool.core.operators.roles import constant_weights, floats, spec_of
+from fqtool.core.passes.normalization import has_normalization
+from fqtool.core.planning.recipe import LayerType, Recipe, Rule
+
+_WEAK_DB = 25.0  # A model that scores more is left as it is.
+_ENOUGH_DB = 35.0  # Gains beyond this score do not count.
+_LEAST_GAIN_DB = 6.0
+_DB_PER_COST = 20.0  # Half the model in float must gain 10 dB more.
+_DB_PER_DEPTH = 0.25  # Breaks ties.
+# Depth 1 is the operators without weights, 2 the nearest layers too, and so on. A log-mel front end has two layers.
+_FIRST_DEPTH, _LAST_DEPTH = 5, 2
+
+
+@dataclass(frozen=True)
+class _Ends:
+    first: tuple[str, ...]  # The operators' keys.
+    last: tuple[str, ...]
+    price_db: float  # The gain that makes them worth their cost.
+    gain_db: float = 0.0
+
+    def rules(self) -> list[Rule]:
+        reason = "in float, the model's {} operators cut the task's error by {:.0f} dB"
+        return [
+            Rule(tensors=frozenset(keys), type=LayerType.FLOAT32, reason=reason.format(side, self.gain_db))
+            for side, keys in (("first", self.first), ("last", self.last))
+            if keys
+        ]
+
+
+def with_float_ends(tuner: Tuner, tuned: Candidate) -> Candidate:
+    """The candidate, or a far better one. Where the ends must be integer, it gets a warning with the remedy."""
+    recipe = tuned.recipe
+    if not recipe.computes_in_integers or not tuner.model.samples:
+        return tuned
+    if (before := tuner.context.score(tuned)).worst >= _WEAK_DB:
+        return tuned
+    first, last = (
+        not recipe.fully_quantize and recipe.port_type(each) is FLOAT32
+        for each in (recipe.input_type, recipe.output_type)
+    )
+    if (first or last) and (ends := _best_ends(tuner, tuned, recipe, first, last)):
+        better = tuner.tune(recipe.with_rules(*ends.rules()))
+        if (gain := tuner.context.score(better).overall - before.overall) >= ends.price_db:
+            return better.with_reasons(recipe.with_rules(*replace(ends, gain_db=gain).rules()))
+    free = replace(recipe, fully_quantize=False, input_type=PortType.FLOAT32, output_type=PortType.FLOAT32)
+    if not (first and last) and (ends := _best_ends(tuner, tuned, free, True, True)):
+        return tuned.with_notes(_remedy(tuner, tuned, ends))
+    return tuned
+
+
+def _best_ends(tuner: Tuner, tuned: Candidate, recipe: Recipe, first: bool, last: bool) -> _Ends | None:
+    graphs = dict.fromkeys([tuner.model.graph, tuned.graph])  # Tuning may have changed operators.
+    starts, stops = ({k: n for g in graphs for k, n in _depths(g, recipe, side).items()} for side in (False, True))
+    options: dict[frozenset[str], _Ends] = {}
+    for depth, back in product(range(_FIRST_DEPTH * first + 1), range(_LAST_DEPTH * last + 1)):
+        head = tuple(key for key, each in starts.items() if each <= depth)
+        tail = tuple(key for key, each in stops.items() if each <= back and key not in head)
+        price = _LEAST_GAIN_DB + _DB_PER_COST * _cost(tuned, {*head, *tail}) + _DB_PER_DEPTH * (depth + back)
+        if (head or tail) and math.isfinite(price):
+            options.setdefault(frozenset((*head, *tail)), _Ends(head, tail, price))
+    floor = _score(tuner, tuned, recipe)
+    measured: list[_Ends] = []
+    hopeless: list[frozenset[str]] = []
+    for keys in sorted(options, key=len, reverse=True):  # What the deeper ends do not gain, no part of them does.
+        if options[keys].price_db <= _ENOUGH_DB - floor and not any(keys < each for each in hopeless):
+            gain = _score(tuner, tuned, recipe.with_rules(*options[keys].rules())) - floor
+            measured.append(replace(options[keys], gain_db=gain))
+            hopeless += [keys] * (gain < _LEAST_GAIN_DB)
+    best = max(measured, key=lambda each: each.gain_db - each.price_db, default=None)
+    return best if best and best.gain_db >= best.price_db else None
+
+
+def _score(tuner: Tuner, tuned: Candidate, recipe: Recipe) -> float:
+    """With the candidate's equalization, but without its ranges and weights, which were fitted to other types."""
+    return min(tuner.context.score(tuned.replanned(recipe=recipe, ranges={})).overall, _ENOUGH_DB)
+
+
+def _depths(graph: Graph, recipe: Recipe, from_outputs: bool) -> dict[str, int]:
+    """Of the operators that may move, by key: along the longest path from the inputs, or from the outputs."""
+    links, layers = Links(graph), dict[Operator, int]()  # How many layers lie on the path, the operator included.
+    for number in dict.fromkeys(call.subgraph for call in calls(graph)):
+        for op in graph.subgraphs[number].operators[:: -1 if from_outputs else 1]:
+            after = [reader for tensor in op.outputs for reader, _ in links.consumers(tensor)]
+            near = after if from_outputs else [links.producer[t] for t in op.present if t in links.producer]
+            layers[op] = max((layers.get(each, 0) for each in near), default=0) + _is_layer(op)
+    return {
+        op.key: 2 * count + (not _is_layer(op))
+        for op, count in layers.items()
+        if op.outputs and floats(op) and not recipe.names_type(op) and (_is_layer(op) or not constant_weights(op))
+    }
+
+
+def _is_layer(op: Operator) -> bool:
+    """A table that is only looked up is none, and stays integer."""
+    spec = spec_of(op)
+    return bool((spec.weights and spec.weights.data is not None) or spec.hybrid_inputs or spec.control)
+
+
+def _cost(tuned: Candidate, keys: set[str]) -> float:
+    """The share of the weights or of the work, whichever is larger. Some layer must stay integer."""
+    graph = tuned.graph
+    integer = [op for op, plan in tuned.plan.operators.items() if plan.precision.is_integer]
+    moved = [op for op in integer if op.key in keys]
+    if not any(_is_layer(op) and op.key not in keys for op in integer):
+        return math.inf
+    part = replace(graph, subgraphs=[replace(graph.subgraphs[0], inputs=[], operators=moved)])
+    return max(_weights(moved) / max(_weights(integer), 1), work_of(part) / work_of(graph))
+
+
+def _weights(operators: list[Operator]) -> int:
+    return sum(tensor.data.size for op in operators for tensor in floats(op) if tensor.data is not None)
+
+
+def _remedy(tuner: Tuner, tuned: Candidate, ends: _Ends) -> Note:
+    recipe = tuned.recipe
+    ways = ["drop --fully-quantize" if recipe.fully_quantize else "leave the inputs and outputs float"]
+    if recipe.inference_type is not InferenceType.INT16:
+        wide = replace(
+            recipe, inference_type=InferenceType.INT16, fully_quantize=False, input_type=None, output_type=None
+        )
+        if _score(tuner, tuned, wide) >= _WEAK_DB:
+            ways.insert(0, "use --inference-type int16")
+    if ends.first and not recipe.external_normalization and has_normalization(tuner.model.graph):
+        ways.insert(0, "add --external-normalization")
+    if ends.last and not ends.first:
+        ways.append("leave the output's offset or scale to the application")
+    where = "first and last" if ends.first and ends.last else "first" if ends.first else "last"
+    text = (
+        f"integers are too coarse for the model's {where} operators, {listing((*ends.first, *ends.last), 3)}. In float "
+        f"they would cut the task's error by {ends.gain_db:.0f} dB. To mend that, {', or '.join(ways)}."
+    )
+    return Note(text, warning=True)
