@@ -213,8 +213,9 @@ def _tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
 
 def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normalization]) -> QuantizationMetadata:
     recipe = candidate.recipe
-    settings = {"effort": str(recipe.effort), "target": str(recipe.target)}
+    settings = {"effort": str(recipe.effort)}
     settings |= {"fully-quantize": "true"} if recipe.fully_quantize else {}
+    settings |= {"float-ends": "true"} if any(rule.reason for rule in recipe.rules) else {}
     ranges, digests = dict(recipe.output_range), tuple(statistics.digests)
     return QuantizationMetadata(candidate.adjustments(), ranges, digests, recipe.task, tuple(moved), settings)
 

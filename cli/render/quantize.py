@@ -63,8 +63,9 @@ def show_trials(trials: Sequence[Trial]) -> None:
         shares += [figure_text(value, unit_of(name)) for name, value in trial.metrics.items()]
         verdict = "met" if trial.safely else "met narrowly" if trial.met else "missed"
         cells = [str(trial.to_int16), str(trial.to_float), f"{trial.size:,}", f"{trial.sqnr_db:.1f} dB", *shares]
-        table.add_row(*cells, "met, chosen" if trial.chosen else verdict, style="bold" if trial.chosen else "")
+        verdict = ("met, chosen" if trial.chosen else verdict) + ", with int16 inputs or outputs" * trial.int16_ports
+        table.add_row(*cells, verdict, style="bold" if trial.chosen else "")
     say(f"Operators promoted, judged on {counted(trials[0].samples, 'sample')} that tuning did not see:")
     stdout.print(table)
     if any(trial.met and not trial.safely and not trial.chosen for trial in trials):
-        say("  Met narrowly: by under three standard errors, so new samples may miss it; a wider margin is preferred.")
+        say("  Met narrowly: by under three standard errors, or on confident samples alone. New samples may miss it.")

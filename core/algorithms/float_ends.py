@@ -26,6 +26,7 @@ _WEAK_DB = 25.0  # A model that scores more is left as it is.
 _ENOUGH_DB = 35.0  # Gains beyond this score do not count.
 _LEAST_GAIN_DB = 6.0
 _DB_PER_COST = 20.0  # Half the model in float must gain 10 dB more.
+_SLACK_DB = 3.0  # By so much, tuning may raise an estimated gain.
 _DB_PER_DEPTH = 0.25  # Breaks ties.
 # Depth 1 is the operators without weights, 2 the nearest layers too, and so on. A log-mel front end has two layers.
 _FIRST_DEPTH, _LAST_DEPTH = 5, 2
@@ -37,6 +38,10 @@ class _Ends:
     last: tuple[str, ...]
     price_db: float  # The gain that makes them worth their cost.
     gain_db: float = 0.0
+
+    @property
+    def profit_db(self) -> float:
+        return self.gain_db - self.price_db
 
     def rules(self) -> list[Rule]:
         reason = "in float, the model's {} operators cut the task's error by {:.0f} dB"
@@ -58,17 +63,25 @@ def with_float_ends(tuner: Tuner, tuned: Candidate) -> Candidate:
         not recipe.fully_quantize and recipe.port_type(each) is FLOAT32
         for each in (recipe.input_type, recipe.output_type)
     )
-    if (first or last) and (ends := _best_ends(tuner, tuned, recipe, first, last)):
+    # The ranking rests on an equalization that was fitted to other types, so the best few are tuned afresh.
+    found: list[tuple[_Ends, Candidate]] = []
+    for ends in _promising_ends(tuner, tuned, recipe, first, last):
         better = tuner.tune(recipe.with_rules(*ends.rules()))
-        if (gain := tuner.context.score(better).overall - before.overall) >= ends.price_db:
-            return better.with_reasons(recipe.with_rules(*replace(ends, gain_db=gain).rules()))
+        found.append(
+            (replace(ends, gain_db=min(tuner.context.score(better).overall, _ENOUGH_DB) - before.overall), better)
+        )
+    if found and (best := max(found, key=lambda each: each[0].profit_db))[0].profit_db >= 0:
+        gain = tuner.context.score(best[1]).overall - before.overall
+        return best[1].with_reasons(recipe.with_rules(*replace(best[0], gain_db=gain).rules()))
     free = replace(recipe, fully_quantize=False, input_type=PortType.FLOAT32, output_type=PortType.FLOAT32)
-    if not (first and last) and (ends := _best_ends(tuner, tuned, free, True, True)):
-        return tuned.with_notes(_remedy(tuner, tuned, ends))
+    remedies = [] if first and last else _promising_ends(tuner, tuned, free, True, True)
+    if remedies and remedies[0].profit_db >= 0:
+        return tuned.with_notes(_remedy(tuner, tuned, remedies[0]))
     return tuned
 
 
-def _best_ends(tuner: Tuner, tuned: Candidate, recipe: Recipe, first: bool, last: bool) -> _Ends | None:
+def _promising_ends(tuner: Tuner, tuned: Candidate, recipe: Recipe, first: bool, last: bool) -> list[_Ends]:
+    """The one that pays best, and then the best two of those that cost less."""
     graphs = dict.fromkeys([tuner.model.graph, tuned.graph])  # Tuning may have changed operators.
     starts, stops = ({k: n for g in graphs for k, n in _depths(g, recipe, side).items()} for side in (False, True))
     options: dict[frozenset[str], _Ends] = {}
@@ -78,7 +91,7 @@ def _best_ends(tuner: Tuner, tuned: Candidate, recipe: Recipe, first: bool, last
         price = _LEAST_GAIN_DB + _DB_PER_COST * _cost(tuned, {*head, *tail}) + _DB_PER_DEPTH * (depth + back)
         if (head or tail) and math.isfinite(price):
             options.setdefault(frozenset((*head, *tail)), _Ends(head, tail, price))
-    floor = _score(tuner, tuned, recipe)
+    floor = _score(tuner, tuned, recipe) if options else _ENOUGH_DB
     measured: list[_Ends] = []
     hopeless: list[frozenset[str]] = []
     for keys in sorted(options, key=len, reverse=True):  # What the deeper ends do not gain, no part of them does.
@@ -86,8 +99,10 @@ def _best_ends(tuner: Tuner, tuned: Candidate, recipe: Recipe, first: bool, last
             gain = _score(tuner, tuned, recipe.with_rules(*options[keys].rules())) - floor
             measured.append(replace(options[keys], gain_db=gain))
             hopeless += [keys] * (gain < _LEAST_GAIN_DB)
-    best = max(measured, key=lambda each: each.gain_db - each.price_db, default=None)
-    return best if best and best.gain_db >= best.price_db else None
+    measured = sorted((each for each in measured if each.gain_db >= _LEAST_GAIN_DB), key=lambda each: -each.profit_db)
+    if not measured or measured[0].profit_db < -_SLACK_DB:
+        return []
+    return [each for each in measured if each.price_db <= measured[0].price_db][:3]
 
 
 def _score(tuner: Tuner, tuned: Candidate, recipe: Recipe) -> float:

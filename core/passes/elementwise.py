@@ -1,5 +1,6 @@
 """Find the subgraphs that compute an elementwise function of one tensor, as SiLU does, and evaluate them in NumPy."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -81,7 +82,7 @@ def evaluate(steps: Sequence[Step], argument: Array, clips: Mapping[int, Interva
 def grid(steps: Sequence[Step], interval: Interval) -> Array:
     """Arguments in the interval: evenly spaced, denser near zero, and at each constant that may be a threshold."""
     constants = [each.value for step in steps for each in step.operands if isinstance(each, Constant)]
-    near_zero = np.sinh(np.linspace(*np.arcsinh(interval), _POINTS))
+    near_zero = np.sinh(np.linspace(math.asinh(interval[0]), math.asinh(interval[1]), _POINTS))
     points = np.concatenate([np.linspace(*interval, _POINTS), near_zero, constants, [0.0]])
     return np.unique(np.nan_to_num(points).clip(*interval))
 

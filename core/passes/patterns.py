@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from fqtool.core.graph.edit import REWRITTEN
 from fqtool.core.graph.links import Links
@@ -16,7 +17,7 @@ class Pattern:
     title: str  # A noun, such as "layer norm".
     operators: tuple[Operator, ...]
 
-    @property
+    @cached_property
     def kinds(self) -> tuple[str, ...]:
         """Patterns are alike if these are equal."""
         return tuple(sorted(op.label for op in self.operators))

@@ -9,7 +9,7 @@ from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import drop_positional_metadata
 from fqtool.core.graph.links import Links
-from fqtool.core.graph.model import Graph
+from fqtool.core.graph.model import Graph, Operator
 from fqtool.core.graph.pages import release_pages
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.table import OPERATORS
@@ -44,6 +44,12 @@ INTEGER_FORMS: tuple[Callable[[Rewriter], list[Note]], ...] = (
     stable_log_softmax,
 )
 """Those that come after it, since they depend on the ranges, the types and the target."""
+
+
+def has_integer_form(op: Operator) -> bool:
+    """Whether a float operator has an integer kernel, or may be rewritten into operators that have."""
+    is_lowered = op.kind in ("SQUARE", "POW", "CONV_3D") or (op.kind == "CAST" and op.outputs[0].dtype is FLOAT32)
+    return is_lowered or bool(spec_of(op).versions)
 
 
 def prepare(source: Graph, *, rewrites: bool = True, inline: bool = True) -> tuple[Graph, list[Note]]:

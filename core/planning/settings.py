@@ -16,7 +16,10 @@ from fqtool.core.graph.model import Graph
 from fqtool.core.graph.output_ranges import resolve_output_ranges
 from fqtool.core.graph.schema import OPERATOR_CODES
 from fqtool.core.metrics.tasks.inference import declarations
+from fqtool.core.passes.patterns import find_patterns
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
+
+LIKE = "like:"
 
 
 def given_settings(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,10 +70,18 @@ def resolve_recipe(
 
 
 def _keep_float(text: str, graph: Graph) -> Rule:
-    """A value is an operator if it is spelled as one, else a tensor's exact name, else a pattern."""
+    """A value is an operator if it is spelled as one, else a tensor's exact name, else a regular expression.
+
+    After "like:", it stands for the whole of each pattern that it names, and for all that are built like those.
+    """
     if not text.strip():  # As a pattern it would match every layer.
         raise InputError("--keep-float is empty. Name an operator or a layer, or leave the flag out.")
     names = [tensor.name for op in graph.operators() for tensor in op.outputs]
+    if text.startswith(LIKE) and not any(text in name for name in names):
+        named, patterns = _keep_float(text.removeprefix(LIKE), graph), find_patterns(graph)
+        kinds = {pattern.kinds for op, pattern in patterns.items() if named.matches(op.label, op.outputs)}
+        keys = frozenset(op.key for op, pattern in patterns.items() if pattern.kinds in kinds)
+        return Rule(tensors=keys, type=LayerType.FLOAT32) if keys else named
     if text in names and not text.isupper():
         return Rule(name=f"^{re.escape(text)}$", type=LayerType.FLOAT32)
     if _is_operator(text.upper(), graph):

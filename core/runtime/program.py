@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fqtool.core.base.choices import Kernels
-from fqtool.core.base.errors import InputError
+from fqtool.core.base.errors import InputError, listing
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph
@@ -40,8 +40,16 @@ class RuntimeRefusalError(InputError):
 
     def __init__(self, graph: Graph, action: str, error: Exception) -> None:
         self.reason = " ".join(str(error).split())
-        custom = "custom op" in self.reason
-        advice = "Give its kernels with --custom-op-library." if custom else "Check it with `fqtool inspect --target`."
+        flex = [op.label.removeprefix("Flex") for op in graph.operators() if op.label.startswith("Flex")]
+        advice = "Check it with `fqtool inspect --target`."
+        if flex:
+            self.reason = f"its TensorFlow operators {listing(dict.fromkeys(flex), 5)} need the Flex delegate"
+            advice = (
+                "Convert the model again without SELECT_TF_OPS, with those operators replaced or moved into the "
+                "application. Or quantize its weights alone, which need not run it: --mode dynamic, without --calib."
+            )
+        elif "custom op" in self.reason:
+            advice = "Give its kernels with --custom-op-library."
         super().__init__(f"the interpreter cannot {action} {graph.name}: {self.reason.rstrip('.')}. {advice}")
 
 

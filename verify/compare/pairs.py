@@ -15,6 +15,7 @@ from fqtool.core.graph.values import to_real
 from fqtool.core.kernels.affine import dequantize
 from fqtool.core.kernels.backends import dense
 from fqtool.core.kernels.reductions import Storage
+from fqtool.core.passes.patterns import Pattern, find_patterns
 from fqtool.verify.compare.matching import Matching, names_of
 from fqtool.verify.compare.signatures import align_calls
 
@@ -106,7 +107,9 @@ class Pairing:
         self._first: dict[Tensor, TensorPair] = {}  # By the reference's root.
         self._records = QuantizationMetadata.of(reference), QuantizationMetadata.of(quantized)
         self.is_ours = METADATA_NAME in quantized.metadata  # Its weights and biases may have been refitted.
-        self.was_tuned = any(each.is_rescaled or each.trimmed for each in self._records[1].adjustments.values())
+        self.settings = self._records[1].settings  # What `quantize` was told, if it recorded that.
+        is_adjusted = any(each.is_rescaled or each.trimmed for each in self._records[1].adjustments.values())
+        self.was_tuned = is_adjusted or self.settings.get("effort", "fast") != "fast"
         self._names = Names(reference.tensors())
         matching = Matching(self.reference, self.quantized, self.calls)
         roots = {source: root for root, source in matching.sources.items()}
@@ -123,6 +126,11 @@ class Pairing:
             if op.kind not in CONVERSIONS and is_real(tensor)
             if tensor not in self.pair_of and not self.quantized.is_constant(tensor) and not is_rewritten(tensor)
         ]
+
+    @cached_property
+    def patterns(self) -> dict[Operator, Pattern]:
+        """Of the reference."""
+        return find_patterns(self.reference.graph)
 
     def read_by(self, op: Operator, tensor: Tensor) -> TensorPair | None:
         """The pair that stands in for an input of the reference's operator: the copy that its counterpart reads."""

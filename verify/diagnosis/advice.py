@@ -4,22 +4,53 @@ import re
 import shlex
 from dataclasses import dataclass
 
+from fqtool.core.graph.dtypes import FLOAT32, INT8, UINT8
+from fqtool.core.graph.edit import is_rewritten
 from fqtool.core.graph.model import Operator
+from fqtool.core.graph.normalization import is_restored
+from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
+from fqtool.core.passes.normalization import has_normalization
+from fqtool.core.planning.settings import LIKE
 from fqtool.verify.compare.pairs import Pairing, TensorPair
 from fqtool.verify.diagnosis.finding import Cause, Finding
 
+Flags = tuple[str, ...]
 BEST_EFFORT = ("--effort", "best")
 SIXTEEN_BITS = ("--inference-type", "int16")
+EXTERNAL_NORMALIZATION = ("--external-normalization",)
+BUDGET = ("--min-sqnr",)  # Its value follows from the model's figure.
+_KEEP_FLOAT = "--keep-float"
+_PURPOSES = {
+    BEST_EFFORT: "to tune the ranges and weights further",
+    SIXTEEN_BITS: "for a finer scale",
+    EXTERNAL_NORMALIZATION: "and normalise the features in the application, so that one scale suits them all",
+    BUDGET: "to find what needs more bits",
+}
 _MOST_OPERATORS = 8
 
 
 @dataclass(frozen=True)
 class Advice:
-    text: str
-    flags: tuple[str, ...] = ()
-    fallback_flags: tuple[str, ...] = ()
+    """`options` are tried in order, and the first two that suit the model are given. `purpose` is that of the first."""
+
+    text: str = ""
+    options: tuple[Flags, ...] = ()
+    purpose: str = ""
+
+    def worded(self, pairing: Pairing, goal_db: float | None) -> tuple[str, Flags, Flags]:
+        """The text, the flags and the fallback. With `goal_db`, a budget is the last resort."""
+        options = dict.fromkeys([*self.options, *[BUDGET] * bool(self.options and goal_db)])
+        if not (suitable := [flags for flags in options if flags and _suits(flags, pairing)]):
+            return self.text.strip(), (), ()
+        first, second, *_ = (*((*f, f"{goal_db:.0f}") if f == BUDGET else f for f in suitable), ())
+        purpose = self.purpose if suitable[0] == self.options[0] else _PURPOSES.get(suitable[0], "to keep it in float")
+        text = f"{self.text}Quantize with {shlex.join(first)} {purpose}."
+        text += f" If that is not enough: {shlex.join(second)}" if second else ""
+        if is_all_integer(pairing) and (in_float := next((f for f in options if f[:1] == (_KEEP_FLOAT,)), None)):
+            text += f"{'.' * bool(second)} Without --fully-quantize: {shlex.join(in_float)}"
+        return text, first, second
 
 
 @dataclass(frozen=True)
@@ -30,26 +61,62 @@ class Explanation:
     pair: TensorPair | None = None  # Where the cause lies in another tensor than the one that shows it.
     model_wide: bool = False  # The cause is a setting of the quantizer, so the advice applies to every layer.
 
-    def finding(self, tensor: str, op: str, severity: str, effect_db: float | None = None) -> Finding:
-        text, flags, fallback = self.advice.text, self.advice.flags, self.advice.fallback_flags
-        return Finding(tensor, op, self.cause.value, severity, self.evidence, text, flags, fallback, effect_db)
+    def finding(
+        self,
+        pairing: Pairing,
+        tensor: str,
+        op: str,
+        severity: str,
+        effect_db: float | None = None,
+        goal_db: float | None = None,
+    ) -> Finding:
+        advice = self.advice.worded(pairing, goal_db)
+        return Finding(tensor, op, self.cause.value, severity, self.evidence, *advice, effect_db)
 
 
-def try_flags(first: tuple[str, ...], why: str, second: tuple[str, ...] = (), before: str = "") -> Advice:
-    if not first:  # There is no operator to name, as for an input that goes straight to an output.
-        return try_flags(SIXTEEN_BITS, "for a finer scale", before=before)
-    second = () if second == first else second
-    fallback = f" If that is not enough: {shlex.join(second)}" if second else ""
-    return Advice(f"{before}Quantize with {shlex.join(first)} {why}.{fallback}", first, second)
+def try_flags(first: Flags, why: str, *others: Flags, before: str = "") -> Advice:
+    """Flags may be empty where there is no operator to name, as for an input that goes straight to an output."""
+    return Advice(before, (first, *others, *[SIXTEEN_BITS] * (not first)), why)
 
 
-def keep_float(pairing: Pairing, *operators: Operator | None) -> tuple[str, ...]:
+def is_all_integer(pairing: Pairing) -> bool:
+    """Whether it was made with --fully-quantize or, where that is not recorded, looks so."""
+    if pairing.settings:
+        return "fully-quantize" in pairing.settings
+    values = pairing.quantized
+    return all(t.dtype is not FLOAT32 for each in values.graph.subgraphs for t in each.tensors())
+
+
+def _suits(flags: Flags, pairing: Pairing) -> bool:
+    """Whether the flags go with those that made the model, and can change it for the better."""
+    if flags[0] == _KEEP_FLOAT:
+        return not is_all_integer(pairing)
+    if flags == BEST_EFFORT:
+        return pairing.settings.get("effort") != "best"
+    if flags == EXTERNAL_NORMALIZATION:
+        is_moved = any(map(is_restored, pairing.quantized.graph.operators()))
+        return is_all_integer(pairing) and not is_moved and has_normalization(pairing.reference.graph)
+    if flags == SIXTEEN_BITS:
+        # The int16 kernels of RSQRT and LOG interpolate a table, which is far off near zero.
+        operators = [op for op in pairing.quantized.graph.operators() if op.outputs and op.outputs[0].quantization]
+        steep = any(
+            (spec_of(op).pole or spec_of(op).logarithmic) and not is_rewritten(op.outputs[0]) for op in operators
+        )
+        return not steep and any(op.outputs[0].dtype in (INT8, UINT8) for op in operators)
+    return True
+
+
+def keep_float(pairing: Pairing, *operators: Operator | None, with_alike: bool = False) -> Flags:
+    """An operator of a pattern, such as a layer norm, stands for the whole of it and for all that are like it."""
     written = [tensor.name for tensor in pairing.reference.links.producer]
-    names = dict.fromkeys(op.outputs[0].name for op in operators if op and op.outputs)
-    return tuple(part for name in names for part in ("--keep-float", _pattern(name, written)))
+    names: dict[object, str] = {}
+    for pattern in (pairing.patterns[op] for op in operators if op and op.outputs):
+        regex, is_like = _regex(pattern.operators[-1].outputs[0].name, written), with_alike or pattern.operators[1:]
+        names.setdefault(pattern.kinds if is_like else pattern, f"{LIKE}{regex}" if is_like else regex)
+    return tuple(part for name in names.values() for part in (_KEEP_FLOAT, name))
 
 
-def _pattern(name: str, others: list[str]) -> str:
+def _regex(name: str, others: list[str]) -> str:
     """TensorFlow joins the names of all that it fused, and the first of them is usually enough."""
     head, joint, _ = name.partition(";")
     if joint and sum(other.startswith(head + joint) for other in others) == 1:

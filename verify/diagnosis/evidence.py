@@ -41,6 +41,7 @@ class LayerEvidence:
     computed: Array  # What the operator gave, in the rows of `residual`.
     clips_inherited_error: bool  # What it clips comes mostly from earlier errors, not from the original's values.
     on_calibration: bool  # The samples are those that the model was calibrated on.
+    alike: int = 0  # How many patterns, such as layer norms, it stands for, if it was merged with others.
 
     @property
     def source_op(self) -> Operator | None:

@@ -7,10 +7,13 @@ from itertools import islice
 
 import numpy as np
 
+from fqtool.core.base.errors import listing
 from fqtool.core.base.intervals import UNBOUNDED, width
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Array
+from fqtool.core.graph.normalization import is_restored
 from fqtool.core.graph.value_graph import CONVERSIONS, scale_of
+from fqtool.core.passes.pipeline import has_integer_form
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.outputs import MeasuredOutput
 from fqtool.verify.compare.pairs import Pairing
@@ -23,6 +26,7 @@ from fqtool.verify.gates.baseline import Drift
 
 _SOUND_INPUT_DB = 22.0  # An 8-bit input that fits its range has about 40.
 _GROSS = 12.0  # No tail of ordinary data explains a range that is off by this factor.
+_CHANCE = 0.03  # The share of new values that may pass the extremes of a few samples.
 _MOST = 0.4
 _DEVICE_SLACK_DB = 1.0
 _SAME_PREPROCESSING = "Calibrate and verify on samples that are preprocessed just as the application does it."
@@ -43,8 +47,10 @@ def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Fi
         limits, seen = pair.range, errors.histogram
         if not pair.is_input or not limits or not seen or errors.per_layer.sqnr_db >= _SOUND_INPUT_DB:
             continue
-        low, high = limits
-        reach = width((seen.low, seen.high))
+        (low, high), reach = limits, width((seen.low, seen.high))
+        known = pair.adjustment.calibrated
+        if known and seen.share_outside(*known) <= RARE + _CHANCE and reach * _GROSS > width(known):
+            continue  # The quantizer saw such values, and chose to clip them.
         factor, share = reach / (high - low), seen.share_outside(low, high)
         clips = share > RARE
         if factor > 1 / _GROSS and not (clips and (factor > _GROSS or pair.source_name in harmful)):
@@ -66,7 +72,8 @@ def mismatched_inputs(measured: Measurements, severity: str, traced: Sequence[Fi
                     flags = ("--scale", f"{familiar:g}" if factor > 1 else f"1/{familiar:g}")
                     why = "to bring the calibration samples in line with these, if these are right"
                     advice = try_flags(flags, why, before=f"{_SAME_PREPROCESSING} ")
-        yield Explanation(Cause.DATA_MISMATCH, evidence, advice).finding(pair.source_name, pair.label, severity)
+        mismatch = Explanation(Cause.DATA_MISMATCH, evidence, advice)
+        yield mismatch.finding(measured.pairing, pair.source_name, pair.label, severity)
 
 
 def stretched_output(compared: MeasuredOutput, values: Array) -> Iterator[Finding]:
@@ -104,7 +111,9 @@ def device_mismatches(measured: Measurements, severity: str) -> Iterator[Finding
 
 def float_operators(pairing: Pairing) -> Iterator[Finding]:
     values = pairing.quantized
-    operators = [op for op in values.graph.operators() if op.kind not in CONVERSIONS and op.outputs]
+    operators = [
+        op for op in values.graph.operators() if op.kind not in CONVERSIONS and op.outputs and not is_restored(op)
+    ]
     in_float = {t for t in values.graph.tensors() if t.dtype is FLOAT32 and not values.is_constant(t)}
     floats = [op for op in operators if not in_float.isdisjoint([*op.present, *op.outputs])]
     if floats and any(scale_of(tensor) for op in operators for tensor in op.outputs):
@@ -114,9 +123,13 @@ def float_operators(pairing: Pairing) -> Iterator[Finding]:
             "That costs no accuracy, but an integer-only accelerator cannot run them."
         )
         advice = try_flags(("--fully-quantize",), "to convert them, or to learn what prevents it")
+        if stuck := dict.fromkeys(op.label for op in floats if not has_integer_form(op)):
+            advice = Advice(f"There is no integer form of {listing(stuck, 4)}. To avoid it, change the model.")
+        elif "float-ends" in pairing.settings:
+            advice = Advice("The first or last ones were left in float because integers are too coarse for them.")
         first = floats[0].outputs[0]
         name = pairing.pair_of[first].source_name if first in pairing.pair_of else first.name
-        yield Explanation(Cause.FLOAT_OPERATORS, evidence, advice).finding(name, floats[0].label, "info")
+        yield Explanation(Cause.FLOAT_OPERATORS, evidence, advice).finding(pairing, name, floats[0].label, "info")
 
 
 def drifted_layers(drift: Drift, results: Results) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ import numpy as np
 from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.base.notes import short_name
 from fqtool.core.graph.dtypes import FLOAT32, INT4, INT32
+from fqtool.core.graph.edit import is_rewritten
 from fqtool.core.graph.model import Array, Tensor
 from fqtool.core.graph.sparse import densify
 from fqtool.core.graph.value_graph import range_of, scale_of
@@ -17,8 +18,8 @@ from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis import ranges
-from fqtool.verify.diagnosis.advice import BEST_EFFORT, Advice, Explanation, keep_float, try_flags
-from fqtool.verify.diagnosis.evidence import LayerEvidence, inputs_of
+from fqtool.verify.diagnosis.advice import BEST_EFFORT, SIXTEEN_BITS, Advice, Explanation, keep_float, try_flags
+from fqtool.verify.diagnosis.evidence import ErrorKind, LayerEvidence, inputs_of
 from fqtool.verify.diagnosis.finding import Cause
 
 _EXACT_DB = 90.0  # As weights are that were trained on the grid.
@@ -37,6 +38,7 @@ def miscomputed(layer: LayerEvidence) -> Explanation:
         or _bias(layer)
         or _scale_mismatch(layer)
         or ranges.sentinel(layer)
+        or _rewritten(layer)
         or _constants(layer, next(filter(None, uneven), None))
         or _kernel(layer)
     )
@@ -122,11 +124,11 @@ def _wrong_scale(layer: LayerEvidence) -> Explanation | None:
     return Explanation(Cause.WRONG_SCALE, evidence, try_flags(BEST_EFFORT, "to compute them afresh", in_float))
 
 
-def _cancels(layer: LayerEvidence, part: Callable[[Array], Array]) -> bool:
+def _cancels(layer: LayerEvidence, part: Callable[[Array], Array], share: float = 0.5) -> bool:
     """Whether that part of the per-layer error is gone from the cumulative one, as in a refitted layer."""
     expected = layer.values[layer.pair]
     left = part(layer.computed - np.clip(expected, *(layer.pair.range or UNBOUNDED)))
-    return bool(np.square(left).sum() < 0.5 * np.square(part(layer.residual)).sum())
+    return bool(np.square(left).sum() < share * np.square(part(layer.residual)).sum())
 
 
 def _bias(layer: LayerEvidence) -> Explanation | None:
@@ -171,6 +173,23 @@ def _scale_mismatch(layer: LayerEvidence) -> Explanation | None:
     return Explanation(Cause.SCALE_MISMATCH, evidence, advice)
 
 
+def _rewritten(layer: LayerEvidence) -> Explanation | None:
+    """The tensors inside a rewrite have no counterparts, so their rounding shows at its last operator."""
+    op, values = layer.pair.op, layer.pairing.quantized
+    if not op or not any(map(is_rewritten, values.inputs(op))):
+        return None
+    evidence = "It is the last of several operators that replace the original's, each of which rounds."
+    advice = try_flags(keep_float(layer.pairing, layer.source_op), "to keep it in float", SIXTEEN_BITS)
+    return Explanation(Cause.COARSE_ACTIVATIONS, evidence, advice)
+
+
+def makes_up_for_earlier_error(layer: LayerEvidence) -> bool:
+    """A layer that was refitted to its quantized inputs differs from the original on purpose."""
+    spec = OPERATORS.get(layer.pair.label)
+    is_refitted = layer.pairing.was_tuned and layer.error_kind is ErrorKind.OPERATOR and spec and spec.weights
+    return bool(is_refitted) and _cancels(layer, lambda error: error, 1.0)
+
+
 def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explanation | None:
     pair = layer.pair
     stored = layer.pairing.quantized.constants(pair.op) if pair.op else []
@@ -199,11 +218,11 @@ def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explan
     per_tensor = one_scale and spec and spec.weights and spec.weights.required
     before = "Leave out --disable-per-channel if the target allows it. " if per_tensor else ""
     if tensor.dtype is INT4:
-        advice = try_flags(("--weight-bits", "8"), "for finer weights", in_float, before)
+        advice = try_flags(("--weight-bits", "8"), "for finer weights", in_float, before=before)
     elif not spec or not spec.weights or not tensor.quantization or (layer.pairing.was_tuned and not few_levels):
         advice = try_flags(in_float, "to keep this operator in float", before=before)
     else:
-        advice = try_flags(BEST_EFFORT, "to round the weights with GPTQ", in_float, before)
+        advice = try_flags(BEST_EFFORT, "to round the weights with GPTQ", in_float, before=before)
     return Explanation(Cause.COARSE_WEIGHTS, evidence, advice, model_wide=bool(per_tensor) or tensor.dtype is INT4)
 
 

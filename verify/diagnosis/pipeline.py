@@ -12,11 +12,12 @@ from fqtool.verify.compare.outputs import MeasuredOutput
 from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis import model_checks, operators, ranges
-from fqtool.verify.diagnosis.advice import BEST_EFFORT, Explanation, try_flags
+from fqtool.verify.diagnosis.advice import BEST_EFFORT, BUDGET, Explanation, try_flags
 from fqtool.verify.diagnosis.bisection import Segment, worst_layers
 from fqtool.verify.diagnosis.evidence import ErrorKind, LayerEvidence, examine
 from fqtool.verify.diagnosis.faults import broken_operators, origin_of
 from fqtool.verify.diagnosis.finding import Cause, Finding
+from fqtool.verify.diagnosis.grouping import for_all_alike, merged_by_pattern
 from fqtool.verify.diagnosis.replay import Replay
 from fqtool.verify.gates.gate import Gate
 
@@ -30,6 +31,7 @@ _EXPLAIN = {
 }
 _FROM_WRONG_DATA = frozenset({Cause.CLIPPED_RANGE, Cause.FIXED_RANGE, Cause.OUTLIER_RANGE, Cause.ACCUMULATED_ERROR})
 _MOST_SIGNATURES = 3
+_GOAL_GAIN_DB = 6.0  # What a budget that is advised asks for.
 _SPREAD_OUT_DB = 6.0  # An operator that is this much better than the whole causes under a quarter of the noise.
 
 
@@ -96,18 +98,22 @@ def _trace(
     replay = Replay(measured, paired, entry)
     layers = examine(measured, paired, replay, worst_layers(replay, on_progress))
     layers = _with_origins(measured, paired, replay, layers)
+    layers = [each for each in layers if not operators.makes_up_for_earlier_error(each)] or layers
+    layers = merged_by_pattern(layers)
     major = [each for each in layers if decibels(1, each.effect) <= worst_db + _SPREAD_OUT_DB]
-    spread_out = not major
+    spread_out = not major and not (layers and layers[0].alike)
     if weakness.only is not None:
         layers, severity = [each for each in major if each.pair in weakness.only], "warning"
     # A failure needs some explanation, even an incidental one.
     layers = [each for each in layers if not ranges.is_incidental(each)] or layers[: severity == "error"]
-    reasons = [_EXPLAIN[layer.error_kind](layer) for layer in layers]
+    reasons = [for_all_alike(_EXPLAIN[layer.error_kind](layer), layer) for layer in layers]
     if reasons and spread_out and not reasons[0].model_wide:
-        reasons[0] = _accumulated(reasons[0], worst_db, measured.pairing.was_tuned)
+        reasons[0] = _accumulated(reasons[0], measured.pairing.was_tuned)
+    reached = min(measured.outputs[output].worst_db for output in measured.pairing.calls[entry].outputs)
+    goal_db = max(SOUND_DB, reached + _GOAL_GAIN_DB)
     for layer, why in zip(layers, reasons, strict=True):
-        pair = why.pair or layer.pair
-        yield why.finding(pair.source_name, pair.label, severity, round(decibels(1, layer.effect), 1))
+        pair, effect_db = why.pair or layer.pair, round(decibels(1, layer.effect), 1)
+        yield why.finding(measured.pairing, pair.source_name, pair.label, severity, effect_db, goal_db)
     for output in measured.pairing.calls[entry].outputs:
         if measured.outputs[output].worst_db < SOUND_DB and measured.outputs[output].is_traced_by_sqnr:
             yield from model_checks.stretched_output(
@@ -136,8 +142,7 @@ def _with_origins(
     return list(blamed.values())
 
 
-def _accumulated(worst: Explanation, worst_db: float, was_tuned: bool) -> Explanation:
-    budget = ("--min-sqnr", f"{max(SOUND_DB, worst_db + 6):.0f}")
-    advice = try_flags(budget if was_tuned else BEST_EFFORT, "to lessen the error of many layers", budget)
+def _accumulated(worst: Explanation, was_tuned: bool) -> Explanation:
+    advice = try_flags(BUDGET if was_tuned else BEST_EFFORT, "to lessen the error of many layers")
     evidence = f"No operator causes much of the error: it adds up over many. This one adds most. {worst.evidence}"
     return Explanation(Cause.ACCUMULATED_ERROR, evidence, advice, worst.pair)

@@ -16,6 +16,8 @@ from fqtool.core.operators.table import OPERATORS
 from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis.advice import (
     BEST_EFFORT,
+    BUDGET,
+    EXTERNAL_NORMALIZATION,
     SIXTEEN_BITS,
     Advice,
     Explanation,
@@ -28,9 +30,10 @@ from fqtool.verify.diagnosis.finding import Cause
 
 _STRETCHED = 6.0  # A range this many times what matters has lost over two bits.
 _SIGMOID_REACH = 8.0  # Past it, a logistic function is within 1/2000 of its limit.
+_INT16_SPREAD = 500.0  # Channels that differ by more are too coarse in int16 as well.
 RARE = 0.02  # The share of values that is still a tail.
 MOST_TRIMMED = 100.0  # The quantizer keeps at least 1/64 of a range, and new samples reach a little further.
-_TRY_A_BUDGET = try_flags(("--min-sqnr", "30"), "to find what must stay in float")
+_TRY_A_BUDGET = try_flags(BUDGET, "to find what needs more bits")
 
 
 def clipped(layer: LayerEvidence) -> Explanation:
@@ -103,7 +106,12 @@ def uneven_channels(layer: LayerEvidence, pair: TensorPair) -> Explanation | Non
         return None
     steps = f", which is {usual / scale:.2g} LSB" if scale else ""
     evidence = f"Channel {widest} reaches {peaks[widest]:.3g}, but a typical one only {usual:.3g}{steps}."
-    return Explanation(Cause.UNEVEN_CHANNELS, evidence, _tuning(layer, "to equalize the channels", pair), pair=pair)
+    advice = _tuning(layer, "to equalize the channels", pair)
+    if _is_raw_feature(layer, pair):  # No layer before it could take factors, and int16 lacks the range too.
+        options = [each for each in advice.options if each != SIXTEEN_BITS or peaks[widest] < _INT16_SPREAD * usual]
+        why = "and normalise the features in the application, so that one scale suits them all"
+        advice = try_flags(EXTERNAL_NORMALIZATION, why, *options)
+    return Explanation(Cause.UNEVEN_CHANNELS, evidence, advice, pair=pair)
 
 
 def interval_text(low: float, high: float) -> str:
@@ -114,6 +122,14 @@ def _is_clipped(layer: LayerEvidence) -> Array:
     values, (low, high) = layer.values[layer.pair], layer.pair.range or UNBOUNDED
     slack = (layer.pair.scale or 0) / 2
     return (values < low - slack) | (values > high + slack)
+
+
+def _is_raw_feature(layer: LayerEvidence, pair: TensorPair) -> bool:
+    """Whether it is an input, or follows from one by sums and products with constants."""
+    values, tensor = layer.pairing.reference, pair.reference
+    while (op := values.producer(tensor)) and op.kind in ("ADD", "SUB", "MUL", "DIV") and len(values.inputs(op)) == 1:
+        (tensor,) = values.inputs(op)
+    return op is None
 
 
 def _is_fixed(pair: TensorPair) -> bool:
@@ -238,8 +254,7 @@ def _too_few_bits(layer: LayerEvidence) -> Explanation:
         f"differences finer than its scale of {pair.scale or 0:.3g}."
     )
     in_float = keep_tensor_float(layer.pairing, pair)
-    first = in_float if pair.tensor.dtype is INT16 else SIXTEEN_BITS
-    return Explanation(Cause.COARSE_ACTIVATIONS, evidence, try_flags(first, "for a finer scale", in_float))
+    return Explanation(Cause.COARSE_ACTIVATIONS, evidence, try_flags(SIXTEEN_BITS, "for a finer scale", in_float))
 
 
 def _tuning(layer: LayerEvidence, why: str, pair: TensorPair | None = None) -> Advice:
@@ -247,7 +262,7 @@ def _tuning(layer: LayerEvidence, why: str, pair: TensorPair | None = None) -> A
     in_float = keep_tensor_float(layer.pairing, pair or layer.pair)
     if layer.pairing.was_tuned or _is_fixed(pair or layer.pair):
         return try_flags(in_float, "to keep this tensor in float", SIXTEEN_BITS)
-    return try_flags(BEST_EFFORT, why, in_float)
+    return try_flags(BEST_EFFORT, why, in_float, SIXTEEN_BITS)
 
 
 def _far_value(values: Array) -> tuple[float, float, float] | None:

@@ -1,7 +1,7 @@
 """What a search must reach, and how a candidate is judged against it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Trial:
     safely: bool  # Met by three standard errors.
     chosen: bool = False
     metrics: dict[str, float] = field(default_factory=dict, hash=False)  # Those of --min-metric and --max-metric.
+    int16_ports: bool = False  # The search made inputs or outputs int16.
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,9 @@ class Verdict:
     metrics: dict[str, float]
 
     def worse_of(self, tuned_on: "Verdict") -> "Verdict":
-        """Scores on the tuning samples are optimistic, so they count only where they miss the budget."""
+        """Scores on the tuning samples are optimistic, so they count only against a candidate."""
         if tuned_on.met:
-            return self
+            return replace(self, safely=self.safely and tuned_on.safely)
         return Verdict(
             min(self.sqnr_db, tuned_on.sqnr_db),
             None if self.agreement is None else min(self.agreement, tuned_on.agreement or 0.0),

@@ -8,6 +8,7 @@ import numpy as np
 from fqtool.core.algorithms.budget.criteria import Budget, BudgetJudge, Trial, Verdict
 from fqtool.core.algorithms.budget.kept_labels import KeptLabels
 from fqtool.core.algorithms.budget.ranking import BYTE_WEIGHT, Promotion, PromotionKind, Ranking
+from fqtool.core.algorithms.budget.uncertain import uncertain_samples
 from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.float_ends import with_float_ends
 from fqtool.core.algorithms.interface import affordable
@@ -22,10 +23,12 @@ from fqtool.core.graph.model import Graph
 from fqtool.core.graph.writer import serialize
 from fqtool.core.metrics.catalog import metric_text
 from fqtool.core.metrics.reference import Reference
+from fqtool.core.metrics.score import Score
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 
 _RANKING_WORK = 1.5e8  # Activation values for each measurement.
 _CLOSE_ENOUGH = 0.1  # The search stops when it knows the number of promotions to within this share.
+_MOST_GAIN_ON_BLENDS = 6.0  # dB. They are not the user's data, so they must not cost much.
 _FLOAT_WEIGHT = 1.5  # A float operator costs as much as so many int16 ones.
 
 
@@ -69,9 +72,8 @@ def search_budget(
         warnings.append(
             "the float model picks one class for every sample, so a budget on classes proves little. Set --min-sqnr."
         )
-    for side in ("input", "output"):
-        if getattr(chosen.recipe, f"{side}_type") != getattr(recipe, f"{side}_type"):
-            warnings.append(f"the {side}s are int16, as int8 ones miss the budget. --{side}-type int8 forbids that.")
+    for side in _widened_ports(chosen.recipe, recipe):
+        warnings.append(f"the {side}s are int16, as int8 ones miss the budget. --{side}-type int8 forbids that.")
     return chosen.with_notes(*(Note(text, warning=True) for text in warnings)), trials
 
 
@@ -81,6 +83,8 @@ class _Search:
         self._tuner = Tuner(replace(model, on_progress=no_progress), recipe)
         self._plain = {op.key: each.precision for op, each in Candidate.min_max(model, recipe).plan.operators.items()}
         self._attempts: list[_Attempt] = []
+        self._blends: Reference | None = None
+        self._wanted_on_blends = 0.0
         self._enough: dict[object, bool] = {}  # By what a trial changed.
 
     def run(self) -> list[_Attempt]:
@@ -88,6 +92,7 @@ class _Search:
         base = self._tuner.tune(self._recipe)
         if self._record(base):
             return self._attempts
+        self._require_gain_on_blends(base)
         if (ends := with_float_ends(self._tuner, base)).recipe != base.recipe and not self._record(ends):
             base = ends
         ranking = self._rank(base)
@@ -102,13 +107,22 @@ class _Search:
             self._is_enough(self._with_wide_ports(recipe) if may_widen else recipe)
         return self._attempts
 
+    def _require_gain_on_blends(self, base: Candidate) -> None:
+        """Uncertain samples must gain what the budget asks of the others."""
+        least, reached = self._budget.min_sqnr, self._attempts[0].trial.sqnr_db
+        if least is not None and least > reached and (samples := uncertain_samples(self._model)):
+            self._blends = self._model.reference(samples, self._recipe)
+            before = Score.of(self._blends.errors(base.build().graph)).worst
+            self._wanted_on_blends = min(before + min(least - reached, _MOST_GAIN_ON_BLENDS), least)
+
     def _rank(self, start: Candidate) -> Ranking:
         """Rules name the operators from before tuning's changes to the graph, so those are ranked."""
         model = replace(self._model, samples=affordable(self._model.graph, self._model.samples, _RANKING_WORK))
         if start.model.graph is not model.graph:
             start = replace(self._tuner.tune(replace(start.recipe, rewrites=False)), recipe=start.recipe)
         start = replace(start, model=replace(start.model, on_progress=model.on_progress))
-        return Ranking(start, model.reference(model.samples, self._recipe), self._attempts[0].trial.size)
+        samples = [*model.samples, *(self._blends.samples if self._blends else ())]
+        return Ranking(start, model.reference(samples, self._recipe), self._attempts[0].trial.size)
 
     def _climb(self, ranking: Ranking, start: Recipe, *, wide_ports: bool) -> None:
         """Double the number of promotions until they are enough, bisect, and then try without the dearest kinds."""
@@ -157,7 +171,11 @@ class _Search:
         graph, pairs = candidate.build().graph, ((self._plain.get(key, new), new) for key, new in after.items())
         promoted = [new.compute for old, new in pairs if (old.compute, old.weights) != (new.compute, new.weights)]
         counts, size = (promoted.count(INT16), promoted.count(FLOAT32)), len(serialize(graph))
-        trial = Trial(*counts, size, len(self._model.held_out), **asdict(self._judge(graph)))
+        verdict = self._judge(graph)
+        if verdict.safely and self._blends and Score.of(self._blends.errors(graph)).worst < self._wanted_on_blends:
+            verdict = replace(verdict, safely=False)
+        is_wide = bool(_widened_ports(candidate.recipe, self._recipe))
+        trial = Trial(*counts, size, len(self._model.held_out), **asdict(verdict), int16_ports=is_wide)
         growth = size / self._attempts[0].trial.size - 1 if self._attempts else 0.0
         share = (len(promoted) + (_FLOAT_WEIGHT - 1) * trial.to_float) / max(len(after), 1)
         self._attempts.append(_Attempt(candidate, trial, share + BYTE_WEIGHT * max(growth, 0)))
@@ -165,6 +183,10 @@ class _Search:
 
     def _least_cost(self) -> float:
         return min((each.cost for each in self._attempts if each.trial.safely), default=np.inf)
+
+
+def _widened_ports(found: Recipe, given: Recipe) -> list[str]:
+    return ["input"] * (found.input_type != given.input_type) + ["output"] * (found.output_type != given.output_type)
 
 
 def _first_guess(promotions: Sequence[Promotion], budget: Budget, base: Trial) -> int:
