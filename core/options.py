@@ -93,3 +93,9 @@ class QuantizeOptions(DataOptions):
             check_output(self.save_recipe, self.model, self.calib, self.labels)
             if self.output is not None and os.path.realpath(self.output) == os.path.realpath(self.save_recipe):
                 raise InputError(f"{self.output} is named for both the model and the recipe. Give each its own path.")
+
+    def check_beside(self, path: PathLike) -> None:
+        """Refuse a further file that the run would write over one of its own."""
+        check_output(path, self.recipe, self.model, self.calib, self.labels)
+        if self.save_recipe is not None and os.path.realpath(path) == os.path.realpath(self.save_recipe):
+            raise InputError(f"{path} is written beside the model. Give the recipe another path.")

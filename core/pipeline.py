@@ -151,6 +151,8 @@ def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, li
     recipe, recipe_notes = resolve_recipe(graph, stored, options.recipe, options.keep_float, settings)
     if options.enable_numeric_verify and CUSTOM_CODE not in recipe.runtime.custom:
         raise InputError(f"--target {recipe.target} has no {CUSTOM_CODE} kernel. Drop --target for the debug model.")
+    if recipe.external_normalization and options.output is not None:
+        options.check_beside(normalization_path(options.output))
     return graph, recipe, recipe_notes + notes
 
 
@@ -215,7 +217,7 @@ def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normaliz
     recipe = candidate.recipe
     settings = {"effort": str(recipe.effort)}
     settings |= {"fully-quantize": "true"} if recipe.fully_quantize else {}
-    settings |= {"float-ends": "true"} if any(rule.reason for rule in recipe.rules) else {}
+    settings |= {"float-ends": "true"} if any(rule.reason for rule in recipe.rules) and not recipe.held_out else {}
     ranges, digests = dict(recipe.output_range), tuple(statistics.digests)
     return QuantizationMetadata(candidate.adjustments(), ranges, digests, recipe.task, tuple(moved), settings)
 

@@ -30,19 +30,12 @@ MEAN = "mean-gain"
 
 # The cases that are known to miss, by table and cause. One that starts to hold fails until it is removed here.
 MISSES = {
-    "traps": {
-        "an operator has no integer form": "conv3d_clip masked_mean_cast norm_zeros_like uint8_pixel_cast",
-        "the integer DIV meets a zero": "divide_no_nan",
-        "an activation's tail takes its range": "log_softmax_tail selu_dense silu_tail softplus_head softplus_int16",
-        "the first or last layers need float": "feature_units id_column log_mel_front_end offset_output",
-    },
     "tasks": {"the mean gain is 0.1 dB short": MEAN},
     "delegated": {
         "integer operators fall out of XNNPACK": (
             "efficientnet_lite0 face_detection ic_resnet8 kws_dscnn selfie_segmentation vww_mobilenet wakeword"
         ),
     },
-    "budget": {"its evaluation samples are far less certain than its calibration samples": "wakeword"},
 }
 
 

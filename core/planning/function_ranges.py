@@ -10,11 +10,9 @@ from functools import lru_cache, partial
 import numpy as np
 
 from fqtool.core.base.intervals import UNBOUNDED, Interval, width
-from fqtool.core.graph.model import Array
 from fqtool.core.passes.elementwise import Step, evaluate, grid
 
 _LEAST_CUT = 0.1  # Of a range's width. Clipping less gains under 1 dB.
-_MARGIN = 0.02  # Of the width that remains. It costs little, and covers the gaps of the grid.
 
 
 @lru_cache(4096)  # Tuning plans the same graph many times.
@@ -50,12 +48,8 @@ def effective_ranges(
             reaches = reaches[reaches < reaches[-1] - _LEAST_CUT * width(own)].tolist()
             test = partial(is_harmless, position, sign)
             if reaches and test(reaches[-1]):
-                reach, (low, high) = reaches[bisect_left(reaches, True, key=test)], found.get(position, UNBOUNDED)
+                least, (low, high) = bisect_left(reaches, True, key=test), found.get(position, UNBOUNDED)
+                # The next value covers the gap in the grid. Zero stays, since that is where a range ends anyway.
+                reach = reaches[min(least + bool(least), len(reaches) - 1)]
                 found[position] = (low, reach) if sign > 0 else (-reach, high)
-    return {position: _widened(bounds, exact[position].clip(*bounds)) for position, bounds in found.items()}
-
-
-def _widened(bounds: Interval, values: Array) -> Interval:
-    """A bound of zero stays, since that is where a range ends anyway."""
-    margin = _MARGIN * width((float(np.nanmin(values)), float(np.nanmax(values))))
-    return bounds[0] - margin * bool(bounds[0]), bounds[1] + margin * bool(bounds[1])
+    return found

@@ -15,9 +15,9 @@ from support.task_models import identity, normal, raw_detector
 def test_the_figures_are_those_of_samples_that_tuning_did_not_get():
     model, net = small_cnn()
     calib = net.samples(60)["image"]
-    with mock.patch.object(pipeline, "tune", wraps=pipeline.tune) as tune:
+    with mock.patch.object(pipeline, "Tuner", wraps=pipeline.Tuner) as tuner:
         done = quantized(model, calib)
-    tuned_on = {sample.values[0].tobytes() for sample in tune.call_args.args[0].samples}
+    tuned_on = {sample.values[0].tobytes() for sample in tuner.call_args.args[0].samples}
     others = {"image": np.stack([each for each in calib if each.tobytes() not in tuned_on])}
     expected, actual = (interpret(each, others)["scores"] for each in (model, done.model))
     assert (done.held_out, done.checked_samples, len(expected)) == (True, 12, 12)

@@ -55,7 +55,7 @@ def test_verify_allows_for_the_metadata_and_knows_the_calibration_data():
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(zlib.compress(json.dumps({"version": 2}).encode()), "newer"), (b"junk", "damaged")]
+    ("content", "message"), [(zlib.compress(json.dumps({"version": 99}).encode()), "newer"), (b"junk", "damaged")]
 )
 def test_metadata_that_is_newer_or_damaged_is_refused(content, message):
     graph = read_model(FOLDER / "quantized.tflite")

@@ -5,6 +5,8 @@ import warnings
 import pytest
 
 from fqtool import quantize
+from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.writer import serialize
 from support.oracle import interpret, operators, sqnr_db
 
 CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
@@ -47,3 +49,10 @@ def conversions(model):
 
 def said(done):
     return "\n".join(note.text for note in done.notes)
+
+
+def without_record(model):
+    """The model's bytes without fqtool's metadata, which names the effort that was asked for."""
+    graph = read_model(model).copy()
+    del graph.metadata["fqtool"]
+    return serialize(graph)

@@ -52,6 +52,8 @@ def float_half(debug: Graph) -> Graph:
     """The float copies, each reading the one before. They take the names of the tensors that they check."""
     graph = debug.copy()
     graph.metadata.pop(METADATA_NAME, None)
+    if normalizations := QuantizationMetadata.of(debug).normalizations:
+        QuantizationMetadata(normalizations=normalizations).store(graph)
     values, names, called = ValueGraph(graph), Names(graph.tensors()), {call.subgraph for call in calls(graph)}
     adjustments = QuantizationMetadata.of(debug).adjustments
     for number, subgraph in enumerate(graph.subgraphs):

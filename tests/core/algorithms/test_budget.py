@@ -7,9 +7,11 @@ import pytest
 from fqtool import BudgetError, InputError
 from fqtool.core.algorithms.budget.criteria import BudgetJudge
 from fqtool.core.graph.writer import serialize
+from support import spellings
 from support.judging import in_float, quantized, said
 from support.models import Net, small_cnn
 from support.oracle import interpret, operators, sqnr_db, worst_sqnr
+from support.paths import SHARED
 
 
 def one_weak_spot():
@@ -157,7 +159,7 @@ def test_the_saved_recipe_makes_the_same_bytes(tmp_path, effort):
 )
 def test_an_impossible_budget_names_the_best_figure(options):
     model, net = small_cnn()
-    with pytest.raises(BudgetError, match=r"the best reached an SQNR of \d\d\.\d dB") as raised:
+    with pytest.raises(BudgetError, match=r"the best reached an SQNR of \d+\.\d dB") as raised:
         quantized(model, net.samples(24), **options)
     assert not any(trial.met for trial in raised.value.trials)
 
@@ -216,3 +218,61 @@ def test_the_models_label_file_numbers_the_classes():
     graph.files["labels.txt"] = b"zebra\nant\nmoth\n"
     done = quantized(serialize(graph), net.samples(12), labels=["zebra", "ant"] * 6, max_accuracy_drop=1.0)
     assert done.trials[0].met
+
+
+def rms_norm(net, x):
+    variance = net.add(net.mean(net.mul(x, x), len(x.shape) - 1, keep=True), 1e-6)
+    return net.mul(x, net.op("RSQRT", [variance]))
+
+
+def tokens_of_uneven_size(seed):
+    """Two RMS norms, of which the first sees tokens whose sizes differ thirtyfold."""
+    net = Net(seed)
+    x = net.input("x", 1, 8, 32)
+    for _ in range(2):
+        x = net.dense(net.dense(rms_norm(net, x), 64, "relu"), 32)
+
+    def draw(count):
+        return {"x": net.random(count, 1, 8, 32) * np.logspace(-1.5, 0, 8, dtype="f")[:, None]}
+
+    return net.model(x), draw
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_norm_moves_as_a_whole_and_the_weights_stay_integer(seed):
+    model, draw = tokens_of_uneven_size(seed)
+    calib = draw(64)
+    done = quantized(model, calib, min_sqnr=28)
+    assert worst_sqnr(model, done.model, draw(32)) > 27
+    assert operators(done.model).count(("FULLY_CONNECTED", "int8")) >= 3
+    assert min(trial.sqnr_db for trial in done.trials) > done.trials[0].sqnr_db - 1
+    assert len(done.model) < 1.15 * len(quantized(model, calib).model)
+
+
+def test_int16_inputs_are_the_last_resort_and_can_be_forbidden():
+    net = Net()
+    model = net.model(net.dense(net.add(net.input("x", 1, 16), -100.0), 8))
+    calib = {"x": net.random(64, 1, 16) + 100}
+    done = quantized(model, calib, min_sqnr=35, fully_quantize=True, effort="fast")
+    assert worst_sqnr(model, done.model, {"x": net.random(32, 1, 16, spread=0.8) + 100}) > 33
+    assert "the inputs are int16" in said(done)
+    with pytest.raises(BudgetError):
+        quantized(model, calib, min_sqnr=35, fully_quantize=True, effort="fast", input_type="int8")
+
+
+@pytest.mark.parametrize("function", [spellings.softplus, spellings.selu])
+def test_a_recipe_may_name_the_operators_of_a_rewrite(tmp_path, function):
+    graph, net = spellings.among_neighbours(function, 1, (1, 4, 16), spread=3)
+    model, calib = serialize(graph), net.samples(64)
+    done = quantized(model, calib, min_sqnr=37, save_recipe=tmp_path / "found.toml")
+    again = quantized(model, calib, recipe=tmp_path / "found.toml")
+    assert len(done.trials) > 1
+    assert again.model == done.model
+    assert "matches nothing" not in said(again)
+
+
+@pytest.mark.shared
+def test_raw_features_meet_an_accuracy_budget_on_micro():
+    model, table = (SHARED / "faults" / "tabular" / name for name in ("model.tflite", "train.csv"))
+    done = quantized(model, table, labels=table, max_accuracy_drop=0.01, target="micro")
+    assert in_float(done.model) == ["SUB", "MUL"]

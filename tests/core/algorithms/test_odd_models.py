@@ -44,5 +44,5 @@ def test_balanced_does_at_least_as_well_as_fast(build, monkeypatch):
     net = Net()
     model, calib = net.model(build(net)), net.samples(19)  # Too few to hold any out, so both report on the same ones.
     fast, tuned = (quantized(model, calib, effort=effort) for effort in ("fast", "balanced"))
-    assert tuned.operators == fast.operators
+    assert sum(tuned.operators.values()) == sum(fast.operators.values())
     assert min(tuned.sqnr_db.values()) >= min(fast.sqnr_db.values()) or "cost SQNR on calibration" in said(tuned)

@@ -14,7 +14,7 @@ from fqtool.core.algorithms.layerwise.fitting import fit_layers
 from fqtool.core.base.choices import Effort
 from fqtool.core.graph.dtypes import INT64
 from fqtool.core.quantization.weights import nearest
-from support.judging import quantized, said
+from support.judging import quantized, said, without_record
 from support.models import Net, small_cnn
 from support.oracle import load, operators, tensors, worst_sqnr
 from support.paths import EXAMPLES
@@ -176,7 +176,7 @@ def test_harmful_tuning_is_dropped_with_a_note():
     with mock.patch.dict(EFFORTS, {Effort.BALANCED: Schedule(algorithms=(NegatedWeights(),))}):
         done = quantized(model, calib, effort="balanced")
     assert "did not beat" in said(done)
-    assert done.model == quantized(model, calib, effort="fast").model
+    assert without_record(done.model) == without_record(quantized(model, calib, effort="fast").model)
 
 
 def test_the_bytes_depend_neither_on_workers_nor_on_the_order_of_samples(monkeypatch):

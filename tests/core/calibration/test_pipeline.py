@@ -9,7 +9,7 @@ import pytest
 from fqtool import InputError, calibrate
 from fqtool.core.calibration import statistics
 from fqtool.core.graph.writer import serialize
-from support.judging import both_efforts, quantized
+from support.judging import both_efforts, quantized, without_record
 from support.loops import recurrent
 from support.models import Net, small_cnn
 
@@ -69,7 +69,7 @@ def test_statistics_without_samples_hold_none_of_the_data_and_still_quantize(mas
     calibrate(model, tmp_path / "stats", calib=samples, keep_samples=0)
     assert zipfile.ZipFile(tmp_path / "stats").namelist() == ["fqtool-calibration.json"]
     done = quantized(model, tmp_path / "stats", effort=effort)
-    assert done.model == quantized(model, samples, effort="fast").model
+    assert without_record(done.model) == without_record(quantized(model, samples, effort="fast").model)
     assert any("no samples" in note.text for note in done.notes)
 
 

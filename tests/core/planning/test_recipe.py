@@ -106,7 +106,7 @@ def test_a_wrong_recipe_is_refused_by_name(recipe, text, message):
 
 @pytest.mark.parametrize(
     ("given", "kept"),
-    [("conv_2d", ["stem", "project"]), ("sum", ["sum"]), ("^(pool|logi)", ["pooled", "logits"])],
+    [("conv_2d", ["stem", "project"]), ("sum", ["sum"]), ("^(pool|su)", ["sum", "pooled"])],
 )
 def test_keep_float_takes_an_operator_a_name_or_a_pattern(given, kept):
     assert [each.name for each in quantized(MODEL, SAMPLES, keep_float=given).float_operators] == kept

@@ -1,0 +1,86 @@
+import json
+
+import pytest
+
+from fqtool import InputError, quantize, verify_models
+from fqtool.core.graph.model import Operator
+from fqtool.core.graph.reader import read_model
+from support import tables
+from support.judging import in_float
+from support.models import Net
+from support.paths import SHARED
+
+TRAPS = sorted(path.parent.name for path in SHARED.glob("traps/*/trap.json"))
+
+
+def figure(report):
+    """The worst SQNR, about the mean where the task is a regression."""
+    parts = [part.sqnr_db for output in report.outputs for part in (output, *output.slices)]
+    return min(*parts, *(output.metrics.get("sqnr_about_mean_db", 200) for output in report.outputs))
+
+
+@pytest.mark.shared
+@pytest.mark.parametrize("further", [[], ["--fully-quantize"], ["--no-rewrites"]], ids=str)
+@pytest.mark.parametrize("name", TRAPS)
+def test_the_first_advice_on_a_trap_runs_and_helps(name, further, fqtool, tmp_path):
+    model, calib, data = (SHARED / "traps" / name / file for file in ("model.tflite", "calib.npz", "eval.npz"))
+    trap, output = json.loads(model.with_name("trap.json").read_text()), tmp_path / "q.tflite"
+    command = ["quantize", model, "--calib", calib, "-o", output, *trap["quantize_args"], "--effort", "fast", *further]
+    if fqtool(*command).returncode:
+        assert further  # Some operator has no integer form.
+        return
+    before = verify_models(model, output, data)
+    findings = [each for each in before.findings if each.severity != "info"]
+    assert findings or before.passed
+    if findings:
+        assert findings[0].flags, findings[0].advice
+        assert fqtool(*command, *findings[0].flags).returncode == 0, findings[0].advice
+        assert figure(verify_models(model, output, data)) > figure(before) + 3, findings[0].advice
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+@pytest.mark.parametrize("form", ["subtract", "folded"])
+def test_raw_features_in_integers_get_advice_that_goes_with_integers(form, effort):
+    model, draw = tables.raw_features(form=form)
+    done = quantize(model, calib=draw(200), fully_quantize=True, effort=effort)
+    findings = verify_models(model, done.model, draw(100)).findings
+    assert findings[0].flags == ("--external-normalization",)
+    assert not {"coarse-weights", "data-mismatch"} & {each.cause for each in findings}
+    assert not any("--keep-float" in (*each.flags, *each.fallback_flags) for each in findings)
+
+
+def layer_norm(net, x):
+    centred = net.op("SUB", [x, net.mean(x, 2, keep=True)], options="SubOptions")
+    variance = net.add(net.mean(net.mul(centred, centred), 2, keep=True), 1e-6)
+    return net.mul(centred, net.op("RSQRT", [variance]))
+
+
+def test_layer_norms_get_one_finding_and_one_flag():
+    net = Net()
+    x = net.input("x", 1, 8, 32)
+    sizes = net.constant([[0.1]] * 7 + [[1.0]])
+    for _ in range(6):
+        x = net.dense(layer_norm(net, net.mul(x, sizes)), 32)
+    model, calib, data = net.model(x), net.samples(), net.samples()
+    before = verify_models(model, quantize(model, calib=calib, effort="fast").model, data)
+    (finding,) = (each for each in before.findings if "layer norms" in each.evidence)
+    assert finding is before.findings[0]
+    assert "all 6 layer norms" in finding.evidence
+    (flag,) = (each for each in (*finding.flags, *finding.fallback_flags) if each.startswith("like:"))
+    better = quantize(model, calib=calib, effort="fast", keep_float=flag).model
+    assert in_float(better).count("RSQRT") == 6
+    assert "FULLY_CONNECTED" not in in_float(better)
+    assert figure(verify_models(model, better, data)) > figure(before) + 6
+
+
+def test_flex_operators_are_named_with_a_way_out_that_works():
+    net = Net()
+    hidden = net.dense(net.input("x", 1, 64), 64)
+    result = hidden.like("y", hidden.dtype)
+    net.operators.append(Operator("CUSTOM", [hidden], [result], custom_code="FlexErf"))
+    model = net.model(result)
+    with pytest.raises(InputError, match=r"operators .?Erf.? need the Flex delegate.*--mode dynamic, without --calib"):
+        quantize(model, calib=net.samples())
+    small = quantize(model, mode="dynamic").model
+    assert len(small) < len(model) / 2
+    assert [op.label for op in read_model(small).operators()] == ["FULLY_CONNECTED", "FlexErf"]
