@@ -184,10 +184,15 @@ def _rewritten(layer: LayerEvidence) -> Explanation | None:
 
 
 def makes_up_for_earlier_error(layer: LayerEvidence) -> bool:
-    """A layer that was refitted to its quantized inputs differs from the original on purpose."""
+    """A layer that was refitted to its quantized inputs differs from the original on purpose.
+
+    It then cancels some of the error that it inherits, or at least differs by less than that error.
+    """
     spec = OPERATORS.get(layer.pair.label)
-    is_refitted = layer.pairing.was_tuned and layer.error_kind is ErrorKind.OPERATOR and spec and spec.weights
-    return bool(is_refitted) and _cancels(layer, lambda error: error, 1.0)
+    if not (layer.pairing.was_tuned and layer.error_kind is ErrorKind.OPERATOR and spec and spec.weights):
+        return False
+    inherited = layer.computed - layer.residual - np.clip(layer.values[layer.pair], *(layer.pair.range or UNBOUNDED))
+    return _cancels(layer, lambda error: error, 1.0) or np.square(layer.residual).sum() < np.square(inherited).sum()
 
 
 def _constants(layer: LayerEvidence, uneven_input: Explanation | None) -> Explanation | None:

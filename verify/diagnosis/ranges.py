@@ -54,8 +54,12 @@ def clipped(layer: LayerEvidence) -> Explanation:
     if is_incidental(layer) or (pair.adjustment.trimmed and layer.on_calibration):
         why = "to keep it in float; the quantizer clipped this tail for a finer scale"
         return Explanation(Cause.OUTLIER_RANGE, evidence, try_flags(keep_tensor_float(layer.pairing, pair), why))
-    advice = "Quantize again, with --calib on more samples that are like these and preprocessed in the same way."
-    return Explanation(Cause.CLIPPED_RANGE, evidence, Advice(advice))
+    text = "Calibrate on more samples that are like these and preprocessed in the same way. "
+    is_tail = share < RARE and max(values.max(), high) - min(values.min(), low) < 2 * (high - low)
+    if is_tail and not layer.pairing.was_tuned:
+        advice = try_flags(BEST_EFFORT, "to leave room for such values", before=text)
+        return Explanation(Cause.CLIPPED_RANGE, evidence, advice)
+    return Explanation(Cause.CLIPPED_RANGE, evidence, Advice(text))
 
 
 def is_incidental(layer: LayerEvidence) -> bool:

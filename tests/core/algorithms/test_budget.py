@@ -244,7 +244,7 @@ def test_a_norm_moves_as_a_whole_and_the_weights_stay_integer(seed):
     calib = draw(64)
     done = quantized(model, calib, min_sqnr=28)
     assert worst_sqnr(model, done.model, draw(32)) > 27
-    assert operators(done.model).count(("FULLY_CONNECTED", "int8")) >= 3
+    assert "FULLY_CONNECTED" not in in_float(done.model)
     assert min(trial.sqnr_db for trial in done.trials) > done.trials[0].sqnr_db - 1
     assert len(done.model) < 1.15 * len(quantized(model, calib).model)
 

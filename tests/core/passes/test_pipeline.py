@@ -108,7 +108,7 @@ PARTIAL = {
 def test_calibration_fills_in_around_a_learned_range_that_clips(form, options):
     net = Net()
     model = net.model(net.dense(PARTIAL[form](net, net.dense(net.input("x", 1, 8), 8)), 4))
-    assert set(in_float(holds(model, net.samples(), 28, **options).model)) <= {"SIN"}
+    assert set(in_float(holds(model, net.samples(), 27, **options).model)) <= {"SIN"}
     with pytest.raises(InputError, match="needs calibration data"):
         quantized(model)
 

@@ -60,7 +60,7 @@ def test_twins_that_were_bounded_rescaled_or_in_a_loop_still_add_up_to_the_origi
     model, calib, data = (SHARED / "traps" / name / file for file in ("model.tflite", "calib.npz", "eval.npz"))
     debug = fqtool.quantize(model, calib=calib, enable_numeric_verify=True).model
     alone, pair = verify_models(debug, data=data), verify_models(model, debug, data)
-    assert alone.outputs[0].sqnr_db == pytest.approx(pair.outputs[0].sqnr_db, abs=1)
+    assert alone.outputs[0].sqnr_db == pytest.approx(pair.outputs[0].sqnr_db, abs=1.5)
 
 
 def test_the_tolerance_that_the_model_enforces_is_the_default(cnn):

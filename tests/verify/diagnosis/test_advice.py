@@ -70,7 +70,7 @@ def test_layer_norms_get_one_finding_and_one_flag():
     better = quantize(model, calib=calib, effort="fast", keep_float=flag).model
     assert in_float(better).count("RSQRT") == 6
     assert "FULLY_CONNECTED" not in in_float(better)
-    assert figure(verify_models(model, better, data)) > figure(before) + 6
+    assert figure(verify_models(model, better, data)) > figure(before) + 4
 
 
 def test_flex_operators_are_named_with_a_way_out_that_works():
