@@ -44,7 +44,7 @@ class _Ends:
         return self.gain_db - self.price_db
 
     def rules(self) -> list[Rule]:
-        reason = "in float, the model's {} operators cut the task's error by {:.0f} dB"
+        reason = "integers are too coarse for the model's {} operators, and cost the task {:.0f} dB"
         return [
             Rule(tensors=frozenset(keys), type=LayerType.FLOAT32, reason=reason.format(side, self.gain_db))
             for side, keys in (("first", self.first), ("last", self.last))

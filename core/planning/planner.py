@@ -1,17 +1,18 @@
 """From a prepared graph, its statistics and a recipe to a plan."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.intervals import Interval, union, width
 from fqtool.core.calibration.statistics import TensorStats
 from fqtool.core.graph.dtypes import FLOAT32, DType
-from fqtool.core.graph.links import Links
+from fqtool.core.graph.links import Links, upstream
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.params import FLOAT, QuantParams
 from fqtool.core.graph.signatures import calls
-from fqtool.core.operators.roles import computed_inputs, data_inputs, hybrid_matrices, spec_of
+from fqtool.core.operators.roles import computed_inputs, constant_weights, data_inputs, hybrid_matrices, spec_of
 from fqtool.core.operators.spec import Flow, Recurrent
+from fqtool.core.passes.pipeline import has_integer_form
 from fqtool.core.planning import recurrent
 from fqtool.core.planning.plan import OpPlan, OpPrecision, Plan, Precisions
 from fqtool.core.planning.precision import UNREACHED, choose_precisions
@@ -113,9 +114,23 @@ def _check(graph: Graph, precisions: Precisions, recipe: Recipe, *, calibrated: 
             f"{graph.name} needs calibration data, for the ranges of {listing(unreached, 3)}. "
             "Give --calib DATA, or use --mode dynamic, which needs none."
         )
-    left = [f'  {op.label} "{op.key}": {each.reason}' for op, each in precisions.items() if not each.is_integer]
-    if left and recipe.fully_quantize:
-        more = [f"  and {len(left) - _MOST_LISTED} more"] if len(left) > _MOST_LISTED else []
-        way_out = "Drop --fully-quantize to leave them in float. --input-type and --output-type can still be integer."
+    stuck = [op for op, each in precisions.items() if not each.is_integer]
+    if stuck and recipe.fully_quantize:
+        left = [f'  {op.label} "{op.key}": {precisions[op].reason}' for op in stuck[:_MOST_LISTED]]
+        more = [f"  and {len(stuck) - _MOST_LISTED} more"] if len(stuck) > _MOST_LISTED else []
         heading = f"{graph.name} cannot be fully quantized, because these operators stay in float:"
-        raise InputError("\n".join([heading, *left[:_MOST_LISTED], *more, way_out]))
+        raise InputError("\n".join([heading, *left, *more, *_ways_out(graph, stuck, recipe)]))
+
+
+def _ways_out(graph: Graph, stuck: list[Operator], recipe: Recipe) -> Iterator[str]:
+    yield "Drop --fully-quantize to leave them in float. --input-type and --output-type can still be integer."
+    before = [op for each in graph.subgraphs for op in upstream(each, (t for op in stuck for t in op.outputs))]
+    if any(map(recipe.names_type, stuck)):
+        return
+    if not recipe.rewrites and all(map(has_integer_form, stuck)):
+        yield "Or drop --no-rewrites, which may give them integer forms."
+    elif any(map(constant_weights, graph.operators())) and not any(map(constant_weights, before)):
+        yield (
+            "Or, as they come before the first layer, compute them in the application and export the model from there "
+            "on: with a spectrogram as its input, say, or with an id as an integer input of its own."
+        )

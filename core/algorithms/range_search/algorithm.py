@@ -67,8 +67,8 @@ def _clipped_inputs(candidate: Candidate, intervals: Intervals) -> Iterator[Note
         if width(clamp((low, high), group.interval)) < _MOSTLY * width(group.interval):
             for tensor in (tensor for tensor in group.tensors if tensor in inputs):
                 yield Note(
-                    f'the input "{tensor.name}" saturates outside {low:.3g} to {high:.3g}, although its samples run '
-                    f"from {group.interval[0]:.3g} to {group.interval[1]:.3g}: its finer scale gives a better SQNR."
+                    f'the input "{tensor.name}" saturates outside {low + 0:.3g} to {high:.3g}, although its samples '
+                    f"run from {group.interval[0]:.3g} to {group.interval[1]:.3g}: its finer scale gives a better SQNR."
                 )
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fqtool import verify_models
+from fqtool import InputError, verify_models
 from support import tables
 from support.judging import in_float, quantized, said
 from support.models import small_cnn
@@ -31,7 +31,7 @@ def test_only_the_normalisation_of_raw_features_stays_in_float(seed):
     model, draw = tables.raw_features(seed)
     done = quantized(model, draw(200))
     assert in_float(done.model) == ["SUB", "MUL"]
-    assert all("first operators cut the task's error by" in each.reason for each in done.float_operators)
+    assert all("too coarse for the model's first operators" in each.reason for each in done.float_operators)
 
 
 def test_a_sound_model_keeps_no_float_operator():
@@ -49,6 +49,12 @@ def test_with_integers_alone_the_remedy_is_named(make, remedy):
     assert not in_float(done.model)
     assert remedy in said(done)
     assert "drop --fully-quantize" in said(done)
+
+
+def test_a_front_end_without_integer_kernels_is_refused_with_the_remedy():
+    model, draw = tables.id_beside_features()
+    with pytest.raises(InputError, match="compute them in the application"):
+        quantized(model, draw(8), fully_quantize=True)
 
 
 def test_an_integer_input_that_was_asked_for_is_not_followed_by_float():

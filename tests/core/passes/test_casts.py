@@ -54,6 +54,12 @@ def test_integers_that_16_bits_cannot_hold_are_refused():
         quantized(serialize(graph), samples, fully_quantize=True)
 
 
+def test_a_refusal_without_rewrites_names_the_switch():
+    graph, samples = cast_and_used(UINT8, 0, (1, 16))
+    with pytest.raises(InputError, match="drop --no-rewrites"):
+        quantized(serialize(graph), samples, fully_quantize=True, rewrites=False)
+
+
 def test_a_cast_stays_where_float_is_allowed():
     graph, samples = cast_and_used(UINT8, 0, (1, 16))
     assert "CAST" in in_float(holds(serialize(graph), samples, 24).model)
