@@ -3,14 +3,16 @@
 import math
 
 from fqtool.core.base.intervals import UNBOUNDED, Interval
-from fqtool.core.graph.dtypes import FLOAT32
+from fqtool.core.graph.dtypes import FLOAT32, DType
 from fqtool.core.graph.model import Operator, Tensor
+from fqtool.core.graph.params import QuantParams
 from fqtool.core.operators.spec import OpSpec, WeightSpec
 from fqtool.core.operators.table import OPERATORS
 
 MONOTONE_ACTIVATIONS = (0, 1, 2, 3)  # None and the three ReLUs.
 _RELU_BOUNDS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 _NO_ROW = OpSpec(versions={})
+_RARE_EXCESS = 1.25  # Up to here, a fixed scale is worth the few values that it clips.
 
 
 def spec_of(op: Operator) -> OpSpec:
@@ -66,3 +68,9 @@ def is_conversion(op: Operator) -> bool:
     """Whether it is a QUANTIZE or DEQUANTIZE with a grid: in a prepared graph, half of a range learned in training."""
     stored = op.outputs[0] if op.kind == "QUANTIZE" else op.input(0) if op.kind == "DEQUANTIZE" else None
     return stored is not None and stored.quantization is not None and stored.quantization.scale.size == 1
+
+
+def exceeds_fixed_range(op: Operator, dtype: DType, results: Interval) -> bool:
+    """Whether the kernel has a fixed output range, and the results go well under it."""
+    fixed = spec_of(op).fixed.get(dtype)
+    return bool(fixed and results[0] < _RARE_EXCESS * QuantParams(dtype, *fixed).interval[0] < 0)

@@ -3,11 +3,8 @@
 import math
 
 from fqtool.core.base.notes import Note
-from fqtool.core.graph.params import QuantParams
-from fqtool.core.operators.roles import spec_of
+from fqtool.core.operators.roles import exceeds_fixed_range, spec_of
 from fqtool.core.passes.rewriter import Replacement, Rewriter, dynamic_shape
-
-_RARE_EXCESS = 1.25  # Up to here, the kernel's finer scale is worth the few values that it clips.
 
 
 def stable_log_softmax(rewriter: Rewriter) -> list[Note]:
@@ -17,8 +14,7 @@ def stable_log_softmax(rewriter: Rewriter) -> list[Note]:
         given, wanted = rewriter.ranges.get(x.key), rewriter.ranges.get(result.key)
         if not given or not wanted or not x.shape:
             continue
-        fixed = None if rewriter.may_widen else spec_of(op).fixed.get(dtype)
-        if fixed and wanted[0] >= _RARE_EXCESS * QuantParams(dtype, *fixed).interval[0]:
+        if dtype in spec_of(op).fixed and not rewriter.may_widen and not exceeds_fixed_range(op, dtype, wanted):
             continue
         new, axes, classes = Replacement(rewriter, result), [len(x.shape) - 1], max(x.shape[-1], 2)
         row = (*dynamic_shape(x)[:-1], 1)

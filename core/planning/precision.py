@@ -13,7 +13,15 @@ from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, DType
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator
 from fqtool.core.graph.params import QuantParams
-from fqtool.core.operators.roles import computed_inputs, constant_weights, data_inputs, floats, is_conversion, spec_of
+from fqtool.core.operators.roles import (
+    computed_inputs,
+    constant_weights,
+    data_inputs,
+    exceeds_fixed_range,
+    floats,
+    is_conversion,
+    spec_of,
+)
 from fqtool.core.operators.spec import Flow
 from fqtool.core.operators.target import Granularity, Target
 from fqtool.core.planning.mixed_scale_outputs import joining_operators
@@ -39,6 +47,7 @@ def choose_precisions(
     operators = [op for op in graph.operators() if floats(op) and not is_conversion(op)]
     precisions = {op: _precision(op, ranges, recipe) for op in operators}
     notes = list(_keep_sentinels_float(precisions, ranges, recipe))
+    notes += _keep_saturated_float(precisions, ranges, recipe)
     notes += _keep_mixed_scales_float(graph, links, precisions, ranges, observed, recipe)
     if not recipe.fully_quantize:
         _keep_singularities_float(links, precisions, ranges, recipe)
@@ -121,6 +130,19 @@ def _keep_sentinels_float(precisions: Precisions, ranges: Ranges, recipe: Recipe
                 yield Note(f"{problem}. Drop --fully-quantize, or give it a range in a recipe.", warning=True)
             else:
                 precisions[op] = _in_float(precision, problem, recipe)
+
+
+def _keep_saturated_float(precisions: Precisions, ranges: Ranges, recipe: Recipe) -> Iterator[Note]:
+    """Where no rewrite replaced a kernel whose fixed range is too narrow."""
+    for op, precision in precisions.items():
+        results = ranges.activations.get(op.outputs[0]) if op.outputs else None
+        if results and exceeds_fixed_range(op, precision.compute, results):
+            problem = f"its results go down to {results[0]:.3g}, which its {precision.compute} kernel clips"
+            if recipe.fully_quantize:
+                way_out = "Unless only the largest matter, drop --fully-quantize or export the model without it."
+                yield Note(f'{op.label} "{op.key}": {problem}. {way_out}', warning=True)
+            else:
+                precisions[op] = OpPrecision(reason=problem)
 
 
 def _keep_singularities_float(links: Links, precisions: Precisions, ranges: Ranges, recipe: Recipe) -> None:

@@ -6,7 +6,7 @@ from fqtool import InputError, inspect_model, verify_models
 from fqtool.core.graph.dtypes import INT32, UINT8, DType
 from fqtool.core.graph.writer import serialize
 from support import spellings
-from support.judging import quantized
+from support.judging import quantized, said
 from support.models import Net
 from support.targets import KERNELS, LITERT, TARGETS, on
 
@@ -16,9 +16,8 @@ def log_softmax(net, x):
 
 
 def division(net, x):
-    divisor = net.dense(x, 16)
-    quotient = net.op("DIV", [x, divisor], options="DivOptions")
-    return spellings.where(net, spellings.above(net, net.op("ABS", [divisor]), 2.0), net.op("TANH", [quotient]), 0.0)
+    divisor = net.add(net.op("ABS", [x]), net.op("ABS", [net.dense(x, 16)]))  # It comes near zero.
+    return net.op("DIV", [x, divisor], options="DivOptions")
 
 
 def zeros(net, x):
@@ -45,7 +44,7 @@ FORMS += [cast(dtype) for dtype in (DType.BOOL, UINT8, INT32)]
 
 @pytest.mark.parametrize("width", ["int8", "int16"])
 @pytest.mark.parametrize(("target", "form"), [on(target, form) for target in TARGETS.values() for form in FORMS])
-def test_it_runs_right_or_is_refused(target, form, width):
+def test_it_runs_right_or_says_why_not(target, form, width):
     net = Net()
     model = serialize(net.graph(form(net, net.dense(net.input("x", 1, 4, 16), 16, weights=net.random(16, 16)))))
     samples = net.samples()
@@ -56,8 +55,9 @@ def test_it_runs_right_or_is_refused(target, form, width):
         refusal = str(error)
     else:
         assert inspect_model(done.model, target=target.name).target.runs
+        is_warned = target is not LITERT and "kernel clips" in said(done)
         for kernels in KERNELS[target.name]:
-            assert verify_models(model, done.model, samples, kernels=kernels).outputs[0].sqnr_db > 14
+            assert verify_models(model, done.model, samples, kernels=kernels).outputs[0].sqnr_db > 14 or is_warned
         return
     assert target is not LITERT
     assert "cannot be fully quantized" in refusal
