@@ -28,6 +28,7 @@ def with_integer_forms(model: CalibratedModel, recipe: Recipe) -> tuple[Calibrat
         fully_quantize=recipe.fully_quantize,
         may_widen=recipe.fully_quantize and bool(recipe.held_out),
     )
-    notes = [note for rewrite in INTEGER_FORMS for note in rewrite(rewriter)]
+    rewrites = [rewrite for rewrite, first in INTEGER_FORMS.items() if first <= recipe.rewrite_set]
+    notes = [note for rewrite in rewrites for note in rewrite(rewriter)]
     made = {key: TensorStats(*new) for key, new in rewriter.ranges.items() if new != ranges.get(key)}
     return replace(model, graph=graph, observed=observed | made) if notes else model, notes

@@ -6,18 +6,22 @@ They are recognised by what they compute on a grid, so the order of operands and
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
 from fqtool.core.base.intervals import Interval, magnitude
 from fqtool.core.base.notes import Note, counted
 from fqtool.core.graph.dtypes import FLOAT32, INT16, DType
+from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.passes.elementwise import ElementwiseFunction, evaluate, find_functions, grid
 from fqtool.core.passes.rewriter import Replacement, Rewriter
 
-_REACH = 80.0  # The exponential of more overflows float32.
+_LEAST_REACH = 1e4  # Of the grid. A clamp must not lie beyond it.
+_OVERFLOW = 80.0  # The exponential of more overflows float32.
 _TOLERANCE = 1e-5
+_ROUNDING = 1e-15  # Of 1 + exp(x), in float64.
 
 _Basis = Callable[[Array], list[Array]]
 
@@ -81,25 +85,49 @@ def _scale(new: Replacement, tensor: Tensor, gain: float) -> None:
 def _matches(rewriter: Rewriter, basis: _Basis) -> Iterator[_Match]:
     for subgraph in rewriter.graph.subgraphs:
         for function in find_functions(subgraph) if any(op.kind == "EXP" for op in subgraph.operators) else ():
-            types = [each for op in function.operators if (each := rewriter.compute(op)) is not FLOAT32]
-            for op in function.operators if types else ():
+            for op in function.operators:
                 interval = rewriter.ranges.get(op.present[0].key) if op.kind == "EXP" else None
-                if interval and math.isfinite(magnitude(interval)) and (fit := _fit(function, op, basis)):
-                    yield _Match(op.present[0], interval, *fit, types[0])
+                if interval and math.isfinite(magnitude(interval)) and (fit := _fit(rewriter, function, op, basis)):
+                    yield _Match(op.present[0], interval, *fit, rewriter.compute(op))
 
 
-def _fit(function: ElementwiseFunction, exp: Operator, basis: _Basis) -> tuple[Operator, list[float]] | None:
-    """The last operator after `exp` that writes a weighted sum of the basis, and the weights."""
-    values = evaluate(function.steps, grid(function.steps, (-1e4, 1e4)))
-    exponent, start = values[function.tensors.index(exp.present[0])], function.operators.index(exp) + 1
-    inside = np.abs(exponent) < _REACH
-    if not ((exponent[inside] > 3).any() and (exponent[inside] < -3).any()):  # It is stable already.
+def _fit(
+    rewriter: Rewriter, function: ElementwiseFunction, exp: Operator, basis: _Basis
+) -> tuple[Operator, list[float]] | None:
+    """An integer operator after `exp` that writes a weighted sum of the basis, and the weights.
+
+    It is the last one whose replacement makes `exp` needless, or else the first.
+    """
+    seen = magnitude(rewriter.ranges.get(function.tensors[0].key, (0.0, 0.0)))
+    reach = max(_LEAST_REACH, min(2 * seen, 1e30))
+    values = evaluate(function.steps, grid(function.steps, (-reach, reach)))
+    exponent, start = values[function.tensors.index(exp.present[0])], function.operators.index(exp)
+    if not (exponent > 3).any():  # It is stable already.
         return None
-    columns = np.stack(basis(exponent[inside]), axis=1)
-    for op, result in reversed([*zip(function.operators[start:], values[start + 1 :], strict=True)]):
-        if op.outputs[0].shape == exp.present[0].shape and np.isfinite(result[inside]).all():
-            gains = np.linalg.lstsq(columns, result[inside], rcond=None)[0]
-            least = np.abs(gains).min()
-            if least > _TOLERANCE and np.allclose(columns @ gains, result[inside], _TOLERANCE, _TOLERANCE * least):
-                return op, gains.tolist()
-    return None
+    integer = takewhile(lambda op: rewriter.compute(op) is not FLOAT32, function.operators[start:])
+    fits = []
+    for op, result in zip(integer, values[start + 1 :], strict=False):
+        known = np.isfinite(result) & np.isfinite(exponent)
+        is_whole = op.outputs[0].shape == exp.present[0].shape and known[np.abs(exponent) < _OVERFLOW].all()
+        if is_whole and (gains := _gains(np.stack(basis(exponent[known]), axis=1), result[known])):
+            fits.append((op, gains))
+    complete = [each for each in fits if _is_read_only_through(each[0], exp, function, rewriter.links)]
+    return next(iter(complete[-1:] or fits), None)
+
+
+def _is_read_only_through(last: Operator, exp: Operator, function: ElementwiseFunction, links: Links) -> bool:
+    reached = [exp]
+    for op in reached:
+        if op not in function.operators or op.outputs[0] in links.outputs:
+            return False
+        reached += [each for each, _ in links.consumers(op.outputs[0]) if each is not last and each not in reached]
+    return True
+
+
+def _gains(columns: Array, result: Array) -> list[float] | None:
+    """The fit must hold for the smallest results too: an epsilon there may protect a LOG or a DIV."""
+    gains = np.linalg.lstsq(columns, result, rcond=None)[0]
+    fitted, least = columns @ gains, np.abs(gains).min()
+    rounding = _ROUNDING * np.abs(gains).max() * (fitted != 0)
+    is_close = (np.abs(fitted - result) <= _TOLERANCE * np.abs(fitted) + rounding).all()
+    return gains.tolist() if least > _TOLERANCE and is_close else None

@@ -34,16 +34,16 @@ PASSES: tuple[Pass, ...] = (densify_weights, replace_fake_quant, fold_conversion
 REWRITES: tuple[Pass, ...] = (use_rsqrt,)
 """Those that come before calibration."""
 
-INTEGER_FORMS: tuple[Callable[[Rewriter], list[Note]], ...] = (
-    lower_powers,
-    lower_casts,
-    lower_zeros,
-    lower_conv3d,
-    stable_softplus,
-    stable_selu,
-    stable_log_softmax,
-)
-"""Those that come after it, since they depend on the ranges, the types and the target."""
+INTEGER_FORMS: dict[Callable[[Rewriter], list[Note]], int] = {
+    lower_powers: 1,
+    lower_casts: 2,
+    lower_zeros: 2,
+    lower_conv3d: 2,
+    stable_softplus: 2,
+    stable_selu: 2,
+    stable_log_softmax: 2,
+}
+"""Those that come after it, as they depend on the ranges, the types and the target, with their first `rewrite_set`."""
 
 
 def has_integer_form(op: Operator) -> bool:

@@ -30,6 +30,9 @@ class LayerType(Choice):
         return cls.FLOAT32 if value == "float" else None
 
 
+REWRITE_SET = 2
+"""Raise it with each new rewrite. A budget's rules hold only for the graph that was searched, so recipes save this."""
+
 _COMPUTE = {LayerType.INT8: INT8, LayerType.INT16: INT16}
 _FLOAT_WEIGHTS = {LayerType.FLOAT32: FLOAT32, LayerType.FLOAT16: FLOAT16}
 
@@ -78,6 +81,7 @@ class Recipe:
     weight_bits: int = 8
     block_size: int | None = None
     rewrites: bool = True
+    rewrite_set: int = REWRITE_SET
     external_normalization: bool = False
     held_out: float = 0.0  # The share of the kept samples that tuning leaves for judging a budget.
     output_range: Mapping[str, Interval] = field(default_factory=dict)
@@ -159,6 +163,9 @@ class Recipe:
             ),
             'a rule asks for granularity "block", but no block-size is set. Set one.': (
                 not blocks and any(rule.granularity == "block" for rule in self.rules)
+            ),
+            f"rewrite-set is {self.rewrite_set}. Give 1 to {REWRITE_SET}, or upgrade fqtool.": (
+                not 1 <= self.rewrite_set <= REWRITE_SET
             ),
             f"held-out is {self.held_out}. Give a share from 0 to 0.9.": not 0 <= self.held_out <= 0.9,
         }

@@ -5,7 +5,7 @@ from typing import Any, get_args, get_type_hints
 
 import tomli_w
 
-from fqtool.core.base.choices import Choice, fold
+from fqtool.core.base.choices import Choice, Objective, fold
 from fqtool.core.base.documents import read_toml, typed_table
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.files import PathLike
@@ -27,6 +27,8 @@ def read_recipe(path: PathLike) -> Recipe:
     tables = stored if isinstance(stored, list) else [stored]
     rules = (_rule(table, f"{path}: rule {number}") for number, table in enumerate(tables, 1))
     task = tuple(as_list(settings.pop("task", ())))
+    if settings.get("held_out") and "rewrite_set" not in settings:  # The budget search of an earlier release wrote it.
+        settings = {"rewrite_set": 1, "objective": Objective.SQNR} | settings
     return Recipe(**settings, task=task, rules=tuple(rules))
 
 

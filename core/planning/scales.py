@@ -82,11 +82,12 @@ class Scales:
         return QuantParams(dtype, *fixed[dtype]) if dtype in fixed else self.of(tensor, dtype)
 
     def free_groups(self) -> list[ActivationGroup]:
-        """The groups whose range an algorithm may choose: those without constants or fixed parameters."""
-        found = []
+        """The groups whose range an algorithm may choose: those without fixed parameters, or constants other than 0."""
+        found, zeros = [], {use for use, interval in self._ranges.constants.items() if interval == (0, 0)}
         for group in dict.fromkeys(self._groups.values()):
-            tensors = [member for member in group.members if isinstance(member, Tensor) and member.data is None]
-            if len(tensors) == len(group.members) and group.interval and width(group.interval) and not group.pinned:
+            members = [member for member in group.members if member not in zeros]
+            tensors = [member for member in members if isinstance(member, Tensor) and member.data is None]
+            if len(tensors) == len(members) and group.interval and width(group.interval) and not group.pinned:
                 symmetric = group.symmetric or group.dtype is INT16
                 found.append(ActivationGroup(tensors, group.interval, group.dtype, symmetric))
         return found

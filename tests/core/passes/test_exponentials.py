@@ -77,7 +77,54 @@ def test_one_switch_keeps_the_operators(tmp_path, fqtool):
     assert quantized(model, samples, recipe=tmp_path / "r").model == (tmp_path / "q").read_bytes()
 
 
-@pytest.mark.parametrize("options", [{"mode": "dynamic"}, {"keep_float": ["EXP", "ADD", "LOG"]}], ids=str)
+@pytest.mark.parametrize("options", [{"mode": "dynamic"}, {"keep_float": ["EXP"]}, {"keep_float": ["LOG"]}], ids=str)
 def test_float_operators_are_not_rewritten(options):
     graph, net = among_neighbours(spellings.softplus, 0, (1, 16), spread=3)
     assert {"EXP", "ADD", "LOG"} <= set(in_float(quantized(serialize(graph), net.samples(), **options).model))
+
+
+def sharp(net, x, beta):
+    return either(net, "MUL", spellings.softplus(net, either(net, "MUL", x, beta)), 1 / beta)
+
+
+@pytest.mark.parametrize(
+    ("function", "kept"),
+    [
+        (lambda net, x: either(net, "MINIMUM", sharp(net, x, 100.0), 1.0), "MINIMUM"),
+        (lambda net, x: net.op("RELU6", [sharp(net, x, 20.0)]), "RELU6"),
+        (lambda net, x: either(net, "MINIMUM", spellings.selu(net, x), 100.0), "MINIMUM"),
+        (lambda net, x: net.op("LOG", [either(net, "ADD", spellings.softplus(net, x), 1e-6)]), "ADD"),
+        (lambda net, x: either(net, "MAXIMUM", spellings.softplus(net, x), 1e-30), "MAXIMUM"),
+    ],
+)
+def test_a_clamp_or_an_epsilon_after_the_function_stays(function, kept):
+    net = Net()
+    graph = net.graph(function(net, net.input("x", 1, 16)))
+    kinds = rewritten(graph, {"x": net.samples(4)["x"] / 8})
+    assert "EXP" not in kinds
+    assert kept in kinds[-2:]
+
+
+@pytest.mark.parametrize("function", [spellings.softplus, spellings.selu])
+@pytest.mark.parametrize("before", [spellings.silu, spellings.hard_swish, spellings.softplus, spellings.selu])
+def test_it_is_found_after_another_elementwise_function(function, before):
+    graph, net = among_neighbours(lambda net, x: function(net, before(net, x)), 0, (1, 16), spread=3)
+    kinds = rewritten(graph, net.samples(4))
+    assert "EXP" not in kinds
+
+
+def test_a_function_with_two_readers_is_replaced_for_both():
+    def twice(net, x):
+        y = spellings.softplus(net, x)
+        return net.add(net.op("TANH", [y]), net.mul(y, 2.0))
+
+    graph, net = among_neighbours(twice, 0, (1, 16), spread=3)
+    assert "EXP" not in rewritten(graph, net.samples(4))
+
+
+@pytest.mark.parametrize("function", [spellings.softplus, spellings.selu])
+def test_the_stable_form_keeps_its_headroom_in_int16(function):
+    graph, net = among_neighbours(function, 1, (1, 16), spread=3)
+    model, samples = serialize(graph), net.samples(32)
+    done = quantized(model, samples, inference_type="int16")
+    assert worst_sqnr(model, done.model, {"x": samples["x"] * 1.3}) > 38
