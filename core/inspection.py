@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from fqtool.core.base.choices import TargetName
+from fqtool.core.base.errors import InputError
 from fqtool.core.graph.links import is_stateful
+from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.graph.signatures import calls
@@ -77,6 +79,7 @@ class Inspection:
     metadata: dict[str, int]  # The size of each entry.
     files: dict[str, int]  # The size of each appended file.
     target: TargetInfo | None
+    normalized_inputs: tuple[str, ...] = ()  # Those that the application must normalise.
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `fqtool inspect --json`."""
@@ -104,7 +107,15 @@ def inspect_model(model: Model, *, target: TargetName | str | None = None) -> In
         metadata={key: len(content) for key, content in graph.metadata.items()},
         files={key: len(content) for key, content in graph.files.items()},
         target=None if name is None else _verdict(graph, name),
+        normalized_inputs=_normalized_inputs(graph),
     )
+
+
+def _normalized_inputs(graph: Graph) -> tuple[str, ...]:
+    try:
+        return tuple(each.name for each in QuantizationMetadata.of(graph).normalizations)
+    except InputError:  # The rest of the model can still be described.
+        return ()
 
 
 def _tensor(tensor: Tensor, subgraph: int) -> TensorInfo:

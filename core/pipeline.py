@@ -1,5 +1,6 @@
 """`quantize`: read, rewrite, calibrate, tune, apply, check and write."""
 
+import os
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from fqtool.core.base.choices import Effort, Objective, TargetName
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, writing
 from fqtool.core.base.notes import Note
-from fqtool.core.base.options import takes_options
+from fqtool.core.base.options import as_list, takes_options
 from fqtool.core.calibration.pipeline import statistics_of
 from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
 from fqtool.core.data.sources import Data
@@ -37,6 +38,7 @@ from fqtool.core.metrics.tasks.task import Answers, Task
 from fqtool.core.metrics.truth import read_truth
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.options import DEFAULT_TOLERANCE, QuantizeOptions
+from fqtool.core.passes.composites import COMPOSITE
 from fqtool.core.passes.pipeline import prepare
 from fqtool.core.planning.recipe import Recipe
 from fqtool.core.planning.recipe_file import read_recipe, recipe_text
@@ -97,8 +99,10 @@ def quantize(options: QuantizeOptions) -> Quantized:
     required = requirements(options.min_metric, options.max_metric, custom, graph)
     runtime = Runtime(registerers=load_libraries(options.custom_op_library), host=TARGETS[_host()])
     statistics, data_notes = _calibrate(options, source, graph, recipe, runtime)
-    statistics, normalizations = (
-        externalize(graph, statistics, runtime) if recipe.external_normalization else (statistics, [])
+    statistics, normalizations, input_notes = (
+        externalize(graph, statistics, runtime)
+        if recipe.external_normalization
+        else (statistics, [], _stale_constants(options.output))
     )
     tasks, labels, label_notes = _tasks_and_labels(options, graph, recipe, runtime, statistics)
     model = CalibratedModel(graph, statistics.tensors, statistics.samples, runtime, options.on_progress, tasks)
@@ -119,7 +123,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
         result = replace(applied.graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
         figures, check_notes = check_outputs(graph if normalizations else source, result, model, recipe, custom, labels)
     notes = [*read_notes, *rewrite_notes, *form_notes, *data_notes, *label_notes, *range_notes, *candidate.plan.notes]
-    notes += [*applied.notes, *candidate.notes, *target_notes, *check_notes]
+    notes += [*input_notes, *applied.notes, *candidate.notes, *target_notes, *check_notes]
     precisions = {op: each.precision for op, each in candidate.plan.operators.items()}
     done = Quantized(
         model=_debug_model(options, applied, metadata) if options.enable_numeric_verify else content,
@@ -147,7 +151,9 @@ def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, li
     settings = vars(options) | {"target": target, "held_out": HELD_OUT if options.has_budget else None}
     settings = given_settings(settings | {"objective": None if options.min_sqnr is None else Objective.SQNR})
     wanted = replace(stored, **settings)
-    graph, notes = prepare(source, rewrites=wanted.rewrites, inline=wanted.computes_in_integers)
+    named = {name.upper() for name in (*as_list(options.keep_float), *(rule.op for rule in stored.rules)) if name}
+    inline = wanted.computes_in_integers and wanted.rewrite_set > 1 and COMPOSITE not in named
+    graph, notes = prepare(source, rewrites=wanted.rewrites, inline=inline)
     recipe, recipe_notes = resolve_recipe(graph, stored, options.recipe, options.keep_float, settings)
     if options.enable_numeric_verify and CUSTOM_CODE not in recipe.runtime.custom:
         raise InputError(f"--target {recipe.target} has no {CUSTOM_CODE} kernel. Drop --target for the debug model.")
@@ -242,6 +248,12 @@ def _write(done: Quantized, output: PathLike | None, save_recipe: PathLike | Non
                 file = stack.enter_context(writing(path))
                 file.write(content)
                 file.flush()
+
+
+def _stale_constants(output: PathLike | None) -> list[Note]:
+    if output is None or not Path(output).name or not os.path.isfile(path := normalization_path(output)):
+        return []
+    return [Note(f"{path} is from another run: this model takes raw features. Delete that file.", warning=True)]
 
 
 def normalization_path(output: PathLike) -> Path:

@@ -56,6 +56,8 @@ def _show(found: "Inspection", name: str, *, every_tensor: bool) -> None:
     facts = [f"{count:,} {what}{'s' * (count != 1)}" for what, count in {"byte": found.file_bytes, **counts}.items()]
     say(f"{name}: {', '.join(facts)}{'; it keeps state between runs' * found.stateful}", "bold")
     _table(("Input", *_TENSOR_COLUMNS), map(_tensor_cells, found.inputs))
+    for each in found.normalized_inputs:
+        say(f'  "{each}" takes (x - mean) * scale, with the constants that --external-normalization wrote.')
     _table(("Output", *_TENSOR_COLUMNS), map(_tensor_cells, found.outputs))
     signatures = [(each.key, ", ".join(each.inputs), ", ".join(each.outputs)) for each in found.signatures]
     _table(("Signature", "Inputs", "Outputs"), signatures)

@@ -155,7 +155,7 @@ def _remedy(tuner: Tuner, tuned: Candidate, ends: _Ends) -> Note:
         )
         if _score(tuner, tuned, wide) >= _WEAK_DB:
             ways.insert(0, "use --inference-type int16")
-    if ends.first and not recipe.external_normalization and has_normalization(tuner.model.graph):
+    if ends.first and not recipe.external_normalization and has_normalization(tuner.model.graph, tuner.model.samples):
         ways.insert(0, "add --external-normalization")
     if ends.last and not ends.first:
         ways.append("leave the output's offset or scale to the application")

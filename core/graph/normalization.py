@@ -31,7 +31,7 @@ class Normalization:
 
 def normalization_text(normalizations: Sequence[Normalization]) -> str:
     """The file for the application. See docs/formats.md."""
-    inputs = [{"name": each.name, "mean": each.mean, "scale": each.scale} for each in normalizations]
+    inputs = [{key: getattr(each, key) for key in ("name", "subgraph", "mean", "scale")} for each in normalizations]
     return json.dumps({"version": FILE_VERSION, "inputs": inputs}, indent=2) + "\n"
 
 

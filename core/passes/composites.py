@@ -8,11 +8,11 @@ from fqtool.core.graph.links import callees
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.signatures import calls
 
-_COMPOSITE = "STABLEHLO_COMPOSITE"
+COMPOSITE = "STABLEHLO_COMPOSITE"
 
 
 def has_composites(graph: Graph) -> bool:
-    return any(op.kind == _COMPOSITE for op in graph.operators())
+    return any(op.kind == COMPOSITE for op in graph.operators())
 
 
 def inline_composites(graph: Graph) -> list[Note]:
@@ -22,7 +22,7 @@ def inline_composites(graph: Graph) -> list[Note]:
     names, inlined = Names(graph.tensors()), list[int]()
 
     def expanded(op: Operator) -> list[Operator]:
-        body = graph.subgraphs[callees(op)[0]] if op.kind == _COMPOSITE else None
+        body = graph.subgraphs[callees(op)[0]] if op.kind == COMPOSITE else None
         if body is None or not _can_inline(op, body):
             return [op]
         inlined.extend(callees(op))

@@ -17,8 +17,10 @@ from fqtool.core.graph.values import real_constant
 _UNEVEN = 4.0  # The largest feature over the least deviation. It is about 1 for standardised features.
 
 
-def has_normalization(graph: Graph) -> bool:
-    """Whether an input goes through a normalisation, or into dense layers that one may be folded into."""
+def has_normalization(graph: Graph, samples: Sequence[Sample] = ()) -> bool:
+    """Whether an input goes through a normalisation. Without samples, any dense layer may have one folded into it."""
+    if samples:
+        return bool(extract_normalizations(graph.copy(), samples))
     links = Links(graph)
     ends = ((tensor, _leading(tensor, links)[0]) for _, _, tensor in _inputs(graph))
     return any(end is not tensor or _dense_readers(end, links) for tensor, end in ends)
@@ -33,7 +35,7 @@ def extract_normalizations(graph: Graph, samples: Sequence[Sample]) -> list[Norm
         if values and (layers := _dense_readers(end, links)):
             rows = (np.concatenate([each.reshape(-1, len(mean)) for each in values]) - mean) * scale
             if unfolded := _unfold(layers, rows, names):
-                mean, scale = mean + unfolded[0] / scale, scale / unfolded[1]
+                mean, scale = mean + unfolded[0] / np.where(scale, scale, 1), scale / unfolded[1]
                 end.key = names.fresh(f"{tensor.name}{REWRITTEN}normalized")
             elif end is tensor:
                 continue
@@ -44,6 +46,13 @@ def extract_normalizations(graph: Graph, samples: Sequence[Sample]) -> list[Norm
         subgraph.operators = upstream(subgraph, subgraph.outputs, subgraph.inputs)
         found.append(Normalization(tensor.name, _stored(mean), _stored(scale), number, position, end.key))
     return found
+
+
+def scalings_left(graph: Graph, moved: Sequence[Normalization]) -> list[Operator]:
+    """The operators that still scale each feature of those inputs by its own constant."""
+    links, inputs = Links(graph), (graph.subgraphs[each.subgraph].inputs[each.position] for each in moved)
+    readers = (op for tensor in inputs for op, _ in links.consumers(tensor) if op.kind in ("MUL", "DIV"))
+    return [op for op in readers if any(each.data is not None and np.ptp(each.data) for each in op.present)]
 
 
 def _inputs(graph: Graph) -> Iterator[tuple[int, int, Tensor]]:
@@ -65,10 +74,10 @@ def _leading(tensor: Tensor, links: Links) -> tuple[Tensor, Array, Array]:
             break
         if result.shape != tensor.shape or result in links.outputs:
             break
-        if op.kind in ("ADD", "SUB"):
+        if op.kind in ("ADD", "SUB") and scale.all():
             mean = mean + other.ravel() / scale * (1 if op.kind == "SUB" else -1)
             scale = -scale if op.kind == "SUB" and place else scale
-        elif other.all() and (op.kind == "MUL" or not place):
+        elif op.kind == "MUL" or (op.kind == "DIV" and other.all() and not place):
             scale = scale * other.ravel() if op.kind == "MUL" else scale / other.ravel()
         else:
             break

@@ -9,6 +9,7 @@ from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import drop_positional_metadata
 from fqtool.core.graph.links import Links
+from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph, Operator
 from fqtool.core.graph.pages import release_pages
 from fqtool.core.operators.roles import spec_of
@@ -69,6 +70,11 @@ def prepare(source: Graph, *, rewrites: bool = True, inline: bool = True) -> tup
 
 def _check_float(graph: Graph) -> None:
     """Integer weights behind a DEQUANTIZE are training's if activations have ranges too, else a finished model's."""
+    if QuantizationMetadata.of(graph).normalizations:
+        raise InputError(
+            f"{graph.name} was made with --external-normalization, and a model made from it would lose those constants"
+            ". Give the float model that it was made from."
+        )
     is_trained = any(op.kind in ("QUANTIZE", "FAKE_QUANT") for op in graph.operators())
     inputs = Links(graph).inputs
     for op in graph.operators():

@@ -28,7 +28,7 @@ def add_numeric_verify(applied: Applied, clipped: Collection[str], tolerance: fl
         for op in subgraph.operators:
             builder.operators.append(op)
             original = originals.get(op)
-            if original and not keeps_state(op) and not callees(op) and any(t.quantization for t in op.outputs):
+            if original and _is_checked(original, op):
                 references = builder.float_copy(original, op)
                 for source, tensor, reference in zip(original.outputs, op.outputs, references, strict=True):
                     if tensor.quantization:
@@ -45,6 +45,13 @@ def add_numeric_verify(applied: Applied, clipped: Collection[str], tolerance: fl
         count += len(checks)
     update_versions(applied.graph)
     return count
+
+
+def _is_checked(original: Operator, quantized: Operator) -> bool:
+    """The integers of a lowered CAST have a scale, but no float operator to compare with."""
+    pairs = zip(original.outputs, quantized.outputs, strict=True)
+    is_rounded = any(source.dtype is FLOAT32 and tensor.quantization for source, tensor in pairs)
+    return is_rounded and not keeps_state(quantized) and not callees(quantized)
 
 
 class _FloatReferences:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fqtool.core.graph.dtypes import FLOAT32, INT8, UINT8
 from fqtool.core.graph.edit import is_rewritten
-from fqtool.core.graph.model import Operator
+from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.graph.normalization import is_restored
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Scale
@@ -95,7 +95,7 @@ def _suits(flags: Flags, pairing: Pairing) -> bool:
         return pairing.settings.get("effort") != "best"
     if flags == EXTERNAL_NORMALIZATION:
         is_moved = any(map(is_restored, pairing.quantized.graph.operators()))
-        return is_all_integer(pairing) and not is_moved and has_normalization(pairing.reference.graph)
+        return bool(_integer_ports(pairing, "input")) and not is_moved and has_normalization(pairing.reference.graph)
     if flags == SIXTEEN_BITS:
         # The int16 kernels of RSQRT and LOG interpolate a table, which is far off near zero.
         operators = [op for op in pairing.quantized.graph.operators() if op.outputs and op.outputs[0].quantization]
@@ -113,7 +113,18 @@ def keep_float(pairing: Pairing, *operators: Operator | None, with_alike: bool =
     for pattern in (pairing.patterns[op] for op in operators if op and op.outputs):
         regex, is_like = _regex(pattern.operators[-1].outputs[0].name, written), with_alike or pattern.operators[1:]
         names.setdefault(pattern.kinds if is_like else pattern, f"{LIKE}{regex}" if is_like else regex)
-    return tuple(part for name in names.values() for part in (_KEEP_FLOAT, name))
+    flags = tuple(part for name in names.values() for part in (_KEEP_FLOAT, name))
+    touched = {tensor for op in operators if op and op.outputs for tensor in (*op.present, *op.outputs)}
+    sides = () if is_all_integer(pairing) else ("input", "output")
+    rounded = [side for side in sides if touched & _integer_ports(pairing, side)]
+    return flags + tuple(part for side in rounded for part in (f"--{side}-type", "float32"))
+
+
+def _integer_ports(pairing: Pairing, side: str) -> set[Tensor]:
+    """The reference's float inputs or outputs that the quantized model rounds, whatever its operators compute in."""
+    ports = pairing.quantized.links.inputs if side == "input" else pairing.quantized.links.outputs
+    pairs = (pairing.pair_of.get(tensor) for tensor in ports if tensor.quantization)
+    return {pair.reference for pair in pairs if pair and pair.reference.dtype is FLOAT32}
 
 
 def _regex(name: str, others: list[str]) -> str:

@@ -13,7 +13,7 @@ from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.float_ends import with_float_ends
 from fqtool.core.algorithms.interface import affordable
 from fqtool.core.algorithms.tuning import Tuner
-from fqtool.core.base.choices import InferenceType, PortType
+from fqtool.core.base.choices import Effort, InferenceType, Objective, PortType
 from fqtool.core.base.errors import BudgetError, InputError
 from fqtool.core.base.notes import Note, no_progress
 from fqtool.core.data.spec import Sample
@@ -24,6 +24,7 @@ from fqtool.core.graph.writer import serialize
 from fqtool.core.metrics.catalog import metric_text
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Score
+from fqtool.core.passes.normalization import has_normalization
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
 
 _RANKING_WORK = 1.5e8  # Activation values for each measurement.
@@ -91,7 +92,7 @@ class _Search:
         self._model.on_progress("Searching", 0, None)
         base = self._tuner.tune(self._recipe)
         if self._record(base):
-            return self._attempts
+            return self._attempts[1:] if self._has_ends_for_the_task(base) else self._attempts
         self._require_gain_on_blends(base)
         if (ends := with_float_ends(self._tuner, base)).recipe != base.recipe and not self._record(ends):
             base = ends
@@ -106,6 +107,13 @@ class _Search:
             recipe = self._recipe.with_rules(Rule(tensors=keys, type=LayerType.INT16))
             self._is_enough(self._with_wide_ports(recipe) if may_widen else recipe)
         return self._attempts
+
+    def _has_ends_for_the_task(self, base: Candidate) -> bool:
+        """A high SQNR can hide a ruined task, as under a large offset. The float ends of a plain run mend that."""
+        if self._recipe.objective is Objective.TASK or self._recipe.effort is Effort.FAST:
+            return False
+        ends = with_float_ends(Tuner(self._tuner.model, replace(self._recipe, objective=Objective.TASK)), base)
+        return self._is_enough(ends.recipe) and len(self._attempts) > 1
 
     def _require_gain_on_blends(self, base: Candidate) -> None:
         """Uncertain samples must gain what the budget asks of the others."""
@@ -157,11 +165,10 @@ class _Search:
         )
 
     def _is_enough(self, recipe: Recipe) -> bool:
-        changes = recipe.rules, recipe.input_type, recipe.output_type
-        if changes not in self._enough:
+        if _changes(recipe) not in self._enough:
             self._model.on_progress("Searching", len(self._attempts), None)
-            self._enough[changes] = self._record(self._tuner.tune(recipe))
-        return self._enough[changes]
+            self._enough[_changes(recipe)] = self._record(self._tuner.tune(recipe))
+        return self._enough[_changes(recipe)]
 
     def _record(self, candidate: Candidate) -> bool:
         """Judge it, and say whether it meets the budget safely."""
@@ -179,10 +186,15 @@ class _Search:
         growth = size / self._attempts[0].trial.size - 1 if self._attempts else 0.0
         share = (len(promoted) + (_FLOAT_WEIGHT - 1) * trial.to_float) / max(len(after), 1)
         self._attempts.append(_Attempt(candidate, trial, share + BYTE_WEIGHT * max(growth, 0)))
+        self._enough[_changes(candidate.recipe)] = trial.safely
         return trial.safely
 
     def _least_cost(self) -> float:
         return min((each.cost for each in self._attempts if each.trial.safely), default=np.inf)
+
+
+def _changes(recipe: Recipe) -> object:
+    return recipe.rules, recipe.input_type, recipe.output_type
 
 
 def _widened_ports(found: Recipe, given: Recipe) -> list[str]:
@@ -208,8 +220,10 @@ def _failure(model: CalibratedModel, recipe: Recipe, budget: Budget, trials: Seq
     for limit in {each.limit.metric: each.limit for each in budget.requirements}.values():
         reached = [trial.metrics[limit.metric] for trial in trials]
         best.append(metric_text(limit.metric, max(reached) if limit.is_minimum else min(reached)))
-    floats = ", or drop --fully-quantize to allow float layers" if recipe.fully_quantize else ""
+    ways = ["Lower the budget", *["drop --fully-quantize to allow float layers"] * recipe.fully_quantize]
+    if recipe.fully_quantize and not recipe.external_normalization and has_normalization(model.graph, model.samples):
+        ways.append("add --external-normalization to give the features one size")
     return (
         f"no quantization of {model.graph.name} meets the budget, so nothing was written; "
-        f"the best reached {' and '.join(best)}. Lower the budget{floats}."
+        f"the best reached {' and '.join(best)}. {', or '.join(ways)}."
     )

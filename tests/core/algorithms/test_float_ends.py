@@ -72,3 +72,11 @@ def test_the_saved_recipe_makes_the_same_bytes(tmp_path, options):
     again = quantized(model, calib, recipe=tmp_path / "r.toml")
     assert np.array_equal(*(interpret(each.model, calib)["last"] for each in (done, again)))
     assert again.model == done.model
+
+
+def test_an_sqnr_that_an_offset_makes_easy_does_not_cost_the_task(tmp_path):
+    model, draw = tables.large_offset()
+    calib = draw(200)
+    done = quantized(model, calib, min_sqnr=42, save_recipe=tmp_path / "r.toml")
+    assert sqnr_about_mean(model, done, draw(100)) > 22
+    assert quantized(model, calib, recipe=tmp_path / "r.toml").model == done.model

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from fqtool import InputError
+from fqtool import InputError, verify_models
 from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
 from fqtool.core.graph.writer import serialize
 from support.judging import holds, in_float, quantized
@@ -37,6 +37,14 @@ def test_a_cast_is_equal_in_float_and_holds_in_integers(dtype, seed, shape):
     for width in ("int8", "int16"):
         done = holds(serialize(graph), samples, 24, fully_quantize=True, inference_type=width, effort="fast")
         assert "float32" not in {dtype for _, dtype in operators(done.model)}
+
+
+@each_type
+@pytest.mark.parametrize("seed", range(3))
+def test_the_debug_model_of_a_cast_runs(dtype, seed):
+    graph, samples = cast_and_used(dtype, seed, (1, 16))
+    debug = quantized(serialize(graph), samples, fully_quantize=True, effort="fast", enable_numeric_verify=True)
+    assert verify_models(debug.model, data=samples).outputs[0].sqnr_db > 24
 
 
 def test_integers_beyond_the_calibrated_ones_saturate():

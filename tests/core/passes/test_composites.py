@@ -73,3 +73,20 @@ def test_composites_stay_without_integer_operators_or_rewrites(options):
     graph, net = composite_model()
     done = holds(serialize(graph), net.samples(), 28, **options)
     assert [kind for kind, _ in operators(done.model)].count("STABLEHLO_COMPOSITE") == 2
+
+
+def test_composites_that_are_named_stay_whole_and_the_recipe_keeps_them_so(tmp_path):
+    graph, net = composite_model()
+    model, samples = serialize(graph), net.samples()
+    done = holds(model, samples, 28, keep_float="stablehlo_composite", save_recipe=tmp_path / "r.toml")
+    assert in_float(done.model).count("STABLEHLO_COMPOSITE") == 2
+    assert "no such operator" not in said(done)
+    assert quantized(model, samples, recipe=tmp_path / "r.toml").model == done.model
+
+
+def test_a_recipe_from_before_inlining_keeps_the_composites(tmp_path):
+    graph, net = composite_model()
+    (tmp_path / "r.toml").write_text("version = 1\nheld-out = 0.25\n")
+    assert "STABLEHLO_COMPOSITE" in in_float(
+        quantized(serialize(graph), net.samples(), recipe=tmp_path / "r.toml").model
+    )

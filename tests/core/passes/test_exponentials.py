@@ -128,3 +128,11 @@ def test_the_stable_form_keeps_its_headroom_in_int16(function):
     model, samples = serialize(graph), net.samples(32)
     done = quantized(model, samples, inference_type="int16")
     assert worst_sqnr(model, done.model, {"x": samples["x"] * 1.3}) > 38
+
+
+def test_an_older_budget_recipe_gets_the_operators_that_its_rules_were_found_for(tmp_path):
+    graph, net = among_neighbours(spellings.softplus, 0, (1, 16), spread=3)
+    model, samples, path = serialize(graph), net.samples(), tmp_path / "r.toml"
+    for line, is_rewritten in (("", False), ("rewrite-set = 2", True)):
+        path.write_text(f"version = 1\nheld-out = 0.25\n{line}\n")
+        assert ("EXP" not in dict(operators(quantized(model, samples, recipe=path).model))) == is_rewritten

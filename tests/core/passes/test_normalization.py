@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from fqtool import InputError, calibrate, verify_models
+from fqtool import BudgetError, InputError, calibrate, verify_models
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.normalization import with_normalizations
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
 from fqtool.core.passes.normalization import extract_normalizations
-from support.judging import in_float, quantized
+from support.judging import in_float, quantized, said
 from support.models import Net
 from support.oracle import interpret, sqnr_db
 from support.paths import SHARED
 from support.rewriting import assert_equal_in_float
-from support.spellings import seeds, shapes
+from support.spellings import seeds, shapes, subtract
 from support.tables import body, raw_features
 
 FORMS = ["subtract", "divide", "reversed", "folded"]
@@ -76,6 +76,55 @@ def test_the_constants_do_not_replace_another_file_of_the_run(tmp_path):
     with pytest.raises(InputError, match=r"q\.normalization\.json"):
         quantized(model, draw(8), output=tmp_path / "q", save_recipe=tmp_path / "q.normalization.json", **OPTIONS)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_takes_normalised_inputs_says_so_and_is_no_source(tmp_path, fqtool):
+    model, draw = raw_features()
+    quantized(model, output=tmp_path / "half.tflite", mode="float16", external_normalization=True)
+    assert '"x" takes (x - mean) * scale' in fqtool("inspect", tmp_path / "half.tflite").stdout
+    with pytest.raises(InputError, match="was made with --external-normalization"):
+        quantized(tmp_path / "half.tflite", draw(8))
+
+
+def test_the_constants_of_an_earlier_run_get_a_warning(tmp_path):
+    model, draw = raw_features()
+    for is_moved in (True, True, False):
+        done = quantized(model, draw(8), output=tmp_path / "q.tflite", effort="fast", external_normalization=is_moved)
+        assert ("q.normalization.json is from another run" in said(done)) != is_moved
+
+
+def test_a_folded_normalisation_asks_for_samples():
+    with pytest.raises(InputError, match="needs samples"):
+        quantized(raw_features(form="folded")[0], mode="float16", external_normalization=True)
+
+
+def scaled_features(scale, ending=lambda net, x: x, activation=0):
+    net, units = Net(), np.logspace(-2, 3, 8, dtype=np.float32)
+    scaled = net.mul(subtract(net, net.input("x", 1, 8), units), scale / units)
+    net.operators[-1].options.fusedActivationFunction = activation
+    return net.model(body(net, ending(net, scaled))), {"x": (net.random(200, 1, 8) + 1) * units}
+
+
+@pytest.mark.parametrize("ending", [lambda net, x: x, lambda net, x: net.add(x, 0.5), lambda net, x: net.mul(x, 9.0)])
+def test_a_feature_may_be_switched_off_with_a_scale_of_zero(ending):
+    model, samples = scaled_features(np.float32([1, 1, 0, 1, 1, 1, 1, 0]), ending)
+    done = quantized(model, samples, **OPTIONS)
+    assert verify_models(model, done.model, samples).outputs[0].sqnr_db > 24
+    assert "could not be moved" not in said(done)
+
+
+def test_half_a_normalisation_gets_a_warning():
+    assert "could not be moved" in said(quantized(*scaled_features(1, activation=1), effort="fast", **OPTIONS))
+
+
+@pytest.mark.parametrize("is_raw", [True, False])
+def test_a_missed_budget_names_the_flag_only_where_it_applies(is_raw):
+    net = Net()
+    model, draw = raw_features(form="folded") if is_raw else (net.model(body(net, net.input("x", 1, 8))), net.samples)
+    with pytest.raises(BudgetError) as caught:
+        quantized(model, draw(100), fully_quantize=True, min_sqnr=90, effort="fast")
+    assert ("--external-normalization" in str(caught.value)) == is_raw
+    assert len({repr(trial) for trial in caught.value.trials}) == len(caught.value.trials)
 
 
 @pytest.mark.shared

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from fqtool import InputError, quantize, verify_models
@@ -47,6 +48,32 @@ def test_raw_features_in_integers_get_advice_that_goes_with_integers(form, effor
     assert findings[0].flags == ("--external-normalization",)
     assert not {"coarse-weights", "data-mismatch"} & {each.cause for each in findings}
     assert not any("--keep-float" in (*each.flags, *each.fallback_flags) for each in findings)
+
+
+@pytest.mark.parametrize(
+    ("make", "side"),
+    [(tables.raw_features, "input"), (tables.id_beside_features, "input"), (tables.large_offset, "output")],
+)
+def test_the_advice_frees_an_integer_port_that_is_in_the_way(make, side, fqtool, tmp_path):
+    model, draw = make()
+    (tmp_path / "m.tflite").write_bytes(model)
+    np.savez(tmp_path / "calib.npz", **draw(200))
+    output, data = tmp_path / "q.tflite", draw(100)
+    command = [
+        "quantize",
+        tmp_path / "m.tflite",
+        "--calib",
+        tmp_path / "calib.npz",
+        "-o",
+        output,
+        f"--{side}-type",
+        "int8",
+    ]
+    assert fqtool(*command).returncode == 0
+    finding = verify_models(model, output, data).findings[0]
+    assert f"--{side}-type float32" in finding.advice
+    assert fqtool(*command, *finding.flags).returncode == 0
+    assert verify_models(model, output, data).passed, finding.advice
 
 
 def layer_norm(net, x):
