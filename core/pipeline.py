@@ -1,6 +1,5 @@
 """`quantize`: read, rewrite, calibrate, tune, apply, check and write."""
 
-import os
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -251,7 +250,7 @@ def _write(done: Quantized, output: PathLike | None, save_recipe: PathLike | Non
 
 
 def _stale_constants(output: PathLike | None) -> list[Note]:
-    if output is None or not Path(output).name or not os.path.isfile(path := normalization_path(output)):
+    if output is None or not Path(output).name or not (path := normalization_path(output)).is_file():
         return []
     return [Note(f"{path} is from another run: this model takes raw features. Delete that file.", warning=True)]
 

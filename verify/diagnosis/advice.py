@@ -42,6 +42,8 @@ class Advice:
     def worded(self, pairing: Pairing, goal_db: float | None) -> tuple[str, Flags, Flags]:
         """The text, the flags and the fallback. With `goal_db`, a budget is the last resort."""
         options = dict.fromkeys([*self.options, *[BUDGET] * bool(self.options and goal_db)])
+        if any(_frees_a_port(flags) for flags in options):  # Wider activations would leave that port as it is.
+            options.pop(SIXTEEN_BITS, None)
         if not (suitable := [flags for flags in options if flags and _suits(flags, pairing)]):
             return self.text.strip(), (), ()
         first, second, *_ = (*((*f, f"{goal_db:.0f}") if f == BUDGET else f for f in suitable), ())
@@ -118,6 +120,10 @@ def keep_float(pairing: Pairing, *operators: Operator | None, with_alike: bool =
     sides = () if is_all_integer(pairing) else ("input", "output")
     rounded = [side for side in sides if touched & _integer_ports(pairing, side)]
     return flags + tuple(part for side in rounded for part in (f"--{side}-type", "float32"))
+
+
+def _frees_a_port(flags: Flags) -> bool:
+    return "--input-type" in flags or "--output-type" in flags
 
 
 def _integer_ports(pairing: Pairing, side: str) -> set[Tensor]:

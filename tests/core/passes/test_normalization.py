@@ -80,7 +80,7 @@ def test_the_constants_do_not_replace_another_file_of_the_run(tmp_path):
 
 def test_a_model_that_takes_normalised_inputs_says_so_and_is_no_source(tmp_path, fqtool):
     model, draw = raw_features()
-    quantized(model, output=tmp_path / "half.tflite", mode="float16", external_normalization=True)
+    quantized(model, output=tmp_path / "half.tflite", inference_type="float16", external_normalization=True)
     assert '"x" takes (x - mean) * scale' in fqtool("inspect", tmp_path / "half.tflite").stdout
     with pytest.raises(InputError, match="was made with --external-normalization"):
         quantized(tmp_path / "half.tflite", draw(8))
@@ -95,7 +95,7 @@ def test_the_constants_of_an_earlier_run_get_a_warning(tmp_path):
 
 def test_a_folded_normalisation_asks_for_samples():
     with pytest.raises(InputError, match="needs samples"):
-        quantized(raw_features(form="folded")[0], mode="float16", external_normalization=True)
+        quantized(raw_features(form="folded")[0], inference_type="float16", external_normalization=True)
 
 
 def scaled_features(scale, ending=lambda net, x: x, activation=0):
