@@ -89,7 +89,8 @@ def test_channels_that_meet_a_relu6_ceiling_stay_as_they_are():
     ids=str,
 )
 def test_a_trained_model_gains(options, least):
-    model, unseen = EXAMPLE / "model.tflite", {"image": np.load(EXAMPLE / "eval.npz")["image"][:200]}
+    # A few uncertain samples hold most of the noise, so on a subset the gain varies with the CPU's rounding.
+    model, unseen = EXAMPLE / "model.tflite", {"image": np.load(EXAMPLE / "eval.npz")["image"]}
     fast, tuned = (
         quantized(model, EXAMPLE / "calib.npz", max_samples=64, **options | {"effort": effort}).model
         for effort in ("fast", options.get("effort", "balanced"))
