@@ -50,7 +50,7 @@ def with_flags(*groups: type) -> Callable[[Callable[..., None]], Callable[..., N
 
         @wraps(command)
         def run(**values: Any) -> None:
-            absent = [name for name in hints if values[name] is None or values[name] is False or values[name] == []]
+            absent = [name for name, (_, default) in hints.items() if values[name] is default or values[name] == []]
             command(**{name: value for name, value in values.items() if name not in absent})
 
         required = [each for each in own if each.default is each.empty]

@@ -222,6 +222,7 @@ def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normaliz
     recipe = candidate.recipe
     settings = {"effort": str(recipe.effort)}
     settings |= {"fully-quantize": "true"} if recipe.fully_quantize else {}
+    settings |= {} if recipe.rewrites else {"no-rewrites": "true"}
     settings |= {"float-ends": "true"} if any(rule.reason for rule in recipe.rules) and not recipe.held_out else {}
     ranges, digests = dict(recipe.output_range), tuple(statistics.digests)
     return QuantizationMetadata(candidate.adjustments(), ranges, digests, recipe.task, tuple(moved), settings)

@@ -39,7 +39,7 @@ def test_the_hints_resolve_and_a_misspelt_keyword_names_the_function(name):
 @pytest.mark.parametrize(
     ("command", "function", "own"),
     [
-        ("quantize", "quantize", {"no_check", "no_rewrites"}),
+        ("quantize", "quantize", {"no_check"}),
         ("verify", "verify_models", {"no_config", "as_json"}),
         ("calibrate", "calibrate", {"files"}),
         ("sparsify", "sparsify", set()),

@@ -37,7 +37,9 @@ class QuantizeFlags:
         bool,
         flag(_TYPES, "Leave the inputs' normalisation to the application.", None, "--external-normalization"),
     ] = False
-    no_rewrites: Annotated[bool, flag(_TYPES, "Keep the source's operators.", None, "--no-rewrites")] = False
+    rewrites: Annotated[
+        bool | None, flag(_TYPES, "Replace operators that integers compute badly.", show_default="rewrites")
+    ] = None
     effort: Annotated[Effort | None, flag(_BUDGET, "fast is plain min/max.", show_default="balanced")] = None
     output_range: Annotated[
         list[str] | None, flag(_BUDGET, "The application ignores values outside it. Repeatable.", "NAME=MIN:MAX")
@@ -83,8 +85,6 @@ def quantize(
     from fqtool.core import pipeline
 
     check = not keywords.pop("no_check", False)
-    if keywords.pop("no_rewrites", False):
-        keywords["rewrites"] = False
     try:
         with progress() as advance:
             done = pipeline.quantize(model, output, check=check, on_progress=advance, **keywords)

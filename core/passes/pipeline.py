@@ -1,6 +1,6 @@
 """The lists of passes, and the checks that a model is fit to be quantized."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -51,6 +51,11 @@ def has_integer_form(op: Operator) -> bool:
     """Whether a float operator has an integer kernel, or may be rewritten into operators that have."""
     is_lowered = op.kind in ("SQUARE", "POW", "CONV_3D") or (op.kind == "CAST" and op.outputs[0].dtype is FLOAT32)
     return is_lowered or bool(spec_of(op).versions)
+
+
+def may_have_stable_form(kinds: Collection[str]) -> bool:
+    """Whether a pattern of these operators looks like a LOG_SOFTMAX, a softplus or a SELU."""
+    return "LOG_SOFTMAX" in kinds or ("EXP" in kinds and any(kind in kinds for kind in ("LOG", "SELECT", "SELECT_V2")))
 
 
 def prepare(source: Graph, *, rewrites: bool = True, inline: bool = True) -> tuple[Graph, list[Note]]:

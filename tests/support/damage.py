@@ -12,7 +12,12 @@ from support.models import Net
 from support.oracle import Interpreter, OpResolverType
 
 _WEIGHT_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
-_FIXED_RANGES = {"SOFTMAX": (0, 255 / 256), "LOGISTIC": (0, 255 / 256), "TANH": (-1, 127 / 128)}
+_FIXED_RANGES = {
+    "LOG_SOFTMAX": (-255 / 16, 0),
+    "SOFTMAX": (0, 255 / 256),
+    "LOGISTIC": (0, 255 / 256),
+    "TANH": (-1, 127 / 128),
+}
 _KEEPS_SCALE = ("RESHAPE", "MAX_POOL_2D")
 
 

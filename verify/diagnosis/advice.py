@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fqtool.core.graph.dtypes import FLOAT32, INT8, UINT8
 from fqtool.core.graph.edit import is_rewritten
@@ -12,6 +12,7 @@ from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.core.passes.normalization import has_normalization
+from fqtool.core.passes.pipeline import may_have_stable_form
 from fqtool.core.planning.settings import LIKE
 from fqtool.verify.compare.pairs import Pairing, TensorPair
 from fqtool.verify.diagnosis.finding import Cause, Finding
@@ -20,6 +21,7 @@ Flags = tuple[str, ...]
 BEST_EFFORT = ("--effort", "best")
 SIXTEEN_BITS = ("--inference-type", "int16")
 EXTERNAL_NORMALIZATION = ("--external-normalization",)
+_REWRITES = ("--rewrites",)
 BUDGET = ("--min-sqnr",)  # Its value follows from the model's figure.
 _KEEP_FLOAT = "--keep-float"
 _PURPOSES = {
@@ -79,6 +81,13 @@ class Explanation:
 def try_flags(first: Flags, why: str, *others: Flags, before: str = "") -> Advice:
     """Flags may be empty where there is no operator to name, as for an input that goes straight to an output."""
     return Advice(before, (first, *others, *[SIXTEEN_BITS] * (not first)), why)
+
+
+def rewrites_first(why: Explanation, pairing: Pairing, op: Operator | None) -> Explanation:
+    """For a model from --no-rewrites, whose culprit a rewrite would replace."""
+    if "no-rewrites" not in pairing.settings or not op or not may_have_stable_form(pairing.patterns[op].kinds):
+        return why
+    return replace(why, advice=try_flags(_REWRITES, "to compute it in a stable form", *why.advice.options))
 
 
 def is_all_integer(pairing: Pairing) -> bool:

@@ -12,7 +12,7 @@ from fqtool.verify.compare.outputs import MeasuredOutput
 from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import TensorPair
 from fqtool.verify.diagnosis import model_checks, operators, ranges
-from fqtool.verify.diagnosis.advice import BEST_EFFORT, BUDGET, Explanation, try_flags
+from fqtool.verify.diagnosis.advice import BEST_EFFORT, BUDGET, Explanation, rewrites_first, try_flags
 from fqtool.verify.diagnosis.bisection import Segment, worst_layers
 from fqtool.verify.diagnosis.evidence import ErrorKind, LayerEvidence, examine
 from fqtool.verify.diagnosis.faults import broken_operators, origin_of
@@ -111,7 +111,8 @@ def _trace(
         reasons[0] = _accumulated(reasons[0], measured.pairing.was_tuned)
     reached = min(measured.outputs[output].worst_db for output in measured.pairing.calls[entry].outputs)
     goal_db = max(SOUND_DB, reached + _GOAL_GAIN_DB)
-    for layer, why in zip(layers, reasons, strict=True):
+    for layer, reason in zip(layers, reasons, strict=True):
+        why = rewrites_first(reason, measured.pairing, layer.source_op)
         pair, effect_db = why.pair or layer.pair, round(decibels(1, layer.effect), 1)
         yield why.finding(measured.pairing, pair.source_name, pair.label, severity, effect_db, goal_db)
     for output in measured.pairing.calls[entry].outputs:

@@ -6,7 +6,7 @@ import pytest
 from fqtool import InputError, quantize, verify_models
 from fqtool.core.graph.model import Operator
 from fqtool.core.graph.reader import read_model
-from support import tables
+from support import spellings, tables
 from support.judging import in_float
 from support.models import Net
 from support.paths import SHARED
@@ -74,6 +74,21 @@ def test_the_advice_frees_an_integer_port_that_is_in_the_way(make, side, fqtool,
     assert f"--{side}-type float32" in finding.advice
     assert fqtool(*command, *finding.flags).returncode == 0
     assert verify_models(model, output, data).passed, finding.advice
+
+
+@pytest.mark.parametrize("function", [spellings.softplus, lambda net, x: net.op("LOG_SOFTMAX", [x])])
+def test_the_advice_turns_the_rewrites_back_on(function, fqtool, tmp_path):
+    net = Net()
+    x = net.mul(net.input("x", 1, 64), 5.0)
+    model, output, data = tmp_path / "m.tflite", tmp_path / "q.tflite", net.samples()
+    model.write_bytes(net.model(function(net, x)))
+    np.savez(tmp_path / "c.npz", **net.samples())
+    command = ["quantize", model, "--calib", tmp_path / "c.npz", "-o", output, "--fully-quantize", "--no-rewrites"]
+    assert fqtool(*command).returncode == 0
+    finding = verify_models(model, output, data, min_sqnr=25).findings[0]
+    assert finding.flags == ("--rewrites",)
+    assert fqtool(*command, *finding.flags).returncode == 0
+    assert verify_models(model, output, data, min_sqnr=25).passed
 
 
 def layer_norm(net, x):

@@ -214,7 +214,9 @@ def test_the_advice_for_a_fixed_range_works(kind, is_last):
     fixed = net.softmax(x, name="fixed") if kind == "SOFTMAX" else net.op(kind, [x], name="fixed")
     model = net.model(fixed if is_last else net.mul(fixed, [3.0]))
     data = {"x": net.samples(16)["x"] * np.float32(gain) + np.float32(shift)}
-    before = verify_models(model, quantize(model, calib=data, rewrites=False).model, data, min_sqnr=25)
+    # fqtool itself would rewrite this LOG_SOFTMAX, or leave it in float.
+    limited = plain_int8(model, data) if kind == "LOG_SOFTMAX" else quantize(model, calib=data, rewrites=False).model
+    before = verify_models(model, limited, data, min_sqnr=25)
     finding = before.findings[0]
     assert (finding.tensor, finding.cause) == ("fixed", "fixed-range")
     better = quantize(model, calib=data, keep_float=finding.flags[1::2]).model
