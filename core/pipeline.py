@@ -25,9 +25,10 @@ from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
 from fqtool.core.data.sources import Data
 from fqtool.core.final_check import CHECKED_SAMPLES, Figures, TaskResult, check_outputs, check_target
 from fqtool.core.graph.metadata import QuantizationMetadata
-from fqtool.core.graph.model import Graph
+from fqtool.core.graph.model import Graph, Tensor
 from fqtool.core.graph.normalization import Normalization, normalization_text
 from fqtool.core.graph.signatures import calls
+from fqtool.core.graph.value_graph import ValueGraph
 from fqtool.core.graph.writer import serialize
 from fqtool.core.metrics.custom import load_metrics
 from fqtool.core.metrics.requirements import requirements
@@ -35,6 +36,7 @@ from fqtool.core.metrics.tasks.examples import Examples
 from fqtool.core.metrics.tasks.inference import infer_tasks
 from fqtool.core.metrics.tasks.task import Answers, Task
 from fqtool.core.metrics.truth import read_truth
+from fqtool.core.operators.roles import constant_weights, hybrid_matrices
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.options import DEFAULT_TOLERANCE, QuantizeOptions
 from fqtool.core.passes.composites import COMPOSITE
@@ -45,6 +47,7 @@ from fqtool.core.planning.settings import given_settings, resolve_recipe
 from fqtool.core.quantization.apply import Applied
 from fqtool.core.quantization.numeric_verify import CUSTOM_CODE, add_numeric_verify
 from fqtool.core.runtime.custom import load_libraries
+from fqtool.core.runtime.delegation import Delegation, delegation_notes, find_delegation
 from fqtool.core.runtime.interpreter import runtime_name
 from fqtool.core.runtime.program import Runtime
 from fqtool.core.source import read_source
@@ -79,6 +82,8 @@ class Quantized:
     checked_samples: int = 0  # How many of the calibration samples gave `sqnr_db` and the tasks' metrics,
     held_out: bool = False  # and whether tuning was kept from seeing them.
     normalizations: tuple[Normalization, ...] = ()  # What the application must apply, with `external_normalization`.
+    weights: dict[str, int] = field(default_factory=dict)  # How many layers store their weights in each type.
+    delegation: Delegation | None = None  # None if the target has no delegate, or without `check`.
 
     def save(self, path: PathLike) -> None:
         """With `normalizations`, their constants go into a file beside the model."""
@@ -117,12 +122,20 @@ def quantize(options: QuantizeOptions) -> Quantized:
     metadata = _metadata(candidate, statistics, normalizations)
     metadata.store(applied.graph)
     target_notes, content = check_target(applied.graph, recipe, strict=options.check), serialize(applied.graph)
-    figures, check_notes = Figures(), list[Note]()
+    figures, check_notes, delegation = Figures(), list[Note](), None
     if options.check:  # On the very bytes that are written.
         result = replace(applied.graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
         figures, check_notes = check_outputs(graph if normalizations else source, result, model, recipe, custom, labels)
+        delegation = find_delegation(result, runtime) if recipe.runtime.delegate else None
     notes = [*read_notes, *rewrite_notes, *form_notes, *data_notes, *label_notes, *range_notes, *candidate.plan.notes]
-    notes += [*input_notes, *applied.notes, *candidate.notes, *target_notes, *check_notes]
+    notes += [
+        *input_notes,
+        *applied.notes,
+        *candidate.notes,
+        *target_notes,
+        *check_notes,
+        *delegation_notes(delegation),
+    ]
     precisions = {op: each.precision for op, each in candidate.plan.operators.items()}
     done = Quantized(
         model=_debug_model(options, applied, metadata) if options.enable_numeric_verify else content,
@@ -138,6 +151,8 @@ def quantize(options: QuantizeOptions) -> Quantized:
         checked_samples=figures.samples,
         held_out=figures.is_held_out,
         normalizations=tuple(normalizations),
+        weights=_weight_types(applied),
+        delegation=delegation,
     )
     _write(done, options.output, options.save_recipe)
     return done
@@ -218,10 +233,20 @@ def _tune(model: CalibratedModel, recipe: Recipe) -> Candidate:
     return tuned if recipe.effort is Effort.FAST or recipe.held_out else with_float_ends(tuner, tuned)
 
 
+def _weight_types(applied: Applied) -> dict[str, int]:
+    values, types = ValueGraph(applied.graph), Counter[str]()
+    for old, new in applied.quantized_ops.items():
+        found = constant_weights(old)
+        for position in [found[0].input] if found else [position for position, _ in hybrid_matrices(old)[:1]]:
+            types[str(values.root(cast(Tensor, new.inputs[position])).dtype)] += 1
+    return dict(types.most_common())
+
+
 def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normalization]) -> QuantizationMetadata:
     recipe = candidate.recipe
     settings = {"effort": str(recipe.effort)}
     settings |= {"fully-quantize": "true"} if recipe.fully_quantize else {}
+    settings |= {"delegate": recipe.delegate.name} if recipe.delegate else {}
     settings |= {} if recipe.rewrites else {"no-rewrites": "true"}
     settings |= {"float-ends": "true"} if any(rule.reason for rule in recipe.rules) and not recipe.held_out else {}
     ranges, digests = dict(recipe.output_range), tuple(statistics.digests)

@@ -19,18 +19,27 @@ _MOST_OUTPUTS = 12
 def show_quantized(done: Quantized, output: Path) -> None:
     size = len(done.model)
     say(f"Wrote {output}: {size:,} bytes, {size / done.source_bytes:.0%} of {done.source_bytes:,}", "bold")
-    counts = ", ".join(f"{count} {dtype}" for dtype, count in sorted(done.operators.items(), key=lambda each: -each[1]))
-    say(f"  Operators: {counts}" + (f"; calibrated on {counted(done.samples, 'sample')}" if done.samples else ""))
+    say(f"  {_types(done)}" + (f"; calibrated on {counted(done.samples, 'sample')}" if done.samples else ""))
     left: dict[tuple[str, str], list[str]] = defaultdict(list)
     for each in done.float_operators:
         left[each.op, each.reason].append(each.name)
     for (op, reason), names in left.items():
         say(f"  In float: {op} {listing(names, 3)}: {reason}")
+    if done.delegation:
+        say(f"  {done.delegation}")
     for moved in done.normalizations:
         say(f'  Feed "{moved.name}" with (x - mean) * scale. The constants are in {normalization_path(output)}')
     if done.tasks:
         _show_figures(done)
     show_trials(done.trials)
+
+
+def _types(done: Quantized) -> str:
+    """Where every operator computes in float, only the weights show what has changed."""
+    if done.weights and set(done.operators) == {"float32"}:
+        return f"Layers: {', '.join(f'{count} with {dtype} weights' for dtype, count in done.weights.items())}"
+    counts = sorted(done.operators.items(), key=lambda each: -each[1])
+    return f"Operators: {', '.join(f'{count} {dtype}' for dtype, count in counts)}"
 
 
 def _show_figures(done: Quantized) -> None:

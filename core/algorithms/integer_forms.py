@@ -16,17 +16,21 @@ def with_integer_forms(model: CalibratedModel, recipe: Recipe) -> tuple[Calibrat
         return model, []
     graph, observed = model.graph.copy(), model.observed
     # A budget's rules name the tensors of the rewritten graph, so they must not decide what is rewritten.
-    rules = tuple(rule for rule in recipe.rules if not (recipe.held_out and rule.tensors and rule.type))
+    rules = tuple(
+        rule for rule in recipe.rules if not (recipe.held_out and rule.tensors and (rule.type or rule.weight_bits))
+    )
     given = replace(recipe, rules=rules)
     ranges = {key: (stats.low, stats.high) for key, stats in observed.items() if stats.low <= stats.high}
     ranges |= {key: clamp(ranges[key], bounds) for key, bounds in recipe.output_range.items() if key in ranges}
     rewriter = Rewriter(
         graph,
         dict(ranges),
-        lambda op: given.precision(op).compute,
+        given.precision,
         recipe.runtime,
         fully_quantize=recipe.fully_quantize,
         may_widen=recipe.fully_quantize and bool(recipe.held_out),
+        delegate=recipe.delegate,
+        fixed_range=lambda op: given.fixed_range(op.label, op.outputs[0]),
     )
     rewrites = [rewrite for rewrite, first in INTEGER_FORMS.items() if first <= recipe.rewrite_set]
     notes = [note for rewrite in rewrites for note in rewrite(rewriter)]

@@ -33,7 +33,8 @@ _WIDEST = 1024  # The kernel's output scale is 1/128, and a typical output is 1 
 @dataclass(frozen=True)
 class LayerNormFusion:
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
-        if not (model := fuse_layer_norms(candidate.model, candidate.recipe)):
+        # The delegate takes no L2_NORMALIZATION, and has the norms in float.
+        if candidate.recipe.delegate or not (model := fuse_layer_norms(candidate.model, candidate.recipe)):
             return candidate
         note = Note("rebuilt the layer normalisations around L2_NORMALIZATION, which int8 computes far better.")
         return Candidate.min_max(model, candidate.recipe).with_notes(*candidate.notes, note)

@@ -11,9 +11,10 @@ import numpy as np
 from fqtool.core.algorithms.candidate import Candidate
 from fqtool.core.algorithms.interface import Context
 from fqtool.core.base.notes import Note
-from fqtool.core.graph.dtypes import FLOAT32, INT8
+from fqtool.core.graph.dtypes import INT8
 from fqtool.core.graph.edit import Names, new_options
 from fqtool.core.graph.model import Operator, Tensor
+from fqtool.core.passes.delegate_forms import is_global_pool
 from fqtool.core.planning.recipe import Recipe
 
 
@@ -22,7 +23,7 @@ class PoolAsMean:
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
         model, recipe = candidate.model, candidate.recipe
         graph = model.graph.copy()
-        pools = [op for op in graph.operators() if _is_global_pool(op) and _may_change(op, recipe)]
+        pools = [op for op in graph.operators() if is_global_pool(op) and _may_change(op, recipe)]
         if not pools:
             return candidate
         names = Names(graph.tensors())
@@ -32,13 +33,6 @@ class PoolAsMean:
             op.options = new_options("ReducerOptions", keepDims=True)
         note = Note("wrote the global AVERAGE_POOL_2D as MEAN, which gives the averages a finer scale.")
         return Candidate.min_max(replace(model, graph=graph), recipe).with_notes(*candidate.notes, note)
-
-
-def _is_global_pool(op: Operator) -> bool:
-    if op.kind != "AVERAGE_POOL_2D" or op.option("fusedActivationFunction") or op.present[0].dtype is not FLOAT32:
-        return False
-    sides = (op.present[0].shape_signature or op.present[0].shape)[1:3]
-    return sides == (op.option("filterHeight"), op.option("filterWidth")) and op.outputs[0].shape[1:3] == (1, 1)
 
 
 def _may_change(op: Operator, recipe: Recipe) -> bool:

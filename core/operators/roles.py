@@ -10,7 +10,7 @@ from fqtool.core.operators.spec import OpSpec, WeightSpec
 from fqtool.core.operators.table import OPERATORS
 
 MONOTONE_ACTIVATIONS = (0, 1, 2, 3)  # None and the three ReLUs.
-_RELU_BOUNDS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
+RELU_BOUNDS = {1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 _NO_ROW = OpSpec(versions={})
 _RARE_EXCESS = 1.25  # Up to here, a fixed scale is worth the few values that it clips.
 
@@ -22,7 +22,7 @@ def spec_of(op: Operator) -> OpSpec:
 
 def fused_bounds(op: Operator) -> Interval:
     """What the operator's fused ReLU, if it has one, holds its results to."""
-    return _RELU_BOUNDS.get(op.option("fusedActivationFunction"), UNBOUNDED)
+    return RELU_BOUNDS.get(op.option("fusedActivationFunction"), UNBOUNDED)
 
 
 def floats(op: Operator) -> list[Tensor]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.model import Operator
+from fqtool.core.operators.delegate import Delegate
 from fqtool.core.operators.spec import Obstacle, OpSpec
 from fqtool.core.operators.table import OPERATORS
 
@@ -41,6 +42,7 @@ class Target:
     has_signatures: bool = True
     # Whether an operator needs scratch memory, which crashes the runtime in a subgraph that subgraph 0 never calls.
     needs_scratch: Callable[[Operator], bool] = lambda op: False
+    delegate: Delegate | None = None  # The one that it applies by default, if that takes int8.
     refused_modes: Mapping[str, str] = field(default_factory=dict)  # "dynamic", "float16", "sparse"...: the reason.
 
     def spec(self, kind: str) -> OpSpec | None:

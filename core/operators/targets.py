@@ -9,6 +9,7 @@ from fqtool.core.base.choices import TargetName
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, INT32, INT64, UINT8, DType
 from fqtool.core.graph.model import Operator
 from fqtool.core.operators import limits, registered
+from fqtool.core.operators.delegate import XNNPACK
 from fqtool.core.operators.spec import Obstacle, Scale
 from fqtool.core.operators.target import Granularity, Target, WeightForm
 
@@ -112,6 +113,7 @@ _LITERT = Target(
     layer_gain=256,
     needs_bias=("CONV_2D",),
     densifies_int8=False,
+    delegate=XNNPACK,
     any_output_scale=("TANH",),
 )
 

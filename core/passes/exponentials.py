@@ -39,7 +39,8 @@ class _Match:
 
 def stable_softplus(rewriter: Rewriter) -> list[Note]:
     """log(1 + exp(x)) = relu(x) - log(sigmoid(|x|)). Mish is x * tanh(softplus(x)), so this covers it too."""
-    for found in _matches(rewriter, lambda x: [np.logaddexp(0, x)]):
+    # A delegate takes EXP and LOG only in float, where they are stable as they are.
+    for found in () if rewriter.delegate else _matches(rewriter, lambda x: [np.logaddexp(0, x)]):
         new, x, (gain,) = Replacement(rewriter, found.last.outputs[0]), found.exponent, found.gains
         size = new.op("ABS", [x], (0.0, magnitude(found.interval)))
         rest = new.op("LOG", [new.op("LOGISTIC", [size], (0.5, 1.0))], (-math.log(2), 0.0))

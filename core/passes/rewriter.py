@@ -1,7 +1,7 @@
 """Replace operators of a calibrated graph with others that compute the same, and that integers compute well."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,16 +10,30 @@ from fqtool.core.graph.dtypes import FLOAT32, DType
 from fqtool.core.graph.edit import REWRITTEN, Names, new_options
 from fqtool.core.graph.links import Links, upstream
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
-from fqtool.core.operators.target import Target
+from fqtool.core.operators.delegate import Delegate
+from fqtool.core.operators.target import Granularity, Target
 
 _OPTIONS = {
     "MINIMUM": "MaximumMinimum",
     "MAXIMUM": "MaximumMinimum",
     "REDUCE_MAX": "Reducer",
+    "MEAN": "Reducer",
     "CONV_2D": "Conv2D",
+    "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
     **{kind: kind.title().replace("_", "") for kind in ("ADD", "SUB", "MUL", "LEAKY_RELU", "SOFTMAX", "SHAPE")},
     **{kind: kind.title().replace("_", "") for kind in ("CONCATENATION", "STRIDED_SLICE")},
 }
+
+
+class Precision(Protocol):
+    """How an operator is to run."""
+
+    @property
+    def compute(self) -> DType: ...
+    @property
+    def weights(self) -> DType: ...
+    @property
+    def granularity(self) -> Granularity: ...
 
 
 class Rewriter:
@@ -33,17 +47,24 @@ class Rewriter:
         self,
         graph: Graph,
         ranges: dict[str, Interval],
-        compute: Callable[[Operator], DType],
+        precision: Callable[[Operator], Precision],
         target: Target,
         *,
         fully_quantize: bool,
         may_widen: bool,
+        delegate: Delegate | None,
+        fixed_range: Callable[[Operator], Interval | None],
     ) -> None:
-        self.graph, self.ranges, self.compute = graph, ranges, compute
+        self.graph, self.ranges, self.precision = graph, ranges, precision
         self.target, self.fully_quantize = target, fully_quantize
         self.may_widen = may_widen  # A budget may yet move int8 operators to int16, and cannot move them to float.
+        self.delegate = delegate  # That the graph is to stay inside.
+        self._fixed_range = fixed_range  # That a rule gives to the operator's result.
         self.links, self.names = Links(graph), Names(graph.tensors())
         self._replacements: dict[Operator, list[Operator]] = {}
+
+    def compute(self, op: Operator) -> DType:
+        return self.precision(op).compute
 
     def find(self, kind: str) -> list[Operator]:
         """The operators of that kind that are to compute in integers."""
@@ -62,6 +83,19 @@ class Rewriter:
         self._replacements[old] = new.operators
         self.ranges |= new.ranges
         return True
+
+    def replace_chain(self, old: Sequence[Operator], new: Operator) -> bool:
+        """Let one operator stand for these, which read each other in order, unless a rule would then be lost."""
+        first, dtype = old[0], self.compute(old[0])
+        keeps_ranges = self._fixed_range(new) == self._fixed_range(old[-1]) and not any(
+            map(self._fixed_range, old[:-1])
+        )
+        keeps_rules = keeps_ranges and self.precision(new) == self.precision(first)
+        if dtype is FLOAT32 or not keeps_rules or any(self.compute(op) is not dtype for op in old):
+            return False
+        if can_run := self.can_run([new], dtype):
+            self._replacements[old[-1]] = [new]
+        return can_run
 
     def finish(self) -> int:
         """Apply the replacements, drop what only the replaced operators read, and return how many there were."""

@@ -7,6 +7,7 @@ from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32, DType
 from fqtool.core.graph.model import Array, Operator, Subgraph, Tensor
 from fqtool.core.graph.params import QuantParams
+from fqtool.core.operators.delegate import Delegate
 from fqtool.core.operators.target import Granularity
 
 
@@ -67,4 +68,5 @@ class Plan:
     effective_ranges: dict[Tensor, Interval]  # Of the tensors that are clipped without effect downstream.
     groups: list[ActivationGroup]
     notes: list[Note]
+    delegate: Delegate | None = None  # That the conversions must stay inside too.
     weights: dict[Operator, QuantizedWeights] = field(default_factory=dict)  # Those that were fitted.

@@ -1,6 +1,7 @@
 """From a prepared graph, its statistics and a recipe to a plan."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.intervals import Interval, union, width
@@ -36,14 +37,18 @@ def make_plan(
     links = Links(graph)
     shared_groups = find_shared_precision(graph, links)
     ranges = find_ranges(graph, links, observed, recipe, clip_all)
-    precisions, notes = choose_precisions(graph, links, shared_groups, ranges, observed, recipe)
+    choose = partial(choose_precisions, graph, links, shared_groups, ranges, observed, recipe)
+    precisions, notes = choose()
     _check(graph, precisions, recipe, calibrated=bool(observed))
     for tensor, interval in ranges.activations.items():
         limit = limits.get(tensor.key, interval)
         # A search on the samples cannot know of values that they lack.
         ranges.activations[tensor] = union([limit, interval]) if tensor in ranges.anticipated else limit
     _follow_gains(graph, ranges, limits)
-    scales = Scales(links, ranges, precisions, shared_groups, recipe.runtime)
+    scales = Scales(links, ranges, precisions, shared_groups, recipe)
+    if refused := scales.refused_by_delegate():
+        precisions, notes = choose(refused)
+        scales = Scales(links, ranges, precisions, shared_groups, recipe)
 
     ports: dict[Subgraph, tuple[DType, DType]] = {}
     for shared in shared_groups:
@@ -71,6 +76,7 @@ def make_plan(
         outputs={subgraph: port_params(subgraph, subgraph.outputs, 1) for subgraph in graph.subgraphs},
         effective_ranges=ranges.effective,
         groups=scales.free_groups(),
+        delegate=recipe.delegate,
         notes=[*ranges.notes, *notes, *scales.notes.values()] if any(s.is_integer for s in precisions.values()) else [],
     )
 

@@ -1,6 +1,6 @@
 """Decide how each operator runs: as the recipe wants, or as near as the target and the data allow."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +25,7 @@ from fqtool.core.operators.roles import (
 from fqtool.core.operators.spec import Flow
 from fqtool.core.operators.target import Granularity, Target
 from fqtool.core.planning.mixed_scale_outputs import joining_operators
+from fqtool.core.planning.placement import Placement
 from fqtool.core.planning.plan import OpPrecision, Precisions
 from fqtool.core.planning.ranges import Ranges
 from fqtool.core.planning.recipe import Recipe
@@ -42,8 +43,9 @@ def choose_precisions(
     ranges: Ranges,
     observed: Mapping[str, TensorStats],
     recipe: Recipe,
+    refused_scales: Iterable[Operator] = (),
 ) -> tuple[Precisions, list[Note]]:
-    """The precision of each operator that touches float tensors."""
+    """The precision of each operator that touches float tensors. `refused_scales` is what the delegate turned down."""
     operators = [op for op in graph.operators() if floats(op) and not is_conversion(op)]
     precisions = {op: _precision(op, ranges, recipe) for op in operators}
     notes = list(_keep_sentinels_float(precisions, ranges, recipe))
@@ -51,13 +53,15 @@ def choose_precisions(
     notes += _keep_mixed_scales_float(graph, links, precisions, ranges, observed, recipe)
     if not recipe.fully_quantize:
         _keep_singularities_float(links, precisions, ranges, recipe)
+    for shared in shared_groups:
+        _agree(shared, precisions, ranges)
+    if recipe.delegate:
+        Placement(graph, links, precisions, recipe, recipe.delegate).move_refused(refused_scales)
+    _float_idle_operators(links, precisions, recipe)
     for op, precision in precisions.items():
         if precision.is_integer and _divides_by_little(op, precision.compute, ranges):
             text = f'the divisor of "{op.key}" comes near zero, where its quotients are coarse. A zero counts as 1 LSB.'
             notes.append(Note(text))
-    for shared in shared_groups:
-        _agree(shared, precisions, ranges)
-    _float_idle_operators(links, precisions, recipe)
     if unreached := [op.key for op, precision in precisions.items() if precision.reason == UNREACHED]:
         text = f"no calibration sample reached {listing(unreached, 3)}, so the ranges after it may be too narrow."
         notes.append(Note(f"{text} Add samples for every branch and signature.", warning=True))

@@ -10,6 +10,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, DType
 from fqtool.core.graph.model import Operator, Tensor
+from fqtool.core.operators.delegate import Delegate
 from fqtool.core.operators.target import Granularity, Target
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.planning.plan import OpPrecision
@@ -103,6 +104,13 @@ class Recipe:
     @property
     def computes_in_integers(self) -> bool:
         return self.layer_type in _COMPUTE
+
+    @property
+    def delegate(self) -> Delegate | None:
+        """The delegate to stay inside. With integer inputs or outputs, all else is to be integer too."""
+        ports = {self.port_type(self.input_type), self.port_type(self.output_type)}
+        is_default = self.layer_type is LayerType.INT8 and not self.fully_quantize and ports == {FLOAT32}
+        return self.runtime.delegate if is_default and self.rewrite_set > 1 else None
 
     def port_type(self, given: PortType | None) -> DType:
         """The type of the model's float inputs or outputs, given `input_type` or `output_type`."""

@@ -13,9 +13,9 @@ from fqtool.core.graph.params import QuantParams
 from fqtool.core.kernels.reductions import min_max
 from fqtool.core.operators.roles import constant_weights, data_inputs, is_conversion, spec_of
 from fqtool.core.operators.spec import Scale
-from fqtool.core.operators.target import Target
 from fqtool.core.planning.plan import ActivationGroup, Precisions
 from fqtool.core.planning.ranges import Ranges
+from fqtool.core.planning.recipe import Recipe
 from fqtool.core.planning.shared_precision import SharedPrecisionGroup
 
 MOST_RATIO = 250  # XNNPACK refuses a kernel that must scale its sums up by 256 or more.
@@ -55,13 +55,14 @@ class Scales:
     """A tensor that is used in two integer types has parameters for each."""
 
     def __init__(
-        self, links: Links, ranges: Ranges, precisions: Precisions, shared: list[SharedPrecisionGroup], target: Target
+        self, links: Links, ranges: Ranges, precisions: Precisions, shared: list[SharedPrecisionGroup], recipe: Recipe
     ):
         self._links, self._ranges, self._precisions = links, ranges, precisions
         self._groups: dict[tuple[Hashable, DType], _SharedParams] = {}
+        self._delegate = recipe.delegate
         self.notes: dict[str, Note] = {}
         integer = [op for op, precision in precisions.items() if precision.is_integer]
-        self._specs = {op: target.spec(op.kind) or spec_of(op) for op in integer}
+        self._specs = {op: recipe.runtime.spec(op.kind) or spec_of(op) for op in integer}
         for each in shared:
             self._tie_shared(each)
         for op in sorted(integer, key=lambda op: len(data_inputs(op)) > 1):
@@ -91,6 +92,18 @@ class Scales:
                 symmetric = group.symmetric or group.dtype is INT16
                 found.append(ActivationGroup(tensors, group.interval, group.dtype, symmetric))
         return found
+
+    def refused_by_delegate(self) -> list[Operator]:
+        """The int8 operators that the delegate would not take with these scales."""
+
+        def scales(op: Operator) -> tuple[list[float], float]:
+            inputs = [self.of_input(op, position).scale for position, _ in data_inputs(op)]
+            return inputs, self.of_output(op, op.outputs[0]).scale
+
+        if not (delegate := self._delegate):
+            return []
+        limited = (op for op in self._specs if op.kind in delegate.gains and self._precisions[op].compute is INT8)
+        return [op for op in limited if not delegate.takes_scales(op, *scales(op))]
 
     def _group(self, tensor: Tensor, dtype: DType) -> _SharedParams:
         if (tensor, dtype) not in self._groups:
@@ -140,7 +153,9 @@ class Scales:
             inputs = [self._copy_if_coarsened(op, *pair, outputs[0]) for pair in zip(positions, inputs, strict=True)]
         for position, group in zip(positions, inputs, strict=True):
             multiplies = spec.weights and spec.weights.data is not None and position == spec.weights.input
-            is_weights = multiplies and spec.weights and (spec.weights.required or constant_weights(op))
+            is_weights = (
+                multiplies and spec.weights and (spec.weights.required or constant_weights(op) or self._delegate)
+            )
             group.symmetric |= spec.symmetric or bool(is_weights)
         for group in outputs:
             group.symmetric |= spec.symmetric

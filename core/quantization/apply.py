@@ -198,8 +198,10 @@ class _Rewriter:
         return self._converted[tensor, params]
 
     def _is_direct(self, source: QuantParams, result: QuantParams) -> bool:
-        """Whether one QUANTIZE does it: the kernel exists, and its shift does not overflow."""
-        exists = self._target.converts(source.dtype, result.dtype)
+        """Whether one QUANTIZE does it: the kernel exists, in the delegate too, and its shift does not overflow."""
+        exists, delegate = self._target.converts(source.dtype, result.dtype), self._plan.delegate
+        if delegate and source.dtype is result.dtype is INT8:
+            exists &= delegate.takes_scales(Operator("QUANTIZE", [], []), [source.scale], result.scale)
         return exists and source.scale / result.scale < (2**14 if source.dtype is INT16 else 2**22)
 
     def _new(self, origin: Tensor, tensor: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module, metadata, util
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,9 +35,23 @@ _banner_suppressed = threading.Event()
 Ports = Sequence[tuple[list[int], list[int]]]
 
 
+class Node(NamedTuple):
+    """An operator or a delegate's partition, with the indices of its tensors."""
+
+    inputs: frozenset[int]
+    outputs: frozenset[int]
+    is_partition: bool
+
+
 class Interpreter(Protocol):
     def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
         """Run a subgraph. The results may be views that the next call of it overwrites."""
+
+    def repeat(self, subgraph: int) -> None:
+        """Run a subgraph again, on the inputs of its last call."""
+
+    def nodes(self) -> list[Node]:
+        """Those of the first subgraph: the file's operators in order, then what the runtime added."""
 
 
 def runtime_name() -> str:
@@ -96,11 +110,19 @@ class _TimedInterpreter:
     """Only a loop can run for ever. A native call cannot be stopped from inside, so the supervisor times each call."""
 
     def __init__(self, interpreter: Interpreter, timeout: InvokeTimeout) -> None:
-        self._interpreter, self._timeout = interpreter, timeout
+        self._interpreter, self._timeout, self._seconds = interpreter, timeout, 0.0
 
     def call(self, subgraph: int, inputs: Sequence[Array]) -> list[Array]:
-        with DEADLINES.entry(self._timeout.seconds(inputs)):
+        self._seconds = self._timeout.seconds(inputs)
+        with DEADLINES.entry(self._seconds):
             return self._interpreter.call(subgraph, inputs)
+
+    def repeat(self, subgraph: int) -> None:
+        with DEADLINES.entry(self._seconds):
+            self._interpreter.repeat(subgraph)
+
+    def nodes(self) -> list[Node]:
+        return self._interpreter.nodes()
 
 
 class _Lite:
@@ -137,6 +159,18 @@ class _Lite:
         native.Invoke(subgraph)
         return [self._read(index, subgraph) for index in output_indices]
 
+    def repeat(self, subgraph: int) -> None:
+        self._native.Invoke(subgraph)
+
+    def nodes(self) -> list[Node]:
+        native = self._native
+        with _suppress_xnnpack_banner(self._kernels):
+            native.AllocateTensors(_MAIN)
+        return [
+            Node(frozenset(native.NodeInputs(n)), frozenset(native.NodeOutputs(n)), native.NodeName(n) == "DELEGATE")
+            for n in range(native.NumNodes())
+        ]
+
     def _read(self, index: int, subgraph: int) -> Array:
         dtype = np.dtype(self._native.TensorType(index, subgraph))
         try:
@@ -163,6 +197,12 @@ class _Micro:
             self._native.set_input(value, position)
         self._native.invoke()
         return [self._native.get_output(position) for position in range(self._outputs)]
+
+    def repeat(self, subgraph: int) -> None:
+        self._native.invoke()
+
+    def nodes(self) -> list[Node]:
+        raise ValueError("TFLite Micro does not show its nodes")
 
 
 @contextmanager

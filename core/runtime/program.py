@@ -114,3 +114,16 @@ class Runner:
         subgraph = self._calls[sample.entry].subgraph
         pairs = zip(self._graph.subgraphs[subgraph].outputs, self.call(subgraph, sample.values), strict=True)
         return [to_real(tensor, value).copy() for tensor, value in pairs]
+
+    def repeat(self, sample: Sample) -> None:
+        """Run the sample that has just run once more, without setting inputs or reading outputs."""
+        try:
+            self._interpreter.repeat(self._calls[sample.entry].subgraph)
+        except (RuntimeError, ValueError) as error:
+            raise RuntimeRefusalError(self._graph, "run", error) from None
+
+    def nodes(self) -> list[interpreter.Node]:
+        try:
+            return self._interpreter.nodes()
+        except (RuntimeError, ValueError) as error:
+            raise RuntimeRefusalError(self._graph, "load", error) from None

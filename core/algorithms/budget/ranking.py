@@ -55,7 +55,9 @@ class Ranking:
         for promotion in (each for each in measured if each.kind is PromotionKind.INT16):
             for op in promotion.operators:
                 noise[op] += float(promotion.noise.sum()) / len(promotion.operators)
-        self._kept_in_int16 = int16_noise_shares(candidate, unrounded, self._patterns, noise)
+        self._kept_in_int16 = (
+            {} if candidate.recipe.delegate else int16_noise_shares(candidate, unrounded, self._patterns, noise)
+        )
         ranked = _ranked(measured, len(candidate.plan.operators), size)
         # What is left once all that is done: saturation in int16, and the noise of weights that went from 4 bits to 8.
         further = {PromotionKind.INT16: PromotionKind.FLOAT, PromotionKind.WIDER_WEIGHTS: PromotionKind.FLOAT_WEIGHTS}
@@ -82,7 +84,8 @@ class Ranking:
             return LayerType.INT16 if kept < 1 and not recipe.runtime.obstacle(op, INT16) else None
         plans = self._candidate.plan.operators
         has_kernels = not any(recipe.runtime.obstacle(o, INT16) for o in self._patterns[op].operators if o in plans)
-        if kind is PromotionKind.INT16 and has_kernels and kept <= _MENDED:
+        # The delegate has no int16 kernels, so there float is both finer and far quicker.
+        if kind is PromotionKind.INT16 and has_kernels and kept <= _MENDED and not recipe.delegate:
             return LayerType.INT16
         layer_type = LayerType.FLOAT16 if kind is PromotionKind.FLOAT_WEIGHTS else LayerType.WEIGHT_ONLY
         is_small = Layer.of(op, plans[op]) and str(layer_type) not in recipe.runtime.refused_modes

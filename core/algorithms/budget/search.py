@@ -102,7 +102,7 @@ class _Search:
         if may_widen and not any(each.trial.met for each in self._attempts):
             self._climb(ranking, self._recipe, wide_ports=True)
         # What one flag would give, where that may be cheaper than all that passed.
-        if self._recipe.layer_type is LayerType.INT8 and self._least_cost() > 1:
+        if self._recipe.layer_type is LayerType.INT8 and not self._recipe.delegate and self._least_cost() > 1:
             keys = frozenset(key for key, each in self._plain.items() if each.is_integer)
             recipe = self._recipe.with_rules(Rule(tensors=keys, type=LayerType.INT16))
             self._is_enough(self._with_wide_ports(recipe) if may_widen else recipe)
