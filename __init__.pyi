@@ -27,5 +27,7 @@ from .core.training import quantize_training as quantize_training
 from .verify.pipeline import verify_models as verify_models
 from .verify.project import verify_project as verify_project
 from .verify.reports.report import ProjectReport as ProjectReport, Report as Report
+from .verify.tradeoff.formats import Comparison as Comparison
+from .verify.tradeoff.pipeline import compare as compare
 
 __version__: str

@@ -14,7 +14,7 @@ from fqtool.cli.render.console import say, set_quiet, show_error
 from fqtool.cli.supervisor import supervise
 from fqtool.core.base.errors import InputError
 
-COMMANDS = ("quantize", "verify", "calibrate", "inspect", "ops", "sparsify", "convert", "qat", "fake_quant")
+COMMANDS = ("quantize", "verify", "compare", "calibrate", "inspect", "ops", "sparsify", "convert", "qat", "fake_quant")
 
 
 class _Command(TyperCommand):

@@ -1,4 +1,4 @@
-"""Describe a model without running it: its inputs, outputs, operators, scales, size and target compatibility."""
+"""Describe a model without running it: its inputs, outputs, operators, scales, size, delegation and compatibility."""
 
 import math
 from collections import Counter
@@ -16,8 +16,10 @@ from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.graph.signatures import calls
 from fqtool.core.operators import compatibility
 from fqtool.core.operators.targets import TARGETS
+from fqtool.core.runtime.delegation import Delegation, find_delegation
 
 SCHEMA = 1
+_LARGEST_LOADED = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Inspection:
     files: dict[str, int]  # The size of each appended file.
     target: TargetInfo | None
     normalized_inputs: tuple[str, ...] = ()  # Those that the application must normalise.
+    delegation: Delegation | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `fqtool inspect --json`."""
@@ -90,7 +93,7 @@ def inspect_model(model: Model, *, target: TargetName | str | None = None) -> In
     """Describe a .tflite file, given by its path or its content. With a `target`, also check compatibility with it."""
     name = None if target is None else TargetName.parse(target, "target")
     graph = read_model(model)
-    size = graph.source_bytes
+    size, record = graph.source_bytes, _record(graph)
     tensors = {t: _tensor(t, number) for number, each in enumerate(graph.subgraphs) for t in each.tensors()}
     called = [graph.subgraphs[number] for number in dict.fromkeys(call.subgraph for call in calls(graph))]
     return Inspection(
@@ -107,15 +110,22 @@ def inspect_model(model: Model, *, target: TargetName | str | None = None) -> In
         metadata={key: len(content) for key, content in graph.metadata.items()},
         files={key: len(content) for key, content in graph.files.items()},
         target=None if name is None else _verdict(graph, name),
-        normalized_inputs=_normalized_inputs(graph),
+        normalized_inputs=tuple(each.name for each in record.normalizations),
+        delegation=_delegation(graph, name or record.settings.get("target", TargetName.LITERT)),
     )
 
 
-def _normalized_inputs(graph: Graph) -> tuple[str, ...]:
+def _record(graph: Graph) -> QuantizationMetadata:
     try:
-        return tuple(each.name for each in QuantizationMetadata.of(graph).normalizations)
+        return QuantizationMetadata.of(graph)
     except InputError:  # The rest of the model can still be described.
-        return ()
+        return QuantizationMetadata()
+
+
+def _delegation(graph: Graph, target: str) -> Delegation | None:
+    """This loads the model, which takes memory, and can abort the process where the target has an obstacle."""
+    is_safe = graph.source_bytes <= _LARGEST_LOADED and not compatibility.obstacles(graph, TARGETS[TargetName.LITERT])
+    return find_delegation(graph) if is_safe and target == TargetName.LITERT else None
 
 
 def _tensor(tensor: Tensor, subgraph: int) -> TensorInfo:

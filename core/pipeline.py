@@ -1,7 +1,6 @@
 """`quantize`: read, rewrite, calibrate, tune, apply, check and write."""
 
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
@@ -17,7 +16,7 @@ from fqtool.core.algorithms.integer_forms import with_integer_forms
 from fqtool.core.algorithms.tuning import Tuner
 from fqtool.core.base.choices import Effort, Objective, TargetName
 from fqtool.core.base.errors import InputError
-from fqtool.core.base.files import PathLike, writing
+from fqtool.core.base.files import PathLike, write_files
 from fqtool.core.base.notes import Note
 from fqtool.core.base.options import as_list, takes_options
 from fqtool.core.calibration.pipeline import statistics_of
@@ -101,7 +100,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
     graph, recipe, rewrite_notes = _rewrite(options, source)
     custom = load_metrics(options.metric)
     required = requirements(options.min_metric, options.max_metric, custom, graph)
-    runtime = Runtime(registerers=load_libraries(options.custom_op_library), host=TARGETS[_host()])
+    runtime = Runtime(registerers=load_libraries(options.custom_op_library), host=TARGETS[host_target()])
     statistics, data_notes = _calibrate(options, source, graph, recipe, runtime)
     statistics, normalizations, input_notes = (
         externalize(graph, statistics, runtime)
@@ -161,7 +160,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
 def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, list[Note]]:
     """The graph after the passes, and the recipe, whose rules are checked against it."""
     stored = Recipe() if options.recipe is None else read_recipe(options.recipe)
-    target = options.target or (None if options.recipe else _host())
+    target = options.target or (None if options.recipe else host_target())
     settings = vars(options) | {"target": target, "held_out": HELD_OUT if options.has_budget else None}
     settings = given_settings(settings | {"objective": None if options.min_sqnr is None else Objective.SQNR})
     wanted = replace(stored, **settings)
@@ -176,7 +175,8 @@ def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, li
     return graph, recipe, recipe_notes + notes
 
 
-def _host() -> TargetName:
+def host_target() -> TargetName:
+    """The runtime that runs models here."""
     return TargetName.TFLITE_RUNTIME if runtime_name() == "tflite-runtime" else TargetName.LITERT
 
 
@@ -246,6 +246,7 @@ def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normaliz
     recipe = candidate.recipe
     settings = {"effort": str(recipe.effort)}
     settings |= {"fully-quantize": "true"} if recipe.fully_quantize else {}
+    settings |= {} if recipe.target is TargetName.LITERT else {"target": str(recipe.target)}
     settings |= {"delegate": recipe.delegate.name} if recipe.delegate else {}
     settings |= {} if recipe.rewrites else {"no-rewrites": "true"}
     settings |= {"float-ends": "true"} if any(rule.reason for rule in recipe.rules) and not recipe.held_out else {}
@@ -263,16 +264,10 @@ def _debug_model(options: QuantizeOptions, applied: Applied, metadata: Quantizat
 
 
 def _write(done: Quantized, output: PathLike | None, save_recipe: PathLike | None) -> None:
-    """If any file cannot be written, all stay as they were."""
-    files = [(output, done.model), (save_recipe, done.recipe.encode())]
+    files: list[tuple[PathLike | None, bytes | str]] = [(output, done.model), (save_recipe, done.recipe)]
     if output is not None and done.normalizations:
-        files.append((normalization_path(output), normalization_text(done.normalizations).encode()))
-    with ExitStack() as stack:
-        for path, content in files:
-            if path is not None:
-                file = stack.enter_context(writing(path))
-                file.write(content)
-                file.flush()
+        files.append((normalization_path(output), normalization_text(done.normalizations)))
+    write_files({path: content for path, content in files if path is not None})
 
 
 def _stale_constants(output: PathLike | None) -> list[Note]:

@@ -37,6 +37,7 @@ class _CommonOptions(DataOptions):
     metric: Metrics | None = None
     min_metric: MetricBounds | None = None
     max_metric: MetricBounds | None = None
+    max_slowdown: float | None = None
     ignore_interface: bool | None = None
     tensor_min_sqnr: PerTensor | None = None
     tensor_tolerance: PerTensor | None = None

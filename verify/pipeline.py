@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
+from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.files import check_output
 from fqtool.core.base.notes import Note
@@ -18,6 +20,7 @@ from fqtool.core.metrics.tasks.examples import Examples
 from fqtool.core.metrics.tasks.inference import infer_tasks
 from fqtool.core.metrics.tasks.task import Task
 from fqtool.core.metrics.truth import read_truth
+from fqtool.core.runtime.delegation import Delegation, delegation_notes, find_delegation
 from fqtool.core.runtime.interpreter import runtime_version
 from fqtool.verify.compare.device import DeviceOutputs
 from fqtool.verify.compare.measurements import Measurements
@@ -29,6 +32,7 @@ from fqtool.verify.compare.summary import caveats, summarize
 from fqtool.verify.diagnosis.model_checks import drifted_layers
 from fqtool.verify.diagnosis.pipeline import diagnose
 from fqtool.verify.gates.baseline import MAX_DRIFT_DB, Baseline, Drift, check_replaceable
+from fqtool.verify.gates.latency import slowdown_gate
 from fqtool.verify.gates.limits import Limits, check_number, judge
 from fqtool.verify.options import VerifyOptions
 from fqtool.verify.reports.report import Report, check_format
@@ -66,11 +70,15 @@ def evaluate(options: VerifyOptions) -> Outcome:
     pairing = Pairing(models.reference, models.quantized, models.output_ranges)
     limits = Limits(options, models, pairing)
 
-    measured, paired, results, data_notes = _compare(options, options.data, models, pairing, limits.custom)
+    measured, paired, results, data_notes = measure(options, models, pairing, limits.custom)
     results = replace(results, quantized_bytes=models.quantized_bytes, reference_digest=models.reference_digest)
     gates, waivers = judge(measured, limits)
+    if options.max_slowdown is not None:
+        gates.append(slowdown_gate(models, measured, options.max_slowdown, options.on_progress))
+    delegation = _delegation(models, pairing)
     findings, diagnosis_notes = diagnose(measured, paired, gates, options.on_progress)
     notes = [*models.notes, *data_notes, *paired.notes, *diagnosis_notes, *caveats(measured), *waivers]
+    notes += delegation_notes(delegation)
     if baseline and not options.update_baseline:
         drift = Drift(baseline, results, MAX_DRIFT_DB if options.max_drift is None else options.max_drift)
         gates += drift.gates()
@@ -83,15 +91,16 @@ def evaluate(options: VerifyOptions) -> Outcome:
         gates=tuple(gates),
         findings=tuple(findings),
         notes=tuple(notes),
+        delegation=delegation,
         **vars(results),
     )
     return Outcome(report, paths, baseline, Baseline.of(results), options.baseline if options.update_baseline else None)
 
 
-def _compare(
-    options: VerifyOptions, data: Data, models: Models, pairing: Pairing, custom: Sequence[CustomMetric]
+def measure(
+    options: VerifyOptions, models: Models, pairing: Pairing, custom: Sequence[CustomMetric]
 ) -> tuple[Measurements, PairedRunner, Results, list[Note]]:
-    reference = models.reference
+    reference, data = models.reference, cast(Data, options.data)
     stream = open_samples(data, entries(reference), options=options, metadata=reference.metadata)
     first = next(stream.samples)
     paired = PairedRunner(pairing, models.runtime, first, models.unrounded_inputs)
@@ -108,6 +117,12 @@ def _compare(
     kernels, device = models.runtime.kernels, measured.device.name if measured.device else None
     conditions = Conditions(stream.name, measured.data_digest, runtime_version(kernels), str(kernels), device)
     return measured, paired, summarize(measured, conditions), [*label_notes, *stream.notes]
+
+
+def _delegation(models: Models, pairing: Pairing) -> Delegation | None:
+    """Not for other kernels, or for a model that was made for another target."""
+    applies = models.runtime.kernels is Kernels.XNNPACK and "target" not in pairing.settings
+    return find_delegation(models.quantized, models.runtime) if applies else None
 
 
 def _tasks(examples: Examples, models: Models, options: VerifyOptions) -> list[Task]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fqtool.cli import options
-from fqtool.cli.render.console import plain, say, stdout
+from fqtool.cli.render.console import plain, say, show_notes, stdout
 from fqtool.core.base.choices import TargetName
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, signatures, operators and scales, and a size breakdown."""
     from fqtool.core.inspection import inspect_model
+    from fqtool.core.runtime.delegation import delegation_notes
 
     found = inspect_model(model, target=target)
     if as_json:
@@ -37,6 +38,7 @@ def inspect(
         if found.target:
             _show_verdict(found.target, str(model))
         _show(found, str(model), every_tensor=tensors)
+        show_notes(delegation_notes(found.delegation))
     if found.target and not found.target.runs:
         raise typer.Exit(options.ExitCode.GATE_FAILED)
 
@@ -55,6 +57,8 @@ def _show(found: "Inspection", name: str, *, every_tensor: bool) -> None:
     counts = {"operator": sum(row.count for row in found.operators), "subgraph": found.subgraphs}
     facts = [f"{count:,} {what}{'s' * (count != 1)}" for what, count in {"byte": found.file_bytes, **counts}.items()]
     say(f"{name}: {', '.join(facts)}{'; it keeps state between runs' * found.stateful}", "bold")
+    if found.delegation:
+        say(f"  {found.delegation}")
     _table(("Input", *_TENSOR_COLUMNS), map(_tensor_cells, found.inputs))
     for each in found.normalized_inputs:
         say(f'  "{each}" takes (x - mean) * scale, with the constants that --external-normalization wrote.')

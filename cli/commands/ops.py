@@ -30,8 +30,11 @@ def ops(
         return
     say(f"{len(rows)} operators can be quantized for {runtime.title}. All others stay in float.", "bold")
     table = Table("Operator", "Types", "Scales", "Weights", "Weights with --mode dynamic", box=None)
+    if runtime.delegate:
+        table.add_column(f"In {runtime.delegate.name}")
     for row in rows:
-        table.add_row(row.name, " ".join(row.types), row.scales, _forms(row.weights), _forms(row.dynamic))
+        delegated = [" ".join(row.delegated)] * bool(runtime.delegate)
+        table.add_row(row.name, " ".join(row.types), row.scales, _forms(row.weights), _forms(row.dynamic), *delegated)
     stdout.print(table)
     for mode, reason in runtime.refused_modes.items():
         say(f"No {mode} models: {reason}.")

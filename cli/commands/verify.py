@@ -37,6 +37,9 @@ class VerifyFlags:
         list[str] | None, flag(_GATES, "Least value of a metric, such as mask_iou=0.95. Repeatable.", "NAME=VALUE")
     ] = None
     max_metric: Annotated[list[str] | None, flag(_GATES, "Greatest value of one. Repeatable.", "NAME=VALUE")] = None
+    max_slowdown: Annotated[
+        float | None, flag(_GATES, "Greatest latency over the original's, timed on this computer.", "RATIO")
+    ] = None
     ignore_interface: Annotated[
         bool, flag(_GATES, "Allow inputs and outputs to move or be renamed.", None, "--ignore-interface")
     ] = False

@@ -18,6 +18,7 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator
 from fqtool.core.graph.signatures import calls
+from fqtool.core.operators.delegate import INT16_COST
 from fqtool.core.operators.roles import constant_weights, floats, spec_of
 from fqtool.core.passes.normalization import has_normalization
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
@@ -164,4 +165,5 @@ def _remedy(tuner: Tuner, tuned: Candidate, ends: _Ends) -> Note:
         f"integers are too coarse for the model's {where} operators, {listing((*ends.first, *ends.last), 3)}. In float "
         f"they would cut the task's error by {ends.gain_db:.0f} dB. To mend that, {', or '.join(ways)}."
     )
-    return Note(text, warning=True)
+    is_slow = recipe.runtime.delegate and any("int16" in way for way in ways)
+    return Note(f"{text} {INT16_COST}" if is_slow else text, warning=True)

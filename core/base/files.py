@@ -4,8 +4,8 @@ import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -56,8 +56,16 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
 
 def write_file(path: PathLike, content: bytes | str) -> None:
     """Replace `path` with `content` atomically. Text is UTF-8."""
-    with writing(path) as file:
-        file.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+    write_files({path: content})
+
+
+def write_files(files: Mapping[PathLike, bytes | str]) -> None:
+    """If any cannot be written, all stay as they were."""
+    with ExitStack() as stack:
+        for path, content in files.items():
+            file = stack.enter_context(writing(path))
+            file.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+            file.flush()
 
 
 def check_output(path: PathLike, *inputs: object) -> None:

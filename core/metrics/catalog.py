@@ -58,12 +58,12 @@ _MAIN: Mapping[str, tuple[str, ...]] = {
     TaskKind.REGRESSION: ("sqnr_about_mean_db", "mean_abs_error", "max_abs_error", "anomaly_score_error"),
     TaskKind.LANGUAGE_MODEL: ("kl", "agreement", "perplexity"),
 }
-_AGAINST_LABELS = ("accuracy", "label_iou", "target_error")
+AGAINST_LABELS = ("accuracy", "label_iou", "target_error")
 
 
 def main_metrics(task: str, measured: Collection[str]) -> list[str]:
     """For a short summary: the task's first metric and its other main ones, those against labels, and the user's."""
-    wanted = (*list(measured)[:1], *_MAIN.get(task, ()), *_AGAINST_LABELS)
+    wanted = (*list(measured)[:1], *_MAIN.get(task, ()), *AGAINST_LABELS)
     return [name for name in measured if name in wanted or name not in _METRICS]
 
 

@@ -21,6 +21,7 @@ class SupportedOp:
     weights: tuple[str, ...]  # The forms that its int8 kernel reads.
     dynamic: tuple[str, ...]  # The forms that its hybrid kernel reads, for `mode="dynamic"`.
     scales: str  # "free", "same" for all its data, "same inputs", or "fixed output".
+    delegated: tuple[str, ...] = ()  # The types in which the target's delegate takes it: "int8", "float32".
 
 
 def supported_ops(target: TargetName | str = "litert") -> list[SupportedOp]:
@@ -44,4 +45,7 @@ def _described(kind: str, spec: OpSpec, target: Target) -> SupportedOp:
         weights=forms(INT8),
         dynamic=() if "dynamic" in target.refused_modes else forms(FLOAT32),
         scales="fixed output" if spec.fixed else scales,
+        delegated=tuple(str(t) for t, kinds in target.delegate.kernels.items() if kind in kinds)
+        if target.delegate
+        else (),
     )

@@ -11,7 +11,7 @@ from fqtool.core.graph.links import Links, upstream
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.params import FLOAT, QuantParams
 from fqtool.core.graph.signatures import calls
-from fqtool.core.operators.roles import computed_inputs, constant_weights, data_inputs, hybrid_matrices, spec_of
+from fqtool.core.operators.roles import computed_inputs, constant_weights, data_inputs, floats, hybrid_matrices, spec_of
 from fqtool.core.operators.spec import Flow, Recurrent
 from fqtool.core.passes.pipeline import has_integer_form
 from fqtool.core.planning import recurrent
@@ -70,6 +70,8 @@ def make_plan(
                 )
         return [scales.of(tensor, dtype) if tensor.dtype is FLOAT32 else None for tensor in tensors]
 
+    rounded = {tensor for op, each in precisions.items() if each.is_integer for tensor in floats(op)}
+    narrowed = [note for tensor, note in ranges.notes if tensor in rounded]
     return Plan(
         operators={op: _plan_operator(op, precision, scales, ranges) for op, precision in precisions.items()},
         inputs={subgraph: port_params(subgraph, subgraph.inputs, 0) for subgraph in graph.subgraphs},
@@ -77,7 +79,7 @@ def make_plan(
         effective_ranges=ranges.effective,
         groups=scales.free_groups(),
         delegate=recipe.delegate,
-        notes=[*ranges.notes, *notes, *scales.notes.values()] if any(s.is_integer for s in precisions.values()) else [],
+        notes=[*narrowed, *notes, *scales.notes.values()] if rounded else [],
     )
 
 

@@ -13,6 +13,7 @@ from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, DType
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator
 from fqtool.core.graph.params import QuantParams
+from fqtool.core.operators.delegate import INT16_COST
 from fqtool.core.operators.roles import (
     computed_inputs,
     constant_weights,
@@ -193,7 +194,8 @@ def _keep_mixed_scales_float(
             continue
         problem = f'output "{output.name}" joins quantities of different sizes, and one int8 scale loses the smaller'
         if recipe.fully_quantize or recipe.port_type(recipe.output_type) is not FLOAT32:
-            yield Note(f"{problem}. Leave the outputs float, use int16, or bound it with --output-range.", warning=True)
+            text = f"{problem}. Leave the outputs float, use int16, or bound it with --output-range."
+            yield Note(f"{text} {INT16_COST}" if recipe.runtime.delegate else text, warning=True)
         else:
             precisions |= {op: _in_float(precisions[op], problem, recipe) for op in joined}
 

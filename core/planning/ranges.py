@@ -31,7 +31,7 @@ class Ranges:
     effective: dict[Tensor, Interval] = field(default_factory=dict)  # Where that is less than what was observed.
     sentinel_dominated: set[Tensor] = field(default_factory=set)  # A sentinel that cannot be clipped sets their range.
     anticipated: set[Tensor] = field(default_factory=set)  # Their range has room for a mask that no sample switched on.
-    notes: list[Note] = field(default_factory=list)
+    notes: list[tuple[Tensor, Note]] = field(default_factory=list)
 
     def of_input(self, op: Operator, position: int) -> Interval | None:
         tensor = op.inputs[position]
@@ -250,7 +250,8 @@ class _RangePropagation:
 
     def _note(self, tensor: Tensor, before: Interval, after: Interval, why: str) -> None:
         intervals = [f"[{low:.4g}, {high:.4g}]" for low, high in (before, after)]
-        self.ranges.notes.append(Note(f'narrowed "{tensor.name}" from {intervals[0]} to {intervals[1]}: {why}.'))
+        note = Note(f'narrowed "{tensor.name}" from {intervals[0]} to {intervals[1]}: {why}.')
+        self.ranges.notes.append((tensor, note))
 
 
 def _holds_sentinel(op: Operator, tensor: Tensor) -> bool:

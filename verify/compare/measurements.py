@@ -48,6 +48,7 @@ class Measurements:
         self.device: DeviceOutputs | None = None
         self.counts = [0] * len(pairing.calls)
         self.first: list[Sample] = []
+        self.one_of_each: dict[int, Sample] = {}  # By signature, to time the models on.
         self.calibrated_on: set[int] = set()
         self._calibration = set(QuantizationMetadata.of(pairing.quantized.graph).calibration)
         self._worst = WorstSamples()
@@ -98,6 +99,7 @@ class Measurements:
     def _add(self, seen: _Observation) -> None:
         sample, number = seen.sample, self.counts[seen.sample.entry]
         self.counts[sample.entry] += 1
+        self.one_of_each.setdefault(sample.entry, sample)
         self._hash.update(seen.digest.to_bytes(8, "little"))
         if seen.digest in self._calibration:
             self.calibrated_on.add(seen.digest)

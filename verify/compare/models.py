@@ -14,6 +14,7 @@ from fqtool.core.graph.normalization import with_normalizations
 from fqtool.core.graph.output_ranges import resolve_output_ranges
 from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.metrics.tasks.inference import declarations
+from fqtool.core.operators.target import Target
 from fqtool.core.passes.composites import has_composites, inline_composites
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.program import Program, Runtime, RuntimeRefusalError
@@ -39,10 +40,11 @@ class Models:
     reference_digest: str | None  # Only a baseline needs it.
 
 
-def open_models(options: VerifyOptions) -> Models:
+def open_models(options: VerifyOptions, host: Target | None = None) -> Models:
+    """With a `host`, operators whose integer kernel it lacks run in float."""
     original, quantized = options.original, options.quantized
     kernels = None if options.kernels is None else Kernels.parse(options.kernels, "--kernels")
-    runtime = Runtime(kernels or Kernels.XNNPACK, load_libraries(options.custom_op_library))
+    runtime = Runtime(kernels or Kernels.XNNPACK, load_libraries(options.custom_op_library), host)
     # The quantized model is read first, since converting the original may take minutes.
     given = None if quantized is None else _named(read_model(quantized), quantized, "the quantized model")
     source, source_notes = read_source(original, options.inputs, options.outputs, options.on_progress)

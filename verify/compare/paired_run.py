@@ -29,7 +29,7 @@ class Runners:
     """The interpreters of one thread."""
 
     reference: Runner
-    quantized: Runner
+    quantized: Runner | None  # None where only the outputs are compared.
     unmodified: Runner
     isolated: Runner | None
 
@@ -76,7 +76,7 @@ class PairedRunner:
             isolated = self._isolated.program.start() if self._isolated.program and with_isolated else None
         except RuntimeRefusalError as error:
             self._without_isolated(error)
-        return Runners(reference, self._quantized.program.start(), unmodified, isolated)
+        return Runners(reference, self._quantized.program.start() if self.pairing.pairs else None, unmodified, isolated)
 
     def expected(self, run: SubgraphRun) -> dict[str, Array]:
         """The reference's outputs and their inner scores, by key, to keep."""
@@ -92,6 +92,9 @@ class PairedRunner:
         """The sample's own subgraph, then those of its loops and branches for as long as both models agree on them."""
         call = self.pairing.calls[sample.entry]
         references = self._reference.watch(runners.reference, sample)
+        if runners.quantized is None:
+            yield SubgraphRun(next(references), {}, DequantizedValues({}), {})
+            return
         candidates = self._quantized.watch(runners.quantized, call.translate(sample))
         for count, (seen, stored) in enumerate(islice(zip(references, candidates, strict=False), self._most_passes)):
             numbers = {self._subgraph_of.get(tensor) for tensor in islice(seen, 1)}

@@ -95,9 +95,14 @@ def _in_source_units(tensor: Tensor, adjustment: Adjustment, stored: Array) -> A
 
 
 class Pairing:
-    """All that two models have in common. `pairs` are in the order in which the reference computes them."""
+    """All that two models have in common. `pairs` are in the order in which the reference computes them.
 
-    def __init__(self, reference: Graph, quantized: Graph, output_ranges: dict[str, Interval]) -> None:
+    Without tensors there are no pairs, and only the outputs are compared.
+    """
+
+    def __init__(
+        self, reference: Graph, quantized: Graph, output_ranges: dict[str, Interval], *, with_tensors: bool = True
+    ) -> None:
         self.reference, self.quantized = ValueGraph(reference), ValueGraph(quantized)
         self.calls = align_calls(reference, quantized)
         self.output_ranges = output_ranges
@@ -111,7 +116,7 @@ class Pairing:
         is_adjusted = any(each.is_rescaled or each.trimmed for each in self._records[1].adjustments.values())
         self.was_tuned = is_adjusted or self.settings.get("effort", "fast") != "fast"
         self._names = Names(reference.tensors())
-        matching = Matching(self.reference, self.quantized, self.calls)
+        matching = Matching(self.reference, self.quantized, self.calls if with_tensors else [])
         roots = {source: root for root, source in matching.sources.items()}
         inputs = {t for call in self.calls for t in reference.subgraphs[call.reference_subgraph].inputs}
         for number in matching.subgraphs.values():

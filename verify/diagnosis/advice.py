@@ -8,6 +8,7 @@ from fqtool.core.graph.dtypes import FLOAT32, INT8, UINT8
 from fqtool.core.graph.edit import is_rewritten
 from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.graph.normalization import is_restored
+from fqtool.core.operators.delegate import INT16_COST
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
@@ -54,6 +55,8 @@ class Advice:
         text += f" If that is not enough: {shlex.join(second)}" if second else ""
         if is_all_integer(pairing) and (in_float := next((f for f in options if f[:1] == (_KEEP_FLOAT,)), None)):
             text += f"{'.' * bool(second)} Without --fully-quantize: {shlex.join(in_float)}"
+        if SIXTEEN_BITS in (first, second) and "target" not in pairing.settings:
+            text += f"{'' if text.endswith('.') else '.'} {INT16_COST}"
         return text, first, second
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from fqtool.core.base.errors import listing
 from fqtool.core.base.intervals import UNBOUNDED, width
 from fqtool.core.graph.dtypes import FLOAT32
-from fqtool.core.graph.model import Array
+from fqtool.core.graph.model import Array, Operator
 from fqtool.core.graph.normalization import is_restored
 from fqtool.core.graph.value_graph import CONVERSIONS, scale_of
+from fqtool.core.operators.roles import spec_of
 from fqtool.core.passes.pipeline import has_integer_form
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.outputs import MeasuredOutput
@@ -116,6 +117,8 @@ def float_operators(pairing: Pairing) -> Iterator[Finding]:
     ]
     in_float = {t for t in values.graph.tensors() if t.dtype is FLOAT32 and not values.is_constant(t)}
     floats = [op for op in operators if not in_float.isdisjoint([*op.present, *op.outputs])]
+    if "delegate" in pairing.settings and "float-ends" not in pairing.settings and all(map(_suits_delegate, floats)):
+        return  # This is the default form, as it is meant to be.
     if floats and any(scale_of(tensor) for op in operators for tensor in op.outputs):
         kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(op.label for op in floats).most_common(6))
         evidence = (
@@ -130,6 +133,11 @@ def float_operators(pairing: Pairing) -> Iterator[Finding]:
         first = floats[0].outputs[0]
         name = pairing.pair_of[first].source_name if first in pairing.pair_of else first.name
         yield Explanation(Cause.FLOAT_OPERATORS, evidence, advice).finding(pairing, name, floats[0].label, "info")
+
+
+def _suits_delegate(op: Operator) -> bool:
+    has_weights = (where := spec_of(op).weights) and where.required
+    return has_integer_form(op) and not has_weights
 
 
 def drifted_layers(drift: Drift, results: Results) -> Iterator[Finding]:

@@ -79,16 +79,17 @@ def _weak_signatures(measured: Measurements, failed: set[str | None], excused: s
         comparisons = [each for each in outputs if each.error.noise]
         elsewhere = {other.reference_subgraph for other in calls} - {call.reference_subgraph}
         figures = {each: measured.loss_db(each) for each in comparisons}
-        # Decisions and detections are noisy even in a sound model, so there only a failed gate counts.
-        if weak := [db for t, db in figures.items() if (db < SOUND_DB and _is_smooth(t)) or t.output.name in failed]:
+        if weak := [db for each, db in figures.items() if is_weak(measured, each) or each.output.name in failed]:
             weaknesses.append(_WeakSignature(entry, min(weak)))
         elif comparisons and (own := {pair for pair in broken if pair.subgraph not in elsewhere}):
             weaknesses.append(_WeakSignature(entry, min(figures.values()), own))
     return sorted(weaknesses, key=lambda weakness: (weakness.only is not None, weakness.worst_db))
 
 
-def _is_smooth(compared: MeasuredOutput) -> bool:
-    return compared.spec.is_real and not isinstance(compared.task, Detection)
+def is_weak(measured: Measurements, compared: MeasuredOutput) -> bool:
+    """Decisions and detections are noisy even in a sound model, so there only a failed gate counts."""
+    is_smooth = compared.spec.is_real and not isinstance(compared.task, Detection)
+    return is_smooth and bool(compared.error.noise) and measured.loss_db(compared) < SOUND_DB
 
 
 def _trace(

@@ -39,6 +39,7 @@ class Limits:
         check_number("min-sqnr", self.min_sqnr)
         for flag, limit in (("tolerance", self.tolerance), ("atol", options.atol), ("rtol", options.rtol)):
             check_number(flag, limit, least=0)
+        check_number("max-slowdown", options.max_slowdown, least=0)
         check_number("min-agreement", options.min_agreement, least=0, most=1)
         check_number("max-accuracy-drop", options.max_accuracy_drop, least=-1, most=1)
 

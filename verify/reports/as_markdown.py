@@ -65,11 +65,11 @@ def _html_text(text: str) -> str:
 
 
 def md_finding(number: int, finding: Finding) -> str:
-    advice = "".join(_code(text) if is_flags else md_text(text) for text, is_flags in wording.advice_parts(finding))
+    advice = "".join(md_code(text) if is_flags else md_text(text) for text, is_flags in wording.advice_parts(finding))
     return f"{number}. **{md_text(wording.finding_title(finding))}**. {md_text(finding.evidence)} {advice}"
 
 
-def _code(text: str) -> str:
+def md_code(text: str) -> str:
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence}{printable(text)}{fence}"  # Flags neither begin nor end in a backtick, as they are quoted.
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fqtool.core.base.notes import Note
+from fqtool.core.runtime.delegation import Delegation
 from fqtool.verify.compare.results import AccuracyResult, Conditions, Matched, OutputResult, SampleResult, TensorResult
 from fqtool.verify.diagnosis.finding import Finding
 from fqtool.verify.gates.gate import Gate
@@ -33,6 +34,7 @@ class ReportContent:
     quantized_bytes: int = 0
     reference_digest: str | None = None
     labelled_predictions: int = 0
+    delegation: Delegation | None = None
 
     def __bool__(self) -> bool:
         return self.passed
@@ -48,14 +50,14 @@ class ReportContent:
             *fields["worst_samples"],
         ):  # As a large number, NaN would pass for a good score.
             row["metrics"] = {name: None if x is None or math.isnan(x) else x for name, x in row["metrics"].items()}
-        return {"schema": SCHEMA, **_strict(fields)}
+        return {"schema": SCHEMA, **strict(fields)}
 
 
-def _strict(value: Any) -> Any:
+def strict(value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
         return value if math.isfinite(value) else -sys.float_info.max if value < 0 else sys.float_info.max
     if isinstance(value, dict):
-        return {key: _strict(each) for key, each in value.items()}
-    return [_strict(each) for each in value] if isinstance(value, list | tuple) else value
+        return {key: strict(each) for key, each in value.items()}
+    return [strict(each) for each in value] if isinstance(value, list | tuple) else value

@@ -102,6 +102,8 @@ def facts(report: ReportContent) -> Iterator[str]:
                 f"{name} comes from the device. This machine reaches {figure(output.host_sqnr_db, 'dB')}, "
                 f"and the device is {figure(output.device_to_host_sqnr_db, 'dB')} from it."
             )
+    if report.delegation:
+        yield f"{report.delegation}."
     matched, conditions = report.matched, report.conditions
     found = matched.by_name + matched.by_structure
     yield (

@@ -1,0 +1,1 @@
+"""`compare`: make each form of a model, and weigh size, accuracy and latency."""

@@ -1,0 +1,84 @@
+"""Judge one model's outputs as `verify` would, without its tensors and its diagnosis."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.notes import Note
+from fqtool.core.data.spec import Sample
+from fqtool.core.metrics.catalog import AGAINST_LABELS, main_metrics
+from fqtool.core.metrics.error import LIMIT_DB
+from fqtool.core.operators.compatibility import obstacles
+from fqtool.core.operators.target import Target
+from fqtool.core.runtime.delegation import find_delegation
+from fqtool.core.runtime.program import Program
+from fqtool.verify.compare.measurements import Measurements
+from fqtool.verify.compare.models import open_models
+from fqtool.verify.compare.pairs import Pairing
+from fqtool.verify.compare.summary import caveats
+from fqtool.verify.diagnosis.pipeline import is_weak
+from fqtool.verify.gates.limits import Limits, judge
+from fqtool.verify.options import VerifyOptions
+from fqtool.verify.pipeline import measure
+from fqtool.verify.reports.wording import gate_cells
+from fqtool.verify.tradeoff.content import ComparedModel
+
+_MOST_METRICS = 4
+
+
+@dataclass(frozen=True)
+class Measured:
+    row: ComparedModel  # Without its latency, which is measured beside the others'.
+    timed: tuple[Program, list[Sample]]
+    samples: int
+    data_digest: str
+    main_metrics: tuple[str, ...]
+    notes: list[Note]
+
+
+def timing_kernels(target: Target) -> Kernels:
+    """A microcontroller has no XNNPACK, and the reference kernels are the nearest to its own."""
+    return Kernels.REFERENCE if "dynamic" in target.refused_modes else Kernels.XNNPACK
+
+
+def measure_model(name: str, options: VerifyOptions, target: Target, host: Target, command: str | None) -> Measured:
+    models = open_models(options, host)
+    pairing = Pairing(models.reference, models.quantized, models.output_ranges, with_tensors=False)
+    limits = Limits(options, models, pairing)
+    measured, _, results, notes = measure(options, models, pairing, limits.custom)
+    failed = (gate_cells(gate) for gate in judge(measured, limits)[0] if not gate.passed)
+    problems = [
+        title if figure == "-" else f"{title} is {figure}, limit {limit}" for title, figure, limit, *_ in failed
+    ]
+    kernels = models.runtime.kernels if timing_kernels(target) is Kernels.XNNPACK else timing_kernels(target)
+    runtime = replace(models.runtime, kernels=kernels)
+    delegation = find_delegation(models.quantized, runtime) if kernels is Kernels.XNNPACK else None
+    parts = [part for errors in measured.evaluation.errors.values() for part in errors.values() if part.signal]
+    row = ComparedModel(
+        name=name,
+        bytes=models.quantized_bytes,
+        latency_ms=0.0,
+        partitions=delegation.partitions if delegation else 0,
+        metrics={key: value for key, _, value in _metrics(measured)},
+        task_sqnr_db=round(min((part.sqnr_db for part in parts), default=LIMIT_DB), 3),
+        problems=(*obstacles(models.quantized, target), *problems),
+        is_weak=any(is_weak(measured, each) for each in measured.outputs.values()),
+        command=command,
+    )
+    samples = [pairing.calls[each.entry].translate(each) for each in measured.one_of_each.values()]
+    wanted = [each.limit.metric for each in limits.requirements] + [each.name for each in limits.custom]
+    ranked = sorted(_metrics(measured), key=lambda each: (each[0].rpartition(":")[2] not in wanted, each[1]))
+    main = [key for key, rank, _ in ranked if rank < 3 or key.rpartition(":")[2] in wanted][:_MOST_METRICS]
+    timed = Program(models.quantized, runtime), samples
+    return Measured(row, timed, results.samples, measured.data_digest, tuple(main), [*notes, *caveats(measured)])
+
+
+def _metrics(measured: Measurements) -> Iterator[tuple[str, int, float]]:
+    """Each with its rank: 0 against labels, 1 for a task's first, 2 for its other main ones, and else 3."""
+    evaluation = measured.evaluation
+    for task in evaluation.tasks:
+        found = evaluation.metrics.get(task.output, {})
+        main = main_metrics(task.kind, found)
+        for metric, value in found.items():
+            rank = 0 if metric in AGAINST_LABELS else 1 if metric == main[0] else 2 if metric in main else 3
+            yield f"{task.output.name}:{metric}" if len(evaluation.tasks) > 1 else metric, rank, value
