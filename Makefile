@@ -77,9 +77,10 @@ lint: $(VENV)/.developed  ## Check style, types and layers
 	bin=$$(cd $(BIN) && pwd) && cd build/typing && "$$bin/mypy" --config-file ../../pyproject.toml -p fqtool
 	bin=$$(cd $(BIN) && pwd) && cd build/typing && "$$bin/lint-imports" --config ../../pyproject.toml --no-cache
 
-bench: $(VENV)/.installed $(PEERS)/.installed  ## Time the kernels and the commands beside their peers (installs TensorFlow)
+bench: $(VENV)/.installed $(PEERS)/.installed  ## Time the kernels, the commands and the models beside their peers (installs TensorFlow)
 	$(PEERS)/bin/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/commands.py --peers $(PEERS)/bin/python --shared "$(SHARED)"
+	$(BIN)/python benchmarks/latency.py --peers $(PEERS)/bin/python --shared "$(SHARED)"
 
 fuzz: $(VENV)/.developed  ## Fuzz each reader for SECONDS= (Linux)
 	$(call install,$(VENV)) -e '.[fuzz]'

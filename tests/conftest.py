@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from support.commands import run_in_process
 from support.paths import SHARED
+from support.targets import without_delegate
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -62,3 +63,18 @@ def pytest_runtest_setup(item):
 def fqtool(capfd):
     """Runs the command line in this process: `fqtool("inspect", path).stdout`."""
     return lambda *arguments: run_in_process(arguments, capfd)
+
+
+@pytest.fixture
+def all_int8():
+    """For tests of integer kernels that the default would leave in float, to stay inside XNNPACK."""
+    with without_delegate():
+        yield
+
+
+@pytest.fixture(params=["default", "all-int8"])
+def is_all_int8(request):
+    """Runs a test both ways."""
+    if request.param == "all-int8":
+        request.getfixturevalue("all_int8")
+    return request.param == "all-int8"

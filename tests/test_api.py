@@ -41,6 +41,7 @@ def test_the_hints_resolve_and_a_misspelt_keyword_names_the_function(name):
     [
         ("quantize", "quantize", {"no_check"}),
         ("verify", "verify_models", {"no_config", "as_json"}),
+        ("compare", "compare", {"as_json"}),
         ("calibrate", "calibrate", {"files"}),
         ("sparsify", "sparsify", set()),
     ],

@@ -29,7 +29,7 @@ def test_a_rewrite(examples, monkeypatch):
     net = Net()
     model = net.model(net.op("LEAKY_RELU", [net.dense(net.input("x", 1, 8), 8)], options="LeakyReluOptions", alpha=0.0))
     done = holds(model, net.samples(), 30)
-    assert ("RELU", "int8") in operators(done.model)
+    assert "LEAKY_RELU" not in dict(operators(done.model))
     assert "wrote 1 LEAKY_RELU" in said(done)
 
 

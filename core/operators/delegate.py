@@ -20,6 +20,7 @@ INT16_COST = "XNNPACK has no int16 kernels, so with LiteRT on a CPU that can be 
 class Delegate:
     name: str
     kernels: Mapping[DType, Collection[str]]  # The operators that it takes in each type, by label.
+    no_hybrid: Collection[str]  # Layers whose hybrid kernel it lacks. It takes their int8 weights behind a DEQUANTIZE.
     most_axes: int
     conditions: Mapping[str, Condition]  # On shapes, options and constants.
     gains: Mapping[str, Interval]  # The bounds on an int8 input's scale over the output's.
@@ -83,6 +84,7 @@ _ONLY_IN_FLOAT = (
 XNNPACK: Final = Delegate(
     name="XNNPACK",
     kernels={INT8: frozenset(_IN_BOTH.split()), FLOAT32: frozenset(f"{_IN_BOTH} {_ONLY_IN_FLOAT}".split())},
+    no_hybrid=("DEPTHWISE_CONV_2D",),
     most_axes=6,
     conditions={
         **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "SLICE"), _constant(1, 2)),

@@ -72,7 +72,9 @@ def choose_precisions(
 def _precision(op: Operator, ranges: Ranges, recipe: Recipe) -> OpPrecision:
     precision = recipe.precision(op)
     if not precision.is_integer:
-        return precision
+        delegate, is_free = recipe.runtime.delegate, recipe.rewrite_set > 1 and not recipe.names_type(op)
+        is_slow = delegate and op.kind in delegate.no_hybrid and precision.weights is INT8 and is_free
+        return replace(precision, hybrid=False) if is_slow else precision
     reason = _obstacle(op, precision.compute, ranges, recipe)
     other = INT8 if precision.compute is INT16 else INT16
     is_lookup = (found := constant_weights(op)) and found[0].data is None  # In float its table would not shrink.

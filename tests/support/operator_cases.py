@@ -20,6 +20,7 @@ from fqtool.core.graph.writer import serialize
 from fqtool.core.runtime.program import Program, Runtime
 from support.models import Net
 from support.oracle import sqnr_db
+from support.targets import without_delegate
 
 SAMPLES = 12
 _OPTIONS = {name.lower().removesuffix("options"): name for name in [*OPTION_TYPES, *OPTION_2_TYPES]}
@@ -183,5 +184,6 @@ def goes_wrong(model, case, kernels, floor_db):
 
 
 def quantized(case, target, **options):
-    """Without the last check, so that tests can write what a target would refuse."""
-    return quantize(case.model, calib=case.samples, target=target.name, effort="fast", check=False, **options).model
+    """With the operator's own kernel, and without the last check, so that tests can write what a target refuses."""
+    with without_delegate():
+        return quantize(case.model, calib=case.samples, target=target.name, effort="fast", check=False, **options).model

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from inspect import isfunction
+from unittest.mock import patch
 
 import pytest
 
@@ -34,3 +35,8 @@ EACH_TARGET = [on(target) for target in TARGETS.values()]
 def pretend(monkeypatch, target, **fields):
     """Make the quantizer believe these things of the target, so that it writes what the target would refuse."""
     monkeypatch.setitem(TARGETS, TargetName(target.name), replace(target, **fields))
+
+
+def without_delegate():
+    """A context in which every operator that has an integer kernel gets it, with float inputs and outputs too."""
+    return patch.dict(TARGETS, {TargetName.LITERT: replace(TARGETS[TargetName.LITERT], delegate=None)})

@@ -16,7 +16,7 @@ from fqtool.verify.compare.signatures import SignaturePair
 
 _SUFFIX = re.compile(r"/(u?int8|int16|float16|float32)(_\d+)?$")
 _ACTIVATIONS = frozenset({"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"})
-_FUSIBLE = _ACTIVATIONS | {"ADD", "SUB", "MUL", "DIV", "MINIMUM", "MAXIMUM"}
+FUSIBLE = _ACTIVATIONS | {"ADD", "SUB", "MUL", "DIV", "MINIMUM", "MAXIMUM"}
 _REACH = 4  # How many operators of the reference one operator may stand for.
 _MOST_CANDIDATES = 64  # Keeps the work linear where one tensor has thousands of readers.
 
@@ -178,7 +178,7 @@ def _fusible_chain(values: ValueGraph, root: Tensor) -> list[Tensor]:
     chain = [root]
     while len(chain) <= 2 * _REACH and not values.is_output(chain[-1]) and len(ops := values.readers(chain[-1])) == 1:
         (op,) = ops
-        if op.kind not in _FUSIBLE or len(values.inputs(op)) > 1 or op.outputs[0].shape != root.shape:
+        if op.kind not in FUSIBLE or len(values.inputs(op)) > 1 or op.outputs[0].shape != root.shape:
             break
         chain.append(op.outputs[0])
     return chain

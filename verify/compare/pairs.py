@@ -16,7 +16,7 @@ from fqtool.core.kernels.affine import dequantize
 from fqtool.core.kernels.backends import dense
 from fqtool.core.kernels.reductions import Storage
 from fqtool.core.passes.patterns import Pattern, find_patterns
-from fqtool.verify.compare.matching import Matching, names_of
+from fqtool.verify.compare.matching import FUSIBLE, Matching, names_of
 from fqtool.verify.compare.signatures import align_calls
 
 _MOST_FUSED = 8
@@ -148,6 +148,23 @@ class Pairing:
     def first_of(self, tensor: Tensor) -> TensorPair | None:
         """The pair for a tensor of the reference, before any conversion."""
         return self._first.get(self.reference.root(tensor))
+
+    def fused_with(self, op: Operator) -> list[Operator]:
+        """The reference's operators, in order, that one of the quantized model stands for, this one among them."""
+        values, chain = self.reference, [op]
+
+        def is_fused(tensor: Tensor, reader: Operator) -> bool:
+            is_alone = values.readers(tensor) == [reader] and values.inputs(reader) == [tensor]
+            return is_alone and reader.kind in FUSIBLE and tensor not in self._first
+
+        while (sources := values.inputs(chain[0])) and is_fused(sources[0], chain[0]):
+            if (producer := values.producer(sources[0])) is None:
+                break
+            chain.insert(0, producer)
+        while (readers := values.readers(chain[-1].outputs[0])) and is_fused(chain[-1].outputs[0], readers[0]):
+            chain.append(readers[0])
+        written = self._first.get(chain[-1].outputs[0])
+        return chain if written and written.label == chain[0].label else [op]
 
     def _written_by(self, op: Operator) -> TensorPair | None:
         """The pair that the operator writes or, if it was fused with those after it, that the last of them writes."""

@@ -12,6 +12,7 @@ from fqtool.core.graph.model import Array, Operator
 from fqtool.core.graph.value_graph import scale_of
 from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.metrics.error import Error
+from fqtool.core.passes.fusion import clamp_of
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.paired_run import PairedRunner, sampled_rows
 from fqtool.verify.compare.pairs import Pairing, TensorPair
@@ -45,7 +46,11 @@ class LayerEvidence:
 
     @property
     def source_op(self) -> Operator | None:
-        return self.pairing.reference.producer(self.pair.reference)
+        """Where only activations were fused into a layer, the layer, since its constants can still be compared."""
+        if (op := self.pairing.reference.producer(self.pair.reference)) is None:
+            return None
+        first, *fused = self.pairing.fused_with(op)
+        return first if all(map(clamp_of, fused)) else op
 
 
 def inputs_of(pairing: Pairing, pair: TensorPair) -> list[TensorPair]:

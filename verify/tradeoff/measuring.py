@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.notes import Note
 from fqtool.core.data.spec import Sample
-from fqtool.core.metrics.catalog import AGAINST_LABELS, main_metrics
+from fqtool.core.metrics.catalog import AGAINST_LABELS
 from fqtool.core.metrics.error import LIMIT_DB
 from fqtool.core.operators.compatibility import obstacles
 from fqtool.core.operators.target import Target
@@ -68,17 +68,16 @@ def measure_model(name: str, options: VerifyOptions, target: Target, host: Targe
     samples = [pairing.calls[each.entry].translate(each) for each in measured.one_of_each.values()]
     wanted = [each.limit.metric for each in limits.requirements] + [each.name for each in limits.custom]
     ranked = sorted(_metrics(measured), key=lambda each: (each[0].rpartition(":")[2] not in wanted, each[1]))
-    main = [key for key, rank, _ in ranked if rank < 3 or key.rpartition(":")[2] in wanted][:_MOST_METRICS]
+    main = [key for key, rank, _ in ranked if rank < 2 or key.rpartition(":")[2] in wanted][:_MOST_METRICS]
     timed = Program(models.quantized, runtime), samples
     return Measured(row, timed, results.samples, measured.data_digest, tuple(main), [*notes, *caveats(measured)])
 
 
 def _metrics(measured: Measurements) -> Iterator[tuple[str, int, float]]:
-    """Each with its rank: 0 against labels, 1 for a task's first, 2 for its other main ones, and else 3."""
+    """Each with its rank: 0 against labels, 1 for a task's first, and else 2."""
     evaluation = measured.evaluation
     for task in evaluation.tasks:
         found = evaluation.metrics.get(task.output, {})
-        main = main_metrics(task.kind, found)
-        for metric, value in found.items():
-            rank = 0 if metric in AGAINST_LABELS else 1 if metric == main[0] else 2 if metric in main else 3
+        for position, (metric, value) in enumerate(found.items()):
+            rank = 0 if metric in AGAINST_LABELS else 2 if position else 1
             yield f"{task.output.name}:{metric}" if len(evaluation.tasks) > 1 else metric, rank, value

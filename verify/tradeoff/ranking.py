@@ -8,6 +8,7 @@ from fqtool.verify.tradeoff.content import ComparedModel
 # Smaller differences count as none.
 _SAME_SIZE, _SAME_LATENCY, _SAME_DB = 1.02, 1.05, 0.3
 _SAME_COST = 1.15
+_ENOUGH_DB = 35.0  # No application notices more.
 
 
 def with_marks(models: Sequence[ComparedModel]) -> list[ComparedModel]:
@@ -24,7 +25,8 @@ def recommend(models: Sequence[ComparedModel], *, has_limits: bool) -> tuple[str
         return max(passing, key=_accuracy).name, "Every model that passes is weak, and this is the most accurate."
     best = [each for each in sound if each.unbeaten] or sound
     cheapest = min(best, key=_cost)
-    chosen = max((each for each in best if _cost(each) <= _SAME_COST * _cost(cheapest)), key=_accuracy)
+    near = (each for each in best if _cost(each) <= _SAME_COST * _cost(cheapest))
+    chosen = max(near, key=lambda each: (min(_accuracy(each), _ENOUGH_DB), -_cost(each)))
     among = "Of those that meet the limits" if has_limits else "Of those that pass without a warning"
     if chosen is cheapest:
         return chosen.name, f"{among}, it has the least size times latency."

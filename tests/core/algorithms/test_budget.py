@@ -36,14 +36,15 @@ def test_only_the_weak_spot_is_moved(options):
     done = quantized(model, calib, min_sqnr=25, **options)
     assert worst_sqnr(model, done.model, unseen) > 25
     computed = [each for each in operators(done.model) if "QUANTIZE" not in each[0]]
-    assert computed == [*[("FULLY_CONNECTED", "int8")] * 3, *[("ADD", "int16")] * 2, *[("FULLY_CONNECTED", "int8")] * 3]
+    wider = "int16" if {"fully_quantize", "target"} & set(options) else "float32"  # XNNPACK takes no int16.
+    assert computed == [*[("FULLY_CONNECTED", "int8")] * 3, *[("ADD", wider)] * 2, *[("FULLY_CONNECTED", "int8")] * 3]
     assert [(trial.met, trial.chosen) for trial in done.trials[:2]] == [(False, False), (True, True)]
 
 
 def test_a_budget_that_is_met_already_moves_nothing():
     model, net = small_cnn()
     done = quantized(model, net.samples(64), min_sqnr=10)
-    assert done.operators == {"int8": 7}
+    assert done.operators == quantized(model, net.samples(64)).operators
     assert len(done.trials) == 1
 
 
@@ -60,7 +61,7 @@ def test_a_budget_on_a_metric_holds_on_other_samples(budget):
     calib, unseen = net.samples(64), net.samples(32)
     done = quantized(model, calib, **budget)
     assert worst_sqnr(model, done.model, unseen) > 25
-    assert [kind for kind, dtype in operators(done.model) if dtype == "int16"].count("ADD") == 2
+    assert [kind for kind, dtype in operators(done.model) if dtype == "float32"].count("ADD") == 2
     assert (done.trials[0].met, len(done.trials[0].metrics)) == (False, 1)
 
 

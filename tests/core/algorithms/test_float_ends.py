@@ -34,6 +34,7 @@ def test_only_the_normalisation_of_raw_features_stays_in_float(seed):
     assert all("too coarse for the model's first operators" in each.reason for each in done.float_operators)
 
 
+@pytest.mark.usefixtures("all_int8")
 def test_a_sound_model_keeps_no_float_operator():
     model, net = small_cnn()
     assert not in_float(quantized(model, net.samples(64)).model)

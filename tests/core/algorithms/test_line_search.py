@@ -60,6 +60,7 @@ def test_a_symmetric_range_moves_as_a_whole_and_an_empty_one_stays():
     assert line_search((0.0, 0.0), costs((0.0, 0.0)), 1.0, past(1), 0.05) == (0, 0)
 
 
+@pytest.mark.usefixtures("all_int8")
 def test_best_drops_values_that_no_rule_knows_to_be_hidden():
     """The echo is large only where the deep tensor is positive, so the last ReLU hides all its negative values."""
     net = Net(1)

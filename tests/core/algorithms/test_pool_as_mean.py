@@ -6,6 +6,8 @@ from support.judging import quantized, said
 from support.models import Net
 from support.oracle import operators, worst_sqnr
 
+pytestmark = pytest.mark.usefixtures("all_int8")
+
 
 def pooled(side=16, offset=0.0):
     """Without an offset, the averages are far smaller than the values."""

@@ -11,6 +11,8 @@ from support.oracle import operators, worst_sqnr
 from support.rewriting import rewritten
 from support.spellings import among_neighbours, either, seeds, shapes
 
+pytestmark = pytest.mark.usefixtures("all_int8")
+
 FUNCTIONS = [spellings.softplus, spellings.torch_softplus, spellings.mish, spellings.elu, spellings.selu]
 each_function = pytest.mark.parametrize("function", FUNCTIONS, ids=lambda each: each.__name__)
 

@@ -12,6 +12,8 @@ from support.models import Net
 from support.oracle import interpret, tensors
 from support.spellings import among_neighbours, either, seeds, shapes
 
+pytestmark = pytest.mark.usefixtures("is_all_int8")
+
 TAILED = [spellings.silu, spellings.quick_gelu, spellings.hard_swish, spellings.mish, spellings.selu]
 ALL = [*TAILED, spellings.tanh_gelu, spellings.softplus, spellings.torch_softplus]
 DEAD_CHANNELS = np.array([-150.0, -90.0] + [0.0] * 14)

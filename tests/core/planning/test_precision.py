@@ -95,6 +95,7 @@ def test_parts_that_are_joined_and_split_again_keep_their_steps():
         lambda net, x: net.softmax(net.dense(x, 8, bias=[-9.0] + [0.0] * 7)),
     ],
 )
+@pytest.mark.usefixtures("all_int8")
 def test_like_quantities_stay_in_integers(join):
     assert not in_float(holds(*detector(join), 28).model)
 

@@ -8,6 +8,8 @@ from support.judging import both_efforts, crossed, holds, in_float, quantized, s
 from support.models import Net
 from support.oracle import interpret, sqnr_db
 
+pytestmark = pytest.mark.usefixtures("is_all_int8")
+
 LARGEST = float(np.finfo(np.float32).max)
 TOKENS = 6
 CAUSAL = np.tril(np.ones((1, TOKENS, TOKENS), bool))
@@ -86,10 +88,11 @@ def attention(mask, fill, normalize=Net.softmax):
         for fill in (-1e4, -1e9, -LARGEST if form in (*PRODUCTS, "additive-input") else -np.inf)
     ],
 )
-def test_a_mask_before_a_softmax_leaves_the_scores_their_steps(form, fill):
+def test_a_mask_before_a_softmax_leaves_the_scores_their_steps(form, fill, is_all_int8):
     done = holds(*attention((MASKS | PRODUCTS)[form], fill), 24)
-    assert set(in_float(done.model)) <= {"CAST"}
-    assert "narrowed" in said(done)
+    if is_all_int8:
+        assert set(in_float(done.model)) <= {"CAST"}
+        assert "narrowed" in said(done)
 
 
 @pytest.mark.parametrize("form", ["constant", "selected"])
@@ -124,10 +127,10 @@ def test_a_mask_before_other_operators_that_ignore_it(normalize):
 
 @pytest.mark.parametrize("fill", [-1e4, -LARGEST])
 @crossed("form", ["selected", "selected-then-added", *PRODUCTS])
-def test_a_mask_that_no_calibration_sample_used_still_masks(form, fill, options):
+def test_a_mask_that_no_calibration_sample_used_still_masks(form, fill, options, is_all_int8):
     model, samples = attention((MASKS | PRODUCTS)[form], fill)
     done = holds(model, samples, 22, calib=samples | {"keep": np.ones_like(samples["keep"])}, **options)
-    assert set(in_float(done.model)) <= {"CAST"}
+    assert set(in_float(done.model)) <= {"CAST"} or not is_all_int8
 
 
 @pytest.mark.parametrize("options", [{}, {"disable_per_channel": True}, {"effort": "balanced"}], ids=str)
@@ -205,10 +208,10 @@ SENTINELS = {
 
 @pytest.mark.parametrize("big", [1e4, LARGEST])
 @pytest.mark.parametrize("form", SENTINELS)
-def test_a_sentinel_that_never_wins_takes_no_steps(form, big):
+def test_a_sentinel_that_never_wins_takes_no_steps(form, big, is_all_int8):
     net = Net()
     model = net.model(net.dense(SENTINELS[form](net, net.conv(net.input("x", 1, 4, 4, 3), 8), big), 4))
-    assert not in_float(holds(model, net.samples(64), 27).model)
+    assert not in_float(holds(model, net.samples(64), 27).model) or not is_all_int8
 
 
 @pytest.mark.parametrize("kind", ["ARG_MAX", "TOPK_V2"])

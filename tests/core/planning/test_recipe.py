@@ -8,6 +8,8 @@ from support.judging import both_efforts, holds, in_float, quantized, said
 from support.models import small_cnn
 from support.oracle import tensors
 
+pytestmark = pytest.mark.usefixtures("all_int8")
+
 MODEL, NET = small_cnn()
 SAMPLES = NET.samples(16)
 

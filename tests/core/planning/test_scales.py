@@ -6,6 +6,8 @@ import pytest
 from support.judging import both_efforts, crossed, holds, quantized, said
 from support.models import Net
 
+pytestmark = pytest.mark.usefixtures("is_all_int8")
+
 TYPES = pytest.mark.parametrize("inference_type", ["int8", "int16"])
 
 

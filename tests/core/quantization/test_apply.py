@@ -117,6 +117,7 @@ def test_integer_and_boolean_inputs_keep_their_type(dtype, options):
 
 
 @pytest.mark.parametrize("inference_type", ["int8", "int16"])
+@pytest.mark.usefixtures("all_int8")
 def test_a_saturated_value_is_negated_too(inference_type):
     net = Net()
     model = net.model(net.op("NEG", [net.input("x", 1, 2)], name="y"))

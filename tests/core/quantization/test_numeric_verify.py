@@ -10,6 +10,8 @@ from support.loops import counting_loop
 from support.models import Net, small_cnn
 from support.oracle import interpret, load, parse
 
+pytestmark = pytest.mark.usefixtures("all_int8")
+
 MODEL, NET = small_cnn()
 SAMPLES = NET.samples(16)
 LAYERS = ["stem", "depthwise", "project", "sum", "pooled", "logits", "scores"]

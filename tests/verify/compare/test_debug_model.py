@@ -36,6 +36,7 @@ def our_debug_model(cnn, **options):
 
 
 @pytest.mark.parametrize("make", [our_debug_model, pytest.param(tensorflow_debug_model, marks=pytest.mark.tensorflow)])
+@pytest.mark.usefixtures("all_int8")
 def test_steps_are_those_that_numeric_verify_sees(cnn, make):
     debug = make(cnn)
     expected = steps_by_the_interpreter(debug, cnn.data)

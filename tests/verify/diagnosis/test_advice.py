@@ -97,6 +97,7 @@ def layer_norm(net, x):
     return net.mul(centred, net.op("RSQRT", [variance]))
 
 
+@pytest.mark.usefixtures("all_int8")
 def test_layer_norms_get_one_finding_and_one_flag():
     net = Net()
     x = net.input("x", 1, 8, 32)

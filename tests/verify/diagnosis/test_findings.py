@@ -207,6 +207,7 @@ def test_wrong_data_is_a_mismatch_for_a_tuned_model(cnn, factor):
 
 @pytest.mark.parametrize("is_last", [True, False])
 @pytest.mark.parametrize("kind", ["LOG_SOFTMAX", "SOFTMAX", "LOGISTIC", "TANH", "L2_NORMALIZATION"])
+@pytest.mark.usefixtures("all_int8")
 def test_the_advice_for_a_fixed_range_works(kind, is_last):
     net = Net()
     x = net.input("x", 1, 2000 if kind == "L2_NORMALIZATION" else 400)
@@ -264,6 +265,7 @@ def normalized():
     return net.model(net.dense(again, 8)), net.samples(64)
 
 
+@pytest.mark.usefixtures("all_int8")
 def test_a_healthy_model_is_not_traced():
     model, data = normalized()
     stages = set()
