@@ -247,7 +247,7 @@ def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normaliz
     settings = {"effort": str(recipe.effort)}
     settings |= {"fully-quantize": "true"} if recipe.fully_quantize else {}
     settings |= {} if recipe.target is TargetName.LITERT else {"target": str(recipe.target)}
-    settings |= {"delegate": recipe.delegate.name} if recipe.delegate else {}
+    settings |= {"default-form": "true"} if recipe.delegate and not any(rule.type for rule in recipe.rules) else {}
     settings |= {} if recipe.rewrites else {"no-rewrites": "true"}
     settings |= {"float-ends": "true"} if any(rule.reason for rule in recipe.rules) and not recipe.held_out else {}
     ranges, digests = dict(recipe.output_range), tuple(statistics.digests)

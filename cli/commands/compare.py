@@ -13,6 +13,7 @@ _LIMITS, _SOURCE = "Limits", "Other sources"
 
 
 class CompareFlags:
+    data: Annotated[str | None, flag("Data", "Samples that calibration did not see. Required.", "DATA")] = None
     calib: Annotated[
         str | None, flag("Data", "Calibration samples. Without them, only forms that need none are made.", "DATA")
     ] = None
@@ -39,7 +40,6 @@ class CompareFlags:
 @with_flags(CompareFlags, TaskFlags, RunFlags)
 def compare(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A float .tflite file, or what `convert` takes.")],
-    data: Annotated[str, flag("Data", "Samples that calibration did not see.", "DATA")],
     quantized: Annotated[
         list[Path] | None, typer.Argument(metavar="[QUANTIZED]...", help="More models to weigh, from any tool.")
     ] = None,
@@ -52,7 +52,7 @@ def compare(
     from fqtool.verify.tradeoff import formats, pipeline
 
     with progress() as advance:
-        found = pipeline.compare(model, quantized or (), data=data, on_progress=advance, **keywords)
+        found = pipeline.compare(model, quantized or (), on_progress=advance, **keywords)
     show_notes(found.notes)
     if as_json:
         stdout.out(formats.as_json(found), end="")

@@ -49,7 +49,7 @@ def effective_ranges(
             test = partial(is_harmless, position, sign)
             if reaches and test(reaches[-1]):
                 least, (low, high) = bisect_left(reaches, True, key=test), found.get(position, UNBOUNDED)
-                # The next value covers the gap in the grid. Zero stays, since that is where a range ends anyway.
-                reach = reaches[min(least + bool(least), len(reaches) - 1)]
+                # Two more values cover the gap, as the grid's points may come in pairs. A range ends at zero anyway.
+                reach = reaches[min(least + 2 * bool(least), len(reaches) - 1)]
                 found[position] = (low, reach) if sign > 0 else (-reach, high)
     return found

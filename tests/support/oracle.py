@@ -76,3 +76,8 @@ def operators(model):
 def tensors(model):
     """The schema's tensors by name."""
     return {tensor.name.decode(): tensor for graph in parse(model).subgraphs for tensor in graph.tensors}
+
+
+def partitions(model):
+    """How many pieces of the first subgraph XNNPACK runs."""
+    return sum(op["op_name"] == "DELEGATE" for op in load(model)._get_ops_details())

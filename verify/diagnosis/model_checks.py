@@ -117,8 +117,8 @@ def float_operators(pairing: Pairing) -> Iterator[Finding]:
     ]
     in_float = {t for t in values.graph.tensors() if t.dtype is FLOAT32 and not values.is_constant(t)}
     floats = [op for op in operators if not in_float.isdisjoint([*op.present, *op.outputs])]
-    if "delegate" in pairing.settings and "float-ends" not in pairing.settings and all(map(_suits_delegate, floats)):
-        return  # This is the default form, as it is meant to be.
+    if "default-form" in pairing.settings and all(map(_suits_delegate, floats)):
+        return  # They are in float on purpose, to stay inside XNNPACK.
     if floats and any(scale_of(tensor) for op in operators for tensor in op.outputs):
         kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(op.label for op in floats).most_common(6))
         evidence = (

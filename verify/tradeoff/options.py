@@ -22,7 +22,7 @@ class CompareOptions(DataOptions):
     model: Model
     quantized: Model | Iterable[Model] = ()
     _: KW_ONLY
-    data: Data
+    data: Data | None = None
     calib: Data | Calibration | None = None
     output: PathLike | None = None
     report: PathLike | Iterable[PathLike] | None = None

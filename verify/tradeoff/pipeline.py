@@ -67,6 +67,8 @@ class _Run:
     """The options of one comparison, checked."""
 
     def __init__(self, options: CompareOptions) -> None:
+        if options.data is None:
+            raise InputError("there are no samples to compare on. Give some that calibration did not see as --data.")
         self.options = options = _rereadable(options)
         self.target = TARGETS[TargetName.parse(options.target, "--target") if options.target else host_target()]
         if options.effort is not None:

@@ -93,7 +93,7 @@ def sharp(net, x, beta):
     ("function", "kept"),
     [
         (lambda net, x: either(net, "MINIMUM", sharp(net, x, 100.0), 1.0), "MINIMUM"),
-        (lambda net, x: net.op("RELU6", [sharp(net, x, 20.0)]), "RELU6"),
+        (lambda net, x: net.op("RELU_0_TO_1", [sharp(net, x, 20.0)]), "RELU_0_TO_1"),
         (lambda net, x: either(net, "MINIMUM", spellings.selu(net, x), 100.0), "MINIMUM"),
         (lambda net, x: net.op("LOG", [either(net, "ADD", spellings.softplus(net, x), 1e-6)]), "ADD"),
         (lambda net, x: either(net, "MAXIMUM", spellings.softplus(net, x), 1e-30), "MAXIMUM"),

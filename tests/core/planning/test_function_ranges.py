@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.writer import serialize
@@ -11,8 +11,6 @@ from support.judging import holds
 from support.models import Net
 from support.oracle import interpret, tensors
 from support.spellings import among_neighbours, either, seeds, shapes
-
-pytestmark = pytest.mark.usefixtures("is_all_int8")
 
 TAILED = [spellings.silu, spellings.quick_gelu, spellings.hard_swish, spellings.mish, spellings.selu]
 ALL = [*TAILED, spellings.tanh_gelu, spellings.softplus, spellings.torch_softplus]
@@ -31,6 +29,7 @@ def least_held(model, name):
 @named(ALL)
 @settings(max_examples=10)
 @given(seeds, st.floats(-200, -1), st.floats(1, 30))
+@example(seed=1, low=-3.0, high=24.484375)  # Two points of the grid lie just under a threshold.
 def test_clipping_to_the_effective_ranges_changes_no_result(function, seed, low, high):
     net = Net(seed)
     graph = net.graph(function(net, net.input("x", 2000)))

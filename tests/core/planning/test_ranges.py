@@ -156,7 +156,7 @@ def test_a_log_spectrogram_keeps_its_faint_values(effort):
     power = net.add(net.mul(real, real), net.mul(imaginary, imaginary))
     bands = net.dense(power, 16, weights=np.eye(16, dtype=np.float32), bias=np.zeros(16))
     done = holds(net.model(net.dense(net.op("LOG", [net.add(bands, 1e-6)]), 4)), net.samples(), 22, effort=effort)
-    assert done.operators == {"int8": 3, "float32": 6}
+    assert done.operators == {"int8": 3, "float32": 5}  # The epsilon becomes the bias of the bands.
 
 
 def test_a_divisor_keeps_its_epsilon():
