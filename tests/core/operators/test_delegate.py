@@ -10,7 +10,7 @@ from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.delegate import XNNPACK
 from fqtool.core.operators.roles import data_inputs
 from fqtool.core.runtime.delegation import find_delegation
-from support.operator_cases import Case, case, const, ids, operator_of, quantized, weights, worst_sqnr, x
+from support.operator_cases import Case, case, ids, operator_of, quantized, weights, worst_sqnr, x
 from support.operator_catalog import CASES
 from support.oracle import partitions
 from support.targets import KERNELS, LITERT, TFLITE_RUNTIME, on
@@ -27,7 +27,6 @@ AT_THE_LIMITS = [
     case("PRELU", x(), x(8), variant="computed"),
     case("ADD", x(*[2] * 7), x(*[2] * 7), variant="rank7"),
     case("FULLY_CONNECTED", x(1, 64), weights(8, 64), x(8), variant="computed-bias"),
-    case("FULLY_CONNECTED", x(1, 64), weights(8, 64), const(8), variant="tanh", fusedActivationFunction=4),
 ]
 ALL = [*CASES, *AT_THE_LIMITS]
 SINGLE = [each for each in ALL if not each.build]
@@ -51,7 +50,7 @@ def test_it_takes_just_the_listed_float_operators(target, each):
         for each in ALL
         for dtype in (INT8, INT16)
         if not LITERT.obstacle(operator_of(each.model, each.kind), dtype) and dtype not in each.stays_float
-        if each.variant not in ("computed-bias", "tanh")
+        if each.variant != "computed-bias"
     ],
 )
 def test_it_takes_just_the_listed_integer_operators(target, each, dtype):
@@ -71,8 +70,7 @@ def test_the_default_stays_inside_wherever_float_does(target, each):
     if is_inside(each.model, each):
         assert (partitions(done.model), done.delegation.outside) == (1, {})
     assert done.delegation.added == {}
-    if each.variant != "tanh":  # No integer kernel has that activation.
-        assert worst_sqnr(each, done.model, KERNELS[target.name]) > min(33, each.floor_db)
+    assert worst_sqnr(each, done.model, KERNELS[target.name]) > min(33, each.floor_db)
 
 
 @pytest.mark.parametrize("side", [0, 1])

@@ -1,6 +1,7 @@
 """The gate of --max-slowdown. The clock is simulated, so no test depends on the machine's speed."""
 
 import itertools
+import random
 
 import pytest
 
@@ -13,12 +14,12 @@ from fqtool.core.runtime.program import Runner
 def turns(monkeypatch):
     """A quantized model takes 30 ms and a float one 10 ms, but ten times that in most moments."""
     now, order, real = [0.0], [], Runner.repeat
-    load = itertools.cycle([10, 10, 1, 10, 10, 10, 10])
+    load = random.Random(0)
 
     def repeat(runner, sample):
         real(runner, sample)
         order.append(any(tensor.quantization for tensor in runner._graph.tensors()))
-        now[0] += (0.03 if order[-1] else 0.01) * next(load)
+        now[0] += (0.03 if order[-1] else 0.01) * load.choice([1, 10, 10])
 
     monkeypatch.setattr(Runner, "repeat", repeat)
     monkeypatch.setattr(timing, "perf_counter", lambda: now[0])

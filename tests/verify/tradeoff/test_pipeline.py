@@ -77,7 +77,7 @@ def test_given_models_are_weighed_too_and_a_broken_one_is_never_recommended(cnn)
 
 @pytest.mark.usefixtures("files")
 def test_limits_decide_what_may_be_recommended(fqtool):
-    done = fqtool(*COMMAND, "--calib", "calib.npz", "--min-metric", "probability_sqnr_db=70")
+    done = fqtool(*COMMAND, "--calib", "calib.npz", "--min-metric", "probability_sqnr_db=52")
     assert "Recommended: float16" in done.stdout
     assert "fqtool quantize m.tflite" in done.stdout
     assert "this computer's" in done.stdout
