@@ -85,7 +85,7 @@ def _warning(subgraph: Subgraph, added: list[Operator], partitions: int) -> str 
     text = (
         f"quantization put {counted(len(computing), 'operator')} outside {XNNPACK.name} ({_kinds(_counts(computing))})"
     )
-    if any(op.outputs[0].dtype is INT16 for op in computing):
+    if any(tensor.dtype is INT16 for op in computing for tensor in op.present):
         return f"{text}. {INT16_COST}"
     return (
         f"{text}, so on a CPU the model may be slower than float. `fqtool compare` measures that, beside the default "
