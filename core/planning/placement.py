@@ -14,6 +14,8 @@ from fqtool.core.passes.patterns import find_patterns
 from fqtool.core.planning.plan import OpPrecision, Precisions
 from fqtool.core.planning.recipe import Recipe
 
+_WORTH_A_ROUNDING = 1.05  # Times the values that are converted.
+
 
 class Placement:
     """Moves int8 operators without weights to float, in `precisions`."""
@@ -51,9 +53,10 @@ class Placement:
             sum(math.prod(tensor.shape) for tensor, kinds in others.items() if is_integer in kinds)
             for is_integer in (False, True)
         )
-        # At the same cost, float spares a rounding. Moving values rounds nothing, and is quicker in int8.
-        follows = in_float < in_int8 or (in_float == in_int8 and spec_of(op).flow not in (Flow.MOVES, Flow.PICKS))
-        return "it is next to float operators, and int8 would save no conversion" if follows else None
+        # Float spares a rounding, unless the operator only moves values, which int8 also does more quickly.
+        rounds = spec_of(op).flow not in (Flow.MOVES, Flow.PICKS)
+        follows = in_float <= _WORTH_A_ROUNDING * in_int8 if rounds else in_float < in_int8
+        return "it is next to float operators, and int8 would save hardly any conversion" if follows else None
 
     def _others(self, tensor: Tensor, op: Operator) -> set[bool]:
         """Whether the others that write or read the tensor have it in integers."""

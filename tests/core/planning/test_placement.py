@@ -38,12 +38,14 @@ def test_a_transformer_converts_only_around_its_layers():
     assert conversions(done.model) == 2 * 14 - 2 * 2  # The query, the key and the value share their input.
 
 
-def test_an_operator_stays_integer_where_float_would_convert_more():
+@pytest.mark.parametrize(("is_read_by_a_layer", "expected"), [(True, []), (False, ["MEAN", "LOGISTIC", "MUL"])])
+def test_an_operator_follows_float_ones_only_where_that_converts_hardly_more(is_read_by_a_layer, expected):
     net = Net()
     x = net.op("HARD_SWISH", [net.conv(net.input("x", 1, 8, 8, 3), 8)])
     gate = net.op("LOGISTIC", [net.conv(net.mean(x, 1, 2, keep=True), 8, size=1)])
-    done = quantized(net.model(net.conv(net.mul(x, gate), 4)), net.samples(), effort="fast")
-    assert in_float(done.model) == ["HARD_SWISH"]
+    outputs = [net.conv(each, 4) for each in (net.mul(x, gate), *[x] * is_read_by_a_layer)]
+    done = quantized(net.model(*outputs), net.samples(), effort="fast")
+    assert in_float(done.model) == ["HARD_SWISH", *expected]
     assert "XNNPACK takes it in float, but not in int8" in done.float_operators[0].reason
 
 
