@@ -38,7 +38,7 @@ def test_a_transformer_converts_only_around_its_layers():
     assert conversions(done.model) == 2 * 14 - 2 * 2  # The query, the key and the value share their input.
 
 
-@pytest.mark.parametrize(("is_read_by_a_layer", "expected"), [(True, []), (False, ["MEAN", "LOGISTIC", "MUL"])])
+@pytest.mark.parametrize(("is_read_by_a_layer", "expected"), [(True, ["MEAN"]), (False, ["MEAN", "LOGISTIC", "MUL"])])
 def test_an_operator_follows_float_ones_only_where_that_converts_hardly_more(is_read_by_a_layer, expected):
     net = Net()
     x = net.op("HARD_SWISH", [net.conv(net.input("x", 1, 8, 8, 3), 8)])
