@@ -14,17 +14,15 @@ from fqtool.core.metrics.error import SQNR_EXPLAINED
 from fqtool.core.pipeline import Quantized, normalization_path
 
 _MOST_OUTPUTS = 12
+_MOST_FLOAT_KINDS = 6
 
 
 def show_quantized(done: Quantized, output: Path) -> None:
     size = len(done.model)
     say(f"Wrote {output}: {size:,} bytes, {size / done.source_bytes:.0%} of {done.source_bytes:,}", "bold")
     say(f"  {_types(done)}" + (f"; calibrated on {counted(done.samples, 'sample')}" if done.samples else ""))
-    left: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for each in done.float_operators:
-        left[each.op, each.reason].append(each.name)
-    for (op, reason), names in left.items():
-        say(f"  In float: {op} {listing(names, 3)}: {reason}")
+    for line in _float_operators(done):
+        say(f"  In float: {line}")
     if done.delegation:
         say(f"  {done.delegation}")
     for moved in done.normalizations:
@@ -40,6 +38,17 @@ def _types(done: Quantized) -> str:
         return f"Layers: {', '.join(f'{count} with {dtype} weights' for dtype, count in done.weights.items())}"
     counts = sorted(done.operators.items(), key=lambda each: -each[1])
     return f"Operators: {', '.join(f'{count} {dtype}' for dtype, count in counts)}"
+
+
+def _float_operators(done: Quantized) -> list[str]:
+    """By name if there are few kinds, and else counted under each reason."""
+    by_reason: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for each in done.float_operators:
+        by_reason[each.reason][each.op].append(each.name)
+    named = [f"{op} {listing(names, 3)}: {why}" for why, kinds in by_reason.items() for op, names in kinds.items()]
+    if len(named) <= _MOST_FLOAT_KINDS:
+        return named
+    return [f"{', '.join(f'{len(n)} {op}' for op, n in kinds.items())}: {why}" for why, kinds in by_reason.items()]
 
 
 def _show_figures(done: Quantized) -> None:

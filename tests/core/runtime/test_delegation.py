@@ -86,3 +86,9 @@ def test_an_operator_that_float_leaves_outside_too_is_not_blamed_on_quantization
     model = net.model(net.conv(net.op("REVERSE_V2", [net.conv(net.input("x", 1, 4, 4, 3), 4), [1]]), 4))
     found = quantized(model, net.samples()).delegation
     assert (found.partitions, found.outside, found.added, found.warning) == (2, {"REVERSE_V2": 1}, {}, None)
+
+
+def test_many_float_operators_are_counted_under_their_reasons(summaries):
+    lines = [line for line in summaries(networks.transformer)[0].stdout.splitlines() if "In float" in line]
+    assert len(lines) == 3
+    assert any("4 BATCH_MATMUL, 2 SOFTMAX, 2 GELU: XNNPACK takes it in float" in line for line in lines)

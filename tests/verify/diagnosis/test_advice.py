@@ -116,6 +116,15 @@ def test_layer_norms_get_one_finding_and_one_flag():
     assert figure(verify_models(model, better, data)) > figure(before) + 4
 
 
+@pytest.mark.parametrize("target", ["litert", "micro"])
+def test_advice_to_use_int16_states_its_cost_where_xnnpack_runs_the_model(target):
+    net = Net()
+    model, data = net.model(net.dense(net.input("x", 1, 8), 8)), net.samples()
+    quantized = quantize(model, calib=data, target=target, fully_quantize=True).model
+    (advice,) = (each.advice for each in verify_models(model, quantized, data, min_sqnr=60).findings[:1])
+    assert ("int16" in advice, "slower than float" in advice) == (True, target == "litert")
+
+
 def test_flex_operators_are_named_with_a_way_out_that_works():
     net = Net()
     hidden = net.dense(net.input("x", 1, 64), 64)
