@@ -68,7 +68,9 @@ class Context:
 
     @cached_property
     def _sensitivity(self) -> dict[str, Array]:
-        return sensitivities(self.model.graph, self._channel_stats)
+        graph, recipe = self.model.graph, self._recipe
+        fixed = {t.key: r for op in graph.operators() for t in op.outputs if (r := recipe.fixed_range(op.label, t))}
+        return sensitivities(graph, self._channel_stats, {**recipe.output_range, **fixed})
 
 
 class Algorithm(Protocol):

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fqtool.core.algorithms.analysis.linear import Linear
+from fqtool.core.base.intervals import UNBOUNDED, Interval, width
 from fqtool.core.calibration.channels import ChannelStats
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
@@ -19,14 +20,20 @@ from fqtool.core.planning.plan import ActivationGroup
 _FLOOR = 1e-3  # Of the tensor's mean: no channel is taken to be quite without effect.
 
 
-def sensitivities(graph: Graph, channel_stats: Mapping[str, ChannelStats]) -> dict[str, Array]:
-    """By key: the outputs' relative noise power for unit noise in one value of each channel."""
+def sensitivities(
+    graph: Graph, channel_stats: Mapping[str, ChannelStats], ranges: Mapping[str, Interval] = {}
+) -> dict[str, Array]:
+    """By key: the outputs' relative noise power for unit noise in one value of each channel.
+
+    An output with one of these `ranges` has no more signal than values that are spread evenly over it.
+    """
     found: dict[str, Array] = {}
 
     def whole(key: str) -> Array:
         """As if the tensor were an output."""
         stats = channel_stats[key]
-        return np.full(stats.channels, stats.samples / (stats.elements * stats.power.mean() + 1e-30))
+        power = min(stats.power.mean(), width(ranges.get(key, UNBOUNDED)) ** 2 / 12)
+        return np.full(stats.channels, stats.samples / (stats.elements * power + 1e-30))
 
     def settled(key: str) -> Array:
         weight = found.get(key)
