@@ -19,7 +19,7 @@ from fqtool.core.operators.targets import TARGETS
 from fqtool.core.runtime.delegation import Delegation, find_delegation
 
 SCHEMA = 1
-_LARGEST_LOADED = 1 << 30
+_MOST_LOADED_VALUES = 250_000_000  # In all weights and activations.
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,8 @@ def _record(graph: Graph) -> QuantizationMetadata:
 
 def _delegation(graph: Graph, target: str) -> Delegation | None:
     """This loads the model, which takes memory, and can abort the process where the target has an obstacle."""
-    is_safe = graph.source_bytes <= _LARGEST_LOADED and not compatibility.obstacles(graph, TARGETS[TargetName.LITERT])
+    values = sum(math.prod(tensor.shape) for tensor in graph.tensors())
+    is_safe = values <= _MOST_LOADED_VALUES and not compatibility.obstacles(graph, TARGETS[TargetName.LITERT])
     return find_delegation(graph) if is_safe and target == TargetName.LITERT else None
 
 

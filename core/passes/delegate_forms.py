@@ -1,38 +1,68 @@
 """Equal forms of operators that XNNPACK takes only in float, in operators that it takes in int8."""
 
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32, INT8
 from fqtool.core.graph.model import Operator
+from fqtool.core.operators.roles import computed_inputs, constant_weights
 from fqtool.core.passes.fusion import activation_for, clamp_of
 from fqtool.core.passes.rewriter import Replacement, Rewriter, dynamic_shape
 
 _VALID = 1
 _MOST_TAPS = 25  # XNNPACK has no quick depthwise kernel for more.
+_BYTES_A_CHANNEL = 20  # A bias, and the scales and zero points.
+_MOST_GROWTH = 0.05
 
 
-def lower_for_delegate(rewriter: Rewriter) -> list[Note]:
+_Form = Callable[[Operator, Replacement], None]
+
+
+def lower_pools(rewriter: Rewriter) -> list[Note]:
+    """Both forms also free the output from the input's scale."""
+    pools = [op for op in rewriter.find("AVERAGE_POOL_2D") if len(op.present[0].shape) == 4]
+    local = [op for op in pools if not is_global_pool(op) and math.prod(_window(op)) <= _MOST_TAPS]
+    added = sum(op.present[0].shape[3] * (math.prod(_window(op)) + _BYTES_A_CHANNEL) for op in local)
+    weights = sum(math.prod(found[1].shape) for op in rewriter.graph.operators() if (found := constant_weights(op)))
+    forms: dict[Operator, _Form] = dict.fromkeys(filter(is_global_pool, pools), _mean)
+    return _lower(rewriter, forms | dict.fromkeys(local if added <= _MOST_GROWTH * weights else (), _depthwise))
+
+
+def lower_to_products(rewriter: Rewriter) -> list[Note]:
+    """Only where the input is int8 already. After a float operator, the source is as quick and rounds nothing."""
+    forms: dict[Operator, _Form] = {}
+    for op in (op for op in rewriter.graph.operators() if op.kind in _PRODUCTS):
+        producers = [rewriter.links.producer.get(tensor) for tensor in computed_inputs(op)]
+        if all(each and (each in forms or _runs_in_int8(each, rewriter)) for each in producers):
+            forms[op] = _PRODUCTS[op.kind]
+    return _lower(rewriter, forms)
+
+
+def _runs_in_int8(op: Operator, rewriter: Rewriter) -> bool:
+    delegate = rewriter.delegate
+    is_moved = delegate and delegate.takes(op, FLOAT32) and not delegate.takes(op, INT8)
+    return rewriter.compute(op) is INT8 and not is_moved and rewriter.can_run([op], INT8)
+
+
+def _lower(rewriter: Rewriter, forms: Mapping[Operator, _Form]) -> list[Note]:
     if not (delegate := rewriter.delegate):
         return []
     done = Counter[str]()
-    for op in rewriter.graph.operators():
-        if op.kind in _FORMS and op.outputs[0].dtype is FLOAT32 and rewriter.compute(op) is INT8:
-            _FORMS[op.kind](op, new := Replacement(rewriter, op.outputs[0]))
-            for each in new.operators:
-                each.outputs = op.outputs
-                if (
-                    delegate.takes(each, INT8)
-                    and _has_int8_weights(each, rewriter)
-                    and rewriter.replace_chain([op], each)
-                ):
-                    done[f"{op.kind} as {each.kind}"] += 1
+    for op, form in forms.items():
+        form(op, new := Replacement(rewriter, op.outputs[0]))
+        for each in new.operators if op.outputs[0].dtype is FLOAT32 else ():
+            each.outputs = op.outputs
+            has_int8_weights = not constant_weights(each) or rewriter.precision(each).weights is INT8
+            is_taken = rewriter.compute(each) is INT8 and has_int8_weights and delegate.takes(each, INT8)
+            if is_taken and rewriter.replace_chain([op], each):
+                done[f"{op.kind} as {each.kind}"] += 1
     rewriter.finish()
-    forms = ", ".join(f"{count} {form}" for form, count in done.items())
-    return [Note(f"wrote {forms}, which {delegate.name} takes in int8.")] if done else []
+    written = ", ".join(f"{count} {form}" for form, count in done.items())
+    return [Note(f"wrote {written}, which {delegate.name} takes in int8.")] if done else []
 
 
 def is_global_pool(op: Operator) -> bool:
@@ -42,21 +72,17 @@ def is_global_pool(op: Operator) -> bool:
     return dynamic_shape(op.present[0])[1:3] == _window(op) and op.outputs[0].shape[1:3] == (1, 1)
 
 
-def _has_int8_weights(op: Operator, rewriter: Rewriter) -> bool:
-    return op.kind != "DEPTHWISE_CONV_2D" or rewriter.precision(op).weights is INT8
-
-
 def _window(op: Operator) -> tuple[int, int]:
     return op.option("filterHeight"), op.option("filterWidth")
 
 
-def _pool(op: Operator, new: Replacement) -> None:
-    """Both forms also free the output from the input's scale."""
+def _mean(op: Operator, new: Replacement) -> None:
+    new.op("MEAN", [op.present[0], [1, 2]], keepDims=True)
+
+
+def _depthwise(op: Operator, new: Replacement) -> None:
     shape, window, strides = dynamic_shape(op.present[0]), _window(op), (op.option("strideH"), op.option("strideW"))
-    if is_global_pool(op):
-        new.op("MEAN", [op.present[0], [1, 2]], keepDims=True)
-        return
-    if len(shape) != 4 or shape[3] < 1 or min(*window, *strides) < 1 or (taps := window[0] * window[1]) > _MOST_TAPS:
+    if min(shape[3], *window, *strides) < 1:
         return
     # A pool leaves padding out of its averages, and a convolution would count it as zeros.
     spans = zip(shape[1:3], window, strides, strict=True)
@@ -65,7 +91,7 @@ def _pool(op: Operator, new: Replacement) -> None:
     ):
         new.op(
             "DEPTHWISE_CONV_2D",
-            [op.present[0], np.full((1, *window, shape[3]), 1 / taps), np.zeros(shape[3])],
+            [op.present[0], np.full((1, *window, shape[3]), 1 / math.prod(window)), np.zeros(shape[3])],
             padding=_VALID,
             strideH=strides[0],
             strideW=strides[1],
@@ -90,8 +116,7 @@ def _division(op: Operator, new: Replacement) -> None:
         new.op("MUL", [op.present[0], 1 / divisor], fusedActivationFunction=op.option("fusedActivationFunction"))
 
 
-_FORMS: dict[str, Callable[[Operator, Replacement], None]] = {
-    "AVERAGE_POOL_2D": _pool,
+_PRODUCTS: dict[str, _Form] = {
     **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "MAXIMUM"), _clamp),
     "NEG": _negation,
     "DIV": _division,

@@ -19,7 +19,7 @@ from fqtool.core.passes.composites import inline_composites
 from fqtool.core.passes.constant_folding import fold_constants
 from fqtool.core.passes.control_flow import inline_arguments
 from fqtool.core.passes.conv3d import lower_conv3d
-from fqtool.core.passes.delegate_forms import lower_for_delegate
+from fqtool.core.passes.delegate_forms import lower_pools, lower_to_products
 from fqtool.core.passes.densify import densify_weights
 from fqtool.core.passes.exponentials import stable_selu, stable_softplus
 from fqtool.core.passes.fusion import fold_into_layers, fuse_activations
@@ -46,8 +46,9 @@ INTEGER_FORMS: dict[Callable[[Rewriter], list[Note]], int] = {
     stable_selu: 2,
     stable_log_softmax: 2,
     fold_into_layers: 2,
+    lower_pools: 2,
     fuse_activations: 2,
-    lower_for_delegate: 2,
+    lower_to_products: 2,
 }
 """Those that come after it, as they depend on the ranges, the types and the target, with their first `rewrite_set`."""
 

@@ -8,13 +8,27 @@ from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.graph.signatures import calls
 from fqtool.core.operators.delegate import Delegate
-from fqtool.core.operators.roles import computed_inputs, constant_weights, is_conversion, spec_of
+from fqtool.core.operators.roles import computed_inputs, constant_weights, data_inputs, is_conversion, spec_of
 from fqtool.core.operators.spec import Flow
 from fqtool.core.passes.patterns import find_patterns
 from fqtool.core.planning.plan import OpPrecision, Precisions
 from fqtool.core.planning.recipe import Recipe
 
 _WORTH_A_ROUNDING = 1.05  # Times the values that are converted.
+_LARGE = 1024  # Values in a constant.
+_MOST_GROWTH = 0.05  # Of the file, from large constants that become float.
+
+
+def with_large_constants(graph: Graph) -> set[Operator]:
+    """The operators whose constants, such as position embeddings, are too much of the model to be stored in float."""
+    large = {
+        op: size
+        for op in graph.operators()
+        if not constant_weights(op) and (size := sum(t.data.size for _, t in data_inputs(op) if t.data is not None))
+        if size >= _LARGE
+    }
+    total = sum(t.data.size for t in graph.tensors() if t.data is not None) if large else 0
+    return set(large) if 3 * sum(large.values()) > _MOST_GROWTH * total else set()
 
 
 class Placement:
@@ -23,6 +37,7 @@ class Placement:
     def __init__(self, graph: Graph, links: Links, precisions: Precisions, recipe: Recipe, delegate: Delegate) -> None:
         self._graph, self._links, self._precisions = graph, links, precisions
         self._recipe, self._delegate = recipe, delegate
+        self._large = with_large_constants(graph)
         called = [graph.subgraphs[call.subgraph] for call in calls(graph)]
         self._ports = {tensor for each in called for tensor in (*each.inputs, *each.outputs)}
 
@@ -34,12 +49,17 @@ class Placement:
         moved = [op for op, reason in refused.items() if self._move(op, reason)]
         patterns = find_patterns(self._graph) if moved else {}
         for pattern in dict.fromkeys(patterns[op] for op in moved):
-            moved += [op for op in pattern.operators if self._move(op, f"the rest of its {pattern.title} is in float")]
+            members = (op for op in pattern.operators if op not in self._large)
+            moved += [op for op in members if self._move(op, f"the rest of its {pattern.title} is in float")]
         self._spread([*(near for op in moved for near in self._neighbours(op)), *self._outside()])
 
     def _spread(self, pending: list[Operator]) -> None:
         while pending:
-            if self._is_movable(op := pending.pop()) and (reason := self._reason_to_follow(op)):
+            if (
+                self._is_movable(op := pending.pop())
+                and op not in self._large
+                and (reason := self._reason_to_follow(op))
+            ):
                 self._move(op, reason)
                 pending += self._neighbours(op)
 
@@ -81,7 +101,8 @@ class Placement:
 
     def _is_movable(self, op: Operator) -> bool:
         spec = spec_of(op)
-        is_special = constant_weights(op) or spec.recurrent or spec.control or spec.accesses_variable
+        is_layer = constant_weights(op) or (spec.weights and len(computed_inputs(op)) < len(data_inputs(op)))
+        is_special = is_layer or spec.recurrent or spec.control or spec.accesses_variable
         is_int8 = op in self._precisions and self._precisions[op].compute is INT8
         return is_int8 and not is_special and not self._recipe.names_type(op)
 

@@ -26,7 +26,7 @@ from fqtool.core.operators.roles import (
 from fqtool.core.operators.spec import Flow
 from fqtool.core.operators.target import Granularity, Target
 from fqtool.core.planning.mixed_scale_outputs import joining_operators
-from fqtool.core.planning.placement import Placement
+from fqtool.core.planning.placement import Placement, with_large_constants
 from fqtool.core.planning.plan import OpPrecision, Precisions
 from fqtool.core.planning.ranges import Ranges
 from fqtool.core.planning.recipe import Recipe
@@ -58,7 +58,7 @@ def choose_precisions(
         _agree(shared, precisions, ranges)
     if recipe.delegate:
         Placement(graph, links, precisions, recipe, recipe.delegate).move_refused(refused_scales)
-    _float_idle_operators(links, precisions, recipe)
+    _float_idle_operators(graph, links, precisions, recipe)
     for op, precision in precisions.items():
         if precision.is_integer and _divides_by_little(op, precision.compute, ranges):
             text = f'the divisor of "{op.key}" comes near zero, where its quotients are coarse. A zero counts as 1 LSB.'
@@ -202,11 +202,12 @@ def _keep_mixed_scales_float(
             precisions |= {op: _in_float(precisions[op], problem, recipe) for op in joined}
 
 
-def _float_idle_operators(links: Links, precisions: Precisions, recipe: Recipe) -> None:
+def _float_idle_operators(graph: Graph, links: Links, precisions: Precisions, recipe: Recipe) -> None:
     """Between float operators, integer ones without weights would only add conversions and rounding."""
     if recipe.fully_quantize or all(precision.is_integer for precision in precisions.values()):
         return
-    idle = {op: None for op, each in precisions.items() if each.is_integer and _may_be_idle(op, recipe)}
+    large = with_large_constants(graph) if recipe.delegate else ()
+    idle = {op: None for op, p in precisions.items() if p.is_integer and _may_be_idle(op, recipe) and op not in large}
     ports = ((links.inputs, recipe.input_type), (links.outputs, recipe.output_type))
     integer_ports = {tensor for tensors, given in ports if recipe.port_type(given) is not FLOAT32 for tensor in tensors}
     while idle:

@@ -12,7 +12,7 @@ from fqtool.core.graph.links import Links, activations
 from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.kernels.reductions import min_max
-from fqtool.core.operators.roles import MONOTONE_ACTIVATIONS, data_inputs, is_conversion, spec_of
+from fqtool.core.operators.roles import MONOTONE_ACTIVATIONS, data_inputs, fused_bounds, is_conversion, spec_of
 from fqtool.core.operators.spec import Flow, Scale
 from fqtool.core.passes.elementwise import ElementwiseFunction, find_functions
 from fqtool.core.planning.function_ranges import effective_ranges
@@ -164,6 +164,7 @@ class _RangePropagation:
         """Work out the effective range of each input."""
         after = union([self.settle(tensor) for tensor in op.outputs] or [UNBOUNDED])
         tightest = union([self._bounds(tensor, self._tightest_bounds) for tensor in op.outputs] or [UNBOUNDED])
+        tightest = clamp(tightest, fused_bounds(op))
         for position, tensor in data_inputs(op):
             interval, bounds = self.ranges.of_input(op, position), self._propagate_backward(op, position, after)
             least = bounds

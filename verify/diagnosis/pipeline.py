@@ -79,17 +79,17 @@ def _weak_signatures(measured: Measurements, failed: set[str | None], excused: s
         comparisons = [each for each in outputs if each.error.noise]
         elsewhere = {other.reference_subgraph for other in calls} - {call.reference_subgraph}
         figures = {each: measured.loss_db(each) for each in comparisons}
-        if weak := [db for each, db in figures.items() if is_weak(measured, each) or each.output.name in failed]:
+        if weak := [db for each, db in figures.items() if is_weak(each, db) or each.output.name in failed]:
             weaknesses.append(_WeakSignature(entry, min(weak)))
         elif comparisons and (own := {pair for pair in broken if pair.subgraph not in elsewhere}):
             weaknesses.append(_WeakSignature(entry, min(figures.values()), own))
     return sorted(weaknesses, key=lambda weakness: (weakness.only is not None, weakness.worst_db))
 
 
-def is_weak(measured: Measurements, compared: MeasuredOutput) -> bool:
+def is_weak(compared: MeasuredOutput, sqnr_db: float) -> bool:
     """Decisions and detections are noisy even in a sound model, so there only a failed gate counts."""
     is_smooth = compared.spec.is_real and not isinstance(compared.task, Detection)
-    return is_smooth and bool(compared.error.noise) and measured.loss_db(compared) < SOUND_DB
+    return is_smooth and bool(compared.error.noise) and sqnr_db < SOUND_DB
 
 
 def _trace(

@@ -25,7 +25,7 @@ class ComparedModel:
     metrics: dict[str, float]  # Named as --min-metric takes them: OUTPUT:METRIC where there are several tasks.
     task_sqnr_db: float  # Of the worst part of the tasks' loss.
     problems: tuple[str, ...]  # The gates that it fails, and what stops it from running on the target.
-    is_weak: bool  # `verify` would warn about its accuracy.
+    is_weak: bool  # An output is under the SQNR that counts as sound.
     command: str | None  # That makes it. None for a model that was given.
     unbeaten: bool = False
 

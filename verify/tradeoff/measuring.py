@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
 from fqtool.core.data.spec import Sample
 from fqtool.core.metrics.catalog import AGAINST_LABELS
@@ -46,23 +47,31 @@ def measure_model(name: str, options: VerifyOptions, target: Target, host: Targe
     pairing = Pairing(models.reference, models.quantized, models.output_ranges, with_tensors=False)
     limits = Limits(options, models, pairing)
     measured, _, results, notes = measure(options, models, pairing, limits.custom)
-    failed = (gate_cells(gate) for gate in judge(measured, limits)[0] if not gate.passed)
+    gates = [gate for gate in judge(measured, limits)[0] if not gate.passed]
+    if missing := next((gate for gate in gates if gate.metric and gate.measured is None), None):
+        raise InputError(f"--{missing.kind} {missing.metric}: {missing.detail}. Check --task and --labels.")
+    failed = map(gate_cells, gates)
     problems = [
         title if figure == "-" else f"{title} is {figure}, limit {limit}" for title, figure, limit, *_ in failed
     ]
     kernels = models.runtime.kernels if timing_kernels(target) is Kernels.XNNPACK else timing_kernels(target)
     runtime = replace(models.runtime, kernels=kernels)
     delegation = find_delegation(models.quantized, runtime) if kernels is Kernels.XNNPACK else None
-    parts = [part for errors in measured.evaluation.errors.values() for part in errors.values() if part.signal]
+    errors = measured.evaluation.errors
+    decibels = {
+        task: min((part.sqnr_db for part in errors[task].values() if part.signal), default=LIMIT_DB) for task in errors
+    }
     row = ComparedModel(
         name=name,
         bytes=models.quantized_bytes,
         latency_ms=0.0,
         partitions=delegation.partitions if delegation else 0,
         metrics={key: value for key, _, value in _metrics(measured)},
-        task_sqnr_db=round(min((part.sqnr_db for part in parts), default=LIMIT_DB), 3),
+        task_sqnr_db=round(min(decibels.values(), default=LIMIT_DB), 3),
         problems=(*obstacles(models.quantized, target), *problems),
-        is_weak=any(is_weak(measured, each) for each in measured.outputs.values()),
+        is_weak=any(
+            is_weak(each, min(decibels[each.task], measured.loss_db(each))) for each in measured.outputs.values()
+        ),
         command=command,
     )
     samples = [pairing.calls[each.entry].translate(each) for each in measured.one_of_each.values()]

@@ -74,7 +74,11 @@ class _Run:
         if options.effort is not None:
             Effort.parse(options.effort, "--effort")
         self.forms, self.reports = forms_for(self.target), as_list(options.report)
-        models = [options.quantized] if isinstance(options.quantized, bytes) else as_list(options.quantized)
+        models = (
+            [options.quantized]
+            if isinstance(options.quantized, bytes | bytearray | memoryview)
+            else as_list(options.quantized)
+        )
         taken = {FLOAT, *(form.name for form in self.forms)}
         self.given = {_name_of(model, number, taken): model for number, model in enumerate(models, 1)}
         written = [*self.reports, *(map(self.path_of, self.forms) if options.output is not None else ())]
@@ -129,6 +133,8 @@ def _rereadable(options: CompareOptions) -> CompareOptions:
     if isinstance(options.data, Iterator):
         kept = list(islice(options.data, options.max_samples))
         lists["data"] = lambda: iter(kept)
+    if isinstance(options.labels, Iterator):
+        lists["labels"] = list(options.labels)
     return replace(options, **lists)
 
 

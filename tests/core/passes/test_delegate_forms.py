@@ -14,7 +14,7 @@ from support.spellings import seeds
 def test_a_pool_is_rewritten_only_into_an_equal_operator(side, stride, size, is_valid, activation, seed):
     net = Net(seed)
     x = pool(net, net.input("x", 1, size, size, 3), side, stride, int(is_valid), fusedActivationFunction=activation)
-    (kind,) = rewritten(net.graph(x), net.samples(2))
+    kind, _ = rewritten(net.graph(net.conv(x, 128)), net.samples(2))
     if is_valid:
         is_global = side == size and not activation
         assert kind == ("MEAN" if is_global else "DEPTHWISE_CONV_2D" if side <= 5 else "AVERAGE_POOL_2D")
@@ -30,6 +30,7 @@ def test_a_pool_with_dynamic_sides_is_not_taken_for_a_global_one():
 
 FORMS = {
     "global-pool": lambda net, x: pool(net, x, 8),
+    "global-pool-relu": lambda net, x: net.op("RELU", [pool(net, x, 8)]),
     "pool": lambda net, x: pool(net, x, 2, padding=0),
     "relu": lambda net, x: net.add(x, net.op("RELU", [x])),
     "relu6": lambda net, x: net.add(x, net.op("RELU6", [x])),
@@ -41,7 +42,7 @@ FORMS = {
 
 def around(form):
     net = Net()
-    return net.graph(net.conv(FORMS[form](net, net.conv(net.input("x", 1, 8, 8, 3), 8)), 4, size=1)), net
+    return net.graph(net.conv(FORMS[form](net, net.conv(net.input("x", 1, 8, 8, 64), 8)), 4, size=1)), net
 
 
 @both_efforts
@@ -49,17 +50,17 @@ def around(form):
 def test_the_form_is_equal_and_runs_in_int8_inside_xnnpack(form, effort):
     graph, net = around(form)
     assert rewritten(graph, net.samples(2)) != [op.kind for op in graph.operators()]
-    model = net.model(*graph.subgraphs[0].outputs)
-    done = holds(model, net.samples(), 28, effort=effort)
+    model, samples = net.model(*graph.subgraphs[0].outputs), net.samples()
+    done = holds(model, samples, 28, effort=effort)
     assert (partitions(done.model), done.delegation.outside, in_float(done.model)) == (1, {}, [])
-    report = verify_models(model, done.model, net.samples())
+    report = verify_models(model, done.model, samples)
     assert (report.passed, report.findings, report.matched.unmatched) == (True, (), ())
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_an_all_integer_model_keeps_its_operators(form):
     graph, net = around(form)
-    assert rewritten(graph, net.samples(2), fully_quantize=True) == [op.kind for op in graph.operators()]
+    assert set(rewritten(graph, net.samples(2), fully_quantize=True)) <= {op.kind for op in graph.operators()}
 
 
 def test_a_pool_gets_a_scale_of_its_own():
@@ -67,3 +68,21 @@ def test_a_pool_gets_a_scale_of_its_own():
     model, calib = net.model(*graph.subgraphs[0].outputs), net.samples(64)
     default, integer = (quantized(model, calib, effort="fast", fully_quantize=each).model for each in (False, True))
     assert worst_sqnr(model, default, calib) > worst_sqnr(model, integer, calib) + 6
+
+
+@both_efforts
+@pytest.mark.parametrize("bias", [0.0, -30.0, -900.0])
+def test_an_activation_written_as_a_product_still_narrows_its_input(bias, effort):
+    net = Net()
+    hidden = net.dense(net.input("x", 1, 16), 16, bias=[bias] + [0.0] * 15)
+    model = net.model(net.dense(net.op("RELU", [net.reshape(hidden, 1, 4, 4)]), 4))
+    calib, unseen = net.samples(64), net.samples(64)
+    default, integer = (quantized(model, calib, effort=effort, fully_quantize=each).model for each in (False, True))
+    assert worst_sqnr(model, default, unseen) > worst_sqnr(model, integer, unseen) - 1
+
+
+def test_nothing_is_rewritten_after_a_float_operator_or_at_a_cost_in_size():
+    net = Net()
+    x = net.op("RELU", [net.op("GELU", [net.conv(net.input("x", 1, 10, 10, 2), 256, size=1)], options="GeluOptions")])
+    graph = net.graph(pool(net, x, 5))
+    assert rewritten(graph, net.samples(2)) == [op.kind for op in graph.operators()]

@@ -85,3 +85,24 @@ def test_a_budget_stays_inside_and_its_recipe_gives_the_same_bytes(options, tmp_
     assert len(done.trials) > 1
     assert (partitions(done.model), done.delegation.outside) == (1, {})
     assert quantized(model, calib, recipe=tmp_path / "r.toml").model == done.model
+
+
+def gelu(net, x):
+    return net.op("GELU", [x], options="GeluOptions")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda net, x: net.op("BATCH_MATMUL", [net.random(64, 64, spread=0.1), x], x.shape, "BatchMatMulOptions"),
+        lambda net, x: net.add(x, net.random(64, 64)),
+        lambda net, x: net.mul(net.op("LOGISTIC", [x]), net.random(64, 64)),
+    ],
+    ids=["left-weights", "addend", "factor"],
+)
+def test_large_constants_stay_int8_between_float_operators(step):
+    net = Net()
+    model = net.model(gelu(net, step(net, gelu(net, net.dense(net.input("x", 1, 64, 8), 64)))))
+    default, integer = (quantized(model, net.samples(8), effort="fast", fully_quantize=each) for each in (False, True))
+    assert len(default.model) < 1.2 * len(integer.model)
+    assert (partitions(default.model), default.delegation.outside) == (1, {})

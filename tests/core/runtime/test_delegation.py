@@ -92,3 +92,8 @@ def test_many_float_operators_are_counted_under_their_reasons(summaries):
     lines = [line for line in summaries(networks.transformer)[0].stdout.splitlines() if "In float" in line]
     assert len(lines) == 3
     assert any("4 BATCH_MATMUL, 2 SOFTMAX, 2 GELU: XNNPACK takes it in float" in line for line in lines)
+
+
+def test_inspect_does_not_load_a_model_with_huge_activations():
+    net = Net()
+    assert inspect_model(net.model(net.conv(net.input("x", 1, 9000, 9000, 4), 4))).delegation is None

@@ -67,7 +67,7 @@ def test_it_calibrates_once_and_reads_a_generator_once(cnn, monkeypatch):
 def test_given_models_are_weighed_too_and_a_broken_one_is_never_recommended(cnn):
     broken = coarsened(cnn.quantized, "stem/weights", by=256)
     labels = interpret(cnn.model, cnn.data)["scores"].argmax(-1).ravel()
-    found = compare(cnn.model, [cnn.quantized, broken], data=cnn.data, labels=labels)
+    found = compare(cnn.model, [cnn.quantized, broken], data=cnn.data, labels=iter(labels))
     assert names(found) == ["float", "dynamic", "float16", "4-bit", "given 1", "given 2"]
     assert found.skipped == dict.fromkeys(FORMS[:3], "it needs --calib.")
     assert not verify_models(cnn.model, broken, cnn.data).passed
@@ -78,7 +78,7 @@ def test_given_models_are_weighed_too_and_a_broken_one_is_never_recommended(cnn)
 @pytest.mark.usefixtures("files")
 def test_limits_decide_what_may_be_recommended(fqtool):
     done = fqtool(*COMMAND, "--calib", "calib.npz", "--min-metric", "probability_sqnr_db=52")
-    assert "Recommended: float16" in done.stdout
+    assert "Recommended: float16. Of those that meet the limits" in done.stdout
     assert "fqtool quantize m.tflite" in done.stdout
     assert "this computer's" in done.stdout
     done = fqtool(*COMMAND, "--min-metric", "probability_sqnr_db=150")
@@ -87,7 +87,7 @@ def test_limits_decide_what_may_be_recommended(fqtool):
 
 def test_a_microcontroller_gets_integer_forms_and_no_file_that_it_cannot_run(cnn):
     hybrid = quantize(cnn.model, mode="dynamic").model
-    found = compare(cnn.model, hybrid, calib=cnn.calib, data=cnn.data, target="micro", effort="fast")
+    found = compare(cnn.model, bytearray(hybrid), calib=cnn.calib, data=cnn.data, target="micro", effort="fast")
     assert names(found) == ["float", "all-integer", "int16", "4-bit", "given 1"]
     assert all("--fully-quantize" in each.command and "--target micro" in each.command for each in found.models[1:4])
     assert found.models[-1].problems
@@ -107,7 +107,10 @@ def test_metrics_of_several_outputs_are_named_as_limits_take_them():
     model = net.model(net.softmax(net.dense(x, 4), name="kind"), net.dense(x, 1, name="age"))
     found = compare(model, data=net.samples())
     assert found.main_metrics == ("kind:agreement", "age:sqnr_about_mean_db")
-    assert compare(model, data=net.samples(), min_metric={found.main_metrics[1]: 50}).recommended == "float16"
+    limited = compare(model, data=net.samples(), min_metric={found.main_metrics[1]: 150})
+    assert {problem.partition(" is ")[0] for each in limited.models for problem in each.problems} == {
+        "SQNR about the mean (age)"
+    }
 
 
 @pytest.mark.usefixtures("files")
@@ -132,6 +135,7 @@ def test_names_stay_text_in_every_format(fqtool, cnn):
         (["--report", "r.xml"], "names no format"),
         (["--calib", "absent.npz"], "absent.npz"),
         (["--min-metric", "agrement=1"], "agreement"),
+        (["--min-metric", "accuracy=0.5"], "Check --task and --labels"),
         (["--target", "micro"], "--calib"),
         (["forms/int8.tflite"], "also an input"),
     ],
@@ -150,3 +154,9 @@ def test_a_quantized_model_or_no_data_is_refused(cnn):
         compare(cnn.quantized, data=cnn.data)
     with pytest.raises(InputError, match="--data"):
         compare(cnn.model)
+
+
+def test_a_large_offset_does_not_hide_a_weak_model():
+    net = Net()
+    model = net.model(net.dense(net.input("x", 1, 64), 16, bias=np.full(16, 3.0)))
+    assert all(each.is_weak == (each.task_sqnr_db < 20) for each in compare(model, data=net.samples()).models)

@@ -41,7 +41,8 @@ def test_the_cheapest_sound_model_is_recommended():
 
 @given(MODELS, st.booleans())
 def test_a_model_is_recommended_if_and_only_if_one_passes(models, has_limits):
-    assert choice(*models, has_limits=has_limits) in ([each.name for each in models if not each.problems] or [None])
+    passing = [each.name for each in models if not each.problems]
+    assert choice(*models, has_limits=has_limits) in ([*passing, "float"] if passing else [None])
 
 
 @given(MODELS)
@@ -49,3 +50,8 @@ def test_every_point_lies_inside_its_plot(models):
     for plot in plots(ComparisonContent("m", "litert", 1, "", tuple(models), (), None, "", {}, ())):
         assert all(0 <= point.x <= WIDTH and 0 <= point.y <= HEIGHT for point in plot.points)
         assert len(plot.points) == len(models)
+
+
+def test_the_float_model_is_recommended_if_it_beats_all_others():
+    _, larger = with_marks([model("float", 1000, 1.0, 200), model("larger", 1200, 1.0, 70)])
+    assert recommend([larger], has_limits=False)[0] == "float"
