@@ -74,11 +74,8 @@ class _Run:
         if options.effort is not None:
             Effort.parse(options.effort, "--effort")
         self.forms, self.reports = forms_for(self.target), as_list(options.report)
-        models = (
-            [options.quantized]
-            if isinstance(options.quantized, bytes | bytearray | memoryview)
-            else as_list(options.quantized)
-        )
+        is_content = isinstance(options.quantized, bytes | bytearray | memoryview)
+        models: list[Any] = [options.quantized] if is_content else as_list(options.quantized)
         taken = {FLOAT, *(form.name for form in self.forms)}
         self.given = {_name_of(model, number, taken): model for number, model in enumerate(models, 1)}
         written = [*self.reports, *(map(self.path_of, self.forms) if options.output is not None else ())]
