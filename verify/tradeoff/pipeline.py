@@ -148,7 +148,7 @@ def _comparison(run: _Run, measured: Sequence[Measured], skipped: dict[str, str]
     notes = [*notes, *(note for each in measured for note in each.notes)]
     if any(each.data_digest != first.data_digest for each in measured):
         notes.append(Note("--data gave each model other samples, so they compare roughly. Seed the generator.", True))
-    name, reason = recommend(rows[1:], has_limits=bool(options.min_metric or options.max_metric))
+    name, reason = recommend(rows[0], rows[1:], has_limits=bool(options.min_metric or options.max_metric))
     return Comparison(
         reference=run.name,
         target=run.target.name,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fqtool.verify.tradeoff.content import FLOAT, ComparedModel
+from fqtool.verify.tradeoff.content import ComparedModel
 
 # Smaller differences count as none.
 _SAME_SIZE, _SAME_LATENCY, _SAME_DB = 1.02, 1.05, 0.3
@@ -17,14 +17,14 @@ def with_marks(models: Sequence[ComparedModel]) -> list[ComparedModel]:
     return [replace(m, unbeaten=not m.problems and not any(_beats(other, m) for other in usable)) for m in models]
 
 
-def recommend(models: Sequence[ComparedModel], *, has_limits: bool) -> tuple[str | None, str]:
+def recommend(source: ComparedModel, models: Sequence[ComparedModel], *, has_limits: bool) -> tuple[str | None, str]:
     """One of these quantized models, or the float one, and the reason. Limits say what is accurate enough."""
     if not (passing := [each for each in models if not each.problems]):
         return None, "No quantized model passes the gates. Try a budget, such as `fqtool quantize --min-sqnr 30`."
     if not (sound := [each for each in passing if has_limits or not each.is_weak]):
         return max(passing, key=_accuracy).name, "Every model that passes is weak, and this is the most accurate."
-    if not (best := [each for each in sound if each.unbeaten]):
-        return FLOAT, "No quantized model that is accurate enough is smaller or faster."
+    if not (best := [each for each in sound if each.unbeaten and _improves_on(each, source)]):
+        return source.name, "No quantized model that is accurate enough is much smaller or faster."
     cheapest = min(best, key=_cost)
     near = (each for each in best if _cost(each) <= _SAME_COST * _cost(cheapest))
     chosen = max(near, key=lambda each: (min(_accuracy(each), _ENOUGH_DB), -_cost(each)))
@@ -32,6 +32,10 @@ def recommend(models: Sequence[ComparedModel], *, has_limits: bool) -> tuple[str
     if chosen is cheapest:
         return chosen.name, f"{among}, it has the least size times latency."
     return chosen.name, f"{among}, it is near the least size times latency, and more accurate than {cheapest.name}."
+
+
+def _improves_on(model: ComparedModel, source: ComparedModel) -> bool:
+    return model.bytes * _SAME_COST < source.bytes or model.latency_ms * _SAME_COST < source.latency_ms
 
 
 def _beats(first: ComparedModel, second: ComparedModel) -> bool:

@@ -10,7 +10,8 @@ def model(name, size, latency, sqnr_db, *problems):
 
 
 def choice(*models, has_limits=False):
-    return recommend(with_marks(models), has_limits=has_limits)[0]
+    source, *others = with_marks([model("float", 4000, 1.0, 200), *models])
+    return recommend(source, others, has_limits=has_limits)[0]
 
 
 FIGURES = st.tuples(st.integers(100, 10**9), st.floats(1e-4, 1e4), st.floats(-200, 200), st.booleans())
@@ -52,6 +53,7 @@ def test_every_point_lies_inside_its_plot(models):
         assert len(plot.points) == len(models)
 
 
-def test_the_float_model_is_recommended_if_it_beats_all_others():
-    _, larger = with_marks([model("float", 1000, 1.0, 200), model("larger", 1200, 1.0, 70)])
-    assert recommend([larger], has_limits=False)[0] == "float"
+def test_a_model_that_hardly_improves_on_the_source_is_not_recommended():
+    same = model("same", 3900, 1.0, 200)
+    assert choice(same, model("larger", 5000, 1.0, 70)) == "float"
+    assert choice(same, model("smaller but slower", 2000, 2.0, 28)) == "smaller but slower"
