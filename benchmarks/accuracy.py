@@ -69,6 +69,8 @@ def latencies(models, seconds=1.0):
     interpreters = [Interpreter(model_content=model, num_threads=1) for model in models]
     for interpreter in interpreters:
         interpreter.allocate_tensors()
+        for each in interpreter.get_input_details():
+            interpreter.set_tensor(each["index"], np.ones(each["shape"], each["dtype"]))
     best, end = [np.inf] * len(models), time.perf_counter() + seconds
     while time.perf_counter() < end:
         for number, interpreter in enumerate(interpreters):

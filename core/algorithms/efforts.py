@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from fqtool.core.algorithms.boundary_gains import BoundaryGains
 from fqtool.core.algorithms.effective_range import EffectiveRangeClipping
 from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
 from fqtool.core.algorithms.gptq.algorithm import GPTQ
@@ -16,6 +17,7 @@ from fqtool.core.base.choices import Effort
 class Schedule:
     algorithms: tuple[Algorithm, ...]  # Applied in order to the min/max candidate.
     graph_changes: tuple[Algorithm, ...] = ()  # These change operators. Each runs first, and must gain much alone.
+    for_equalization: tuple[Algorithm, ...] = ()  # The same, but judged with equalization, through which they gain.
     variants: tuple[Algorithm, ...] = ()  # Each gets a trial of its own, in place of the algorithm of its class.
     refinements: tuple[Algorithm, ...] = ()  # They replace their classes in the best trial, for one more run.
     fallbacks: tuple[tuple[type, ...], ...] = ()  # The classes to go without, in turn, while min/max scores better.
@@ -31,6 +33,7 @@ class Schedule:
 _BALANCED = Schedule(
     algorithms=(EffectiveRangeClipping(), CrossLayerEqualization(), RangeSearch(), GPTQ()),
     graph_changes=(LayerNormFusion(), PoolAsMean()),
+    for_equalization=(BoundaryGains(),),
     variants=(CrossLayerEqualization(weight_share=0.06), CrossLayerEqualization(weight_share=1.0)),
     fallbacks=((CrossLayerEqualization,), (CrossLayerEqualization, EffectiveRangeClipping, RangeSearch)),
     less_headroom=(RangeSearch(tail_weight=0.25),),  # Chosen on random networks, by their error on unseen samples.

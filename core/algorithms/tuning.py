@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.efforts import EFFORTS, Schedule
+from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
 from fqtool.core.algorithms.interface import Algorithm, Context, affordable
 from fqtool.core.base.notes import Note
 from fqtool.core.calibration.statistics import KEPT_SAMPLES
@@ -61,6 +62,11 @@ class Tuner:
                     losses = context.losses(changed)
                     if Score.of(losses).worst >= Score.of(floor).worst + _GRAPH_CHANGE_DB:
                         start, floor, context = changed, losses, self._context_of(changed.model)
+            for algorithm in schedule.for_equalization if recipe.rewrites else ():
+                if (changed := algorithm.apply(start, context)) is not start:
+                    own = self._context_of(changed.model)
+                    if _equalized_db(changed, own) >= _equalized_db(start, context) + _GRAPH_CHANGE_DB:
+                        start, floor, context = changed, own.losses(changed), own
             return self._keep_if_better(start, floor, context, schedule)
 
     def _context_of(self, changed: CalibratedModel) -> Context:
@@ -116,6 +122,10 @@ class Tuner:
             tuned_losses = joined(tuned_losses, test.errors(tuned.build().graph))
             plain_losses = joined(plain_losses, test.errors(plain.build().graph))
         return Score.of(tuned_losses).lead(Score.of(plain_losses))
+
+
+def _equalized_db(candidate: Candidate, context: Context) -> float:
+    return context.score(CrossLayerEqualization().apply(candidate, context)).worst
 
 
 def _trials(start: Candidate, context: Context, schedule: Schedule) -> list[tuple[Candidate, Losses]]:
