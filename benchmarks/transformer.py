@@ -23,7 +23,7 @@ import fqtool
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TOKENS = 48
 VARIANTS = {
-    "default": ({}, 0.95),
+    "default": ({}, 0.99),
     "all-integer": ({"input_type": "int8"}, 0.95),  # The inputs are token ids, so no type changes.
     "int16": ({"inference_type": "int16"}, 0.99),
     "dynamic": ({"mode": "dynamic"}, 0.99),
