@@ -87,6 +87,7 @@ def test_a_saved_model_keeps_its_rounding_too(tmp_path):
 
 
 @pytest.mark.parametrize("op_type", ["QuantizeAndDequantizeV2", "FakeQuantWithMinMaxVars"])
+@pytest.mark.usefixtures("all_int8")
 def test_a_rewritten_graph_goes_straight_into_quantize(tmp_path, op_type):
     import tensorflow as tf
 

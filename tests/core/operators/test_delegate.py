@@ -49,7 +49,8 @@ def test_it_takes_just_the_listed_float_operators(target, each):
         on(LITERT, each, dtype)
         for each in ALL
         for dtype in (INT8, INT16)
-        if not LITERT.obstacle(operator_of(each.model, each.kind), dtype) and dtype not in each.stays_float
+        if not LITERT.obstacle(next(op for op in each.graph().operators() if op.kind == each.kind), dtype)
+        if dtype not in each.stays_float
         if each.variant != "computed-bias"
     ],
 )

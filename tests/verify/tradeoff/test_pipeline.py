@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from fqtool import InputError, compare, quantize, verify_models
 from fqtool.core.calibration import pipeline as calibration
 from fqtool.core.runtime import timing
+from fqtool.verify.tradeoff import pipeline
 from support import networks
 from support.damage import coarsened
 from support.models import Net
@@ -76,9 +78,12 @@ def test_given_models_are_weighed_too_and_a_broken_one_is_never_recommended(cnn)
 
 
 @pytest.mark.usefixtures("files")
-def test_limits_decide_what_may_be_recommended(fqtool):
+def test_limits_decide_what_may_be_recommended(fqtool, monkeypatch):
+    monkeypatch.setattr(pipeline, "latencies", lambda models, on_progress: [1.0] * len(models))
     done = fqtool(*COMMAND, "--calib", "calib.npz", "--min-metric", "probability_sqnr_db=52")
-    assert "Recommended: float16. Of those that meet the limits" in done.stdout
+    name = re.search(r"Recommended: (\S+)\. Of those that meet the limits", done.stdout)[1]
+    assert re.search(rf"^ +{name} \* +ok ", done.stdout, re.M)
+    assert re.search(r"^ +4-bit +FAIL ", done.stdout, re.M)
     assert "fqtool quantize m.tflite" in done.stdout
     assert "this computer's" in done.stdout
     done = fqtool(*COMMAND, "--min-metric", "probability_sqnr_db=150")
