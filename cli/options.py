@@ -90,3 +90,10 @@ class RunFlags:
         list[str] | None, flag("Data", "A table's columns to feed, in order: headings, or positions from 1.", "A,B,...")
     ] = None
     ignore_columns: Annotated[list[str] | None, flag("Data", "A table's columns to leave out.", "A,B,...")] = None
+
+
+class SourceFlags:
+    """For each command whose float model may be anything that `convert` takes."""
+
+    inputs: Annotated[list[str] | None, flag("Other sources", "The inputs of a frozen GraphDef.", "NAMES")] = None
+    outputs: Annotated[list[str] | None, flag("Other sources", "The outputs of a frozen GraphDef.", "NAMES")] = None

@@ -124,9 +124,11 @@ def _record(graph: Graph) -> QuantizationMetadata:
 
 def _delegation(graph: Graph, target: str) -> Delegation | None:
     """This loads the model, which takes memory, and can abort the process where the target has an obstacle."""
+    if target != TargetName.LITERT:
+        return None
     values = sum(math.prod(tensor.shape) for tensor in graph.tensors())
     is_safe = values <= _MOST_LOADED_VALUES and not compatibility.obstacles(graph, TARGETS[TargetName.LITERT])
-    return find_delegation(graph) if is_safe and target == TargetName.LITERT else None
+    return find_delegation(graph) if is_safe else None
 
 
 def _tensor(tensor: Tensor, subgraph: int) -> TensorInfo:

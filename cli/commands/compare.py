@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, TaskFlags, flag, with_flags
+from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, SourceFlags, TaskFlags, flag, with_flags
 from fqtool.cli.render.console import progress, say, show_notes, stdout
 from fqtool.core.base.choices import Effort, TargetName
 
-_LIMITS, _SOURCE = "Limits", "Other sources"
+_LIMITS = "Limits"
 
 
 class CompareFlags:
@@ -33,11 +33,9 @@ class CompareFlags:
     output_range: Annotated[
         list[str] | None, flag("Task", "The application ignores values outside it. Repeatable.", "NAME=MIN:MAX")
     ] = None
-    inputs: Annotated[list[str] | None, flag(_SOURCE, "The inputs of a frozen GraphDef.", "NAMES")] = None
-    outputs: Annotated[list[str] | None, flag(_SOURCE, "The outputs of a frozen GraphDef.", "NAMES")] = None
 
 
-@with_flags(CompareFlags, TaskFlags, RunFlags)
+@with_flags(CompareFlags, SourceFlags, TaskFlags, RunFlags)
 def compare(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A float .tflite file, or what `convert` takes.")],
     quantized: Annotated[

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from fqtool.cli.options import ExitCode, OutputPath, Quiet, RunFlags, TaskFlags, flag, with_flags
+from fqtool.cli.options import ExitCode, OutputPath, Quiet, RunFlags, SourceFlags, TaskFlags, flag, with_flags
 from fqtool.cli.render.console import progress, show_error, show_notes
 from fqtool.core.base.choices import Effort, InferenceType, Mode, PortType, TargetName
 from fqtool.core.base.errors import BudgetError
 
-_TYPES, _BUDGET, _RECIPE, _DEBUG, _SOURCE = "Types", "Accuracy", "Recipes", "Checking", "Other sources"
+_TYPES, _BUDGET, _RECIPE, _DEBUG = "Types", "Accuracy", "Recipes", "Checking"
 
 
 class QuantizeFlags:
@@ -69,11 +69,9 @@ class QuantizeFlags:
     tolerance: Annotated[
         float | None, flag(_DEBUG, "An operator's allowed error, in quantization steps.", "LSB", show_default="5")
     ] = None
-    inputs: Annotated[list[str] | None, flag(_SOURCE, "The inputs of a frozen GraphDef.", "NAMES")] = None
-    outputs: Annotated[list[str] | None, flag(_SOURCE, "The outputs of a frozen GraphDef.", "NAMES")] = None
 
 
-@with_flags(QuantizeFlags, TaskFlags, RunFlags)
+@with_flags(QuantizeFlags, SourceFlags, TaskFlags, RunFlags)
 def quantize(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A float .tflite file, or what `convert` takes.")],
     output: OutputPath,

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, TaskFlags, flag, with_flags
+from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, SourceFlags, TaskFlags, flag, with_flags
 from fqtool.cli.render.console import progress, say, show_notes, stdout
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
 
-_GATES, _DRIFT, _SOURCE = "Gates", "Drift", "Other sources"
+_GATES, _DRIFT = "Gates", "Drift"
 
 
 class VerifyFlags:
@@ -62,11 +62,9 @@ class VerifyFlags:
     device_outputs: Annotated[
         Path | None, flag(None, "Judge these outputs, captured on a device: .npz, .npy or .bin.", "FILE")
     ] = None
-    inputs: Annotated[list[str] | None, flag(_SOURCE, "The inputs of a frozen GraphDef.", "NAMES")] = None
-    outputs: Annotated[list[str] | None, flag(_SOURCE, "The outputs of a frozen GraphDef.", "NAMES")] = None
 
 
-@with_flags(VerifyFlags, TaskFlags, RunFlags)
+@with_flags(VerifyFlags, SourceFlags, TaskFlags, RunFlags)
 def verify(
     original: Annotated[
         Path | None,

@@ -1,8 +1,6 @@
 """What an algorithm is, and what it may ask about the model."""
 
 import math
-import zlib
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Protocol
@@ -18,7 +16,7 @@ from fqtool.core.graph.links import Links, activations
 from fqtool.core.graph.model import Array, Graph
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Losses, Score
-from fqtool.core.operators.roles import constant_weights
+from fqtool.core.operators.roles import constant_weights, shared_weights
 from fqtool.core.planning.recipe import Recipe
 
 _FEWEST_SAMPLES = 24  # However large the model.
@@ -53,12 +51,9 @@ class Context:
     def frozen(self) -> set[str]:
         """The keys of what training or the recipe fixed, and of shared weights, which must stay equal."""
         graph, links = self.model.graph, Links(self.model.graph)
-        weights = [found[1] for op in graph.operators() if (found := constant_weights(op))]
-        contents = {t: (t.shape, zlib.crc32(np.ascontiguousarray(t.data).data)) for t in weights if t.data is not None}
-        uses = Counter(contents[tensor] for tensor in weights)
         labels = {tensor: op.label for tensor, op in links.producer.items()}
         fixed = [tensor for tensor in activations(graph) if self._recipe.fixed_range(labels.get(tensor), tensor)]
-        return {*graph.learned, *(tensor.key for tensor in fixed), *(t.key for t in weights if uses[contents[t]] > 1)}
+        return {*graph.learned, *(tensor.key for tensor in (*fixed, *shared_weights(graph)))}
 
     @cached_property
     def _channel_stats(self) -> dict[str, ChannelStats]:

@@ -35,6 +35,10 @@ class Links:
         """Each operator that reads the tensor, with the position at which it does."""
         return self._consumers.get(tensor, [])
 
+    def users(self, tensor: Tensor) -> list[Operator]:
+        """The operator that writes the tensor, if any does, and then those that read it."""
+        return [*filter(None, [self.producer.get(tensor)]), *(op for op, _ in self.consumers(tensor))]
+
 
 def callees(op: Operator) -> list[int]:
     """The subgraphs that the operator runs: condition then body, or then-branch then else-branch."""

@@ -34,6 +34,9 @@ class Delegate:
             and self.conditions.get(op.kind, lambda op, dtype: True)(op, dtype)
         )
 
+    def takes_only_in_float(self, op: Operator) -> bool:
+        return not self.takes(op, INT8) and self.takes(op, FLOAT32)
+
     def takes_scales(self, op: Operator, inputs: Sequence[float], output: float) -> bool:
         """Whether it takes the int8 operator with these scales on its data."""
         least, most = self.gains.get(op.kind, (0.0, math.inf))

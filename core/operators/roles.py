@@ -1,10 +1,14 @@
 """Which of an operator's tensors are data, weights and bias."""
 
 import math
+import zlib
+from collections import Counter
+
+import numpy as np
 
 from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.graph.dtypes import FLOAT32, DType
-from fqtool.core.graph.model import Operator, Tensor
+from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.operators.spec import OpSpec, WeightSpec
 from fqtool.core.operators.table import OPERATORS
@@ -38,6 +42,14 @@ def constant_weights(op: Operator) -> tuple[WeightSpec, Tensor] | None:
     where = spec_of(op).weights
     tensor = op.input(where.input) if where else None
     return (where, tensor) if where and tensor and tensor.dtype is FLOAT32 and tensor.data is not None else None
+
+
+def shared_weights(graph: Graph) -> set[Tensor]:
+    """The weights that several layers use, as one tensor or as equal ones, which the file stores once."""
+    weights = [found[1] for op in graph.operators() if (found := constant_weights(op))]
+    contents = {t: (t.shape, zlib.crc32(np.ascontiguousarray(t.data).data)) for t in weights if t.data is not None}
+    uses = Counter(contents[tensor] for tensor in weights)
+    return {tensor for tensor in weights if uses[contents[tensor]] > 1}
 
 
 def data_inputs(op: Operator) -> list[tuple[int, Tensor]]:

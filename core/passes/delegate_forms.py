@@ -9,6 +9,7 @@ import numpy as np
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32, INT8
 from fqtool.core.graph.model import Operator
+from fqtool.core.operators.delegate import Delegate
 from fqtool.core.operators.roles import computed_inputs, constant_weights
 from fqtool.core.passes.fusion import activation_for, clamp_of
 from fqtool.core.passes.rewriter import Replacement, Rewriter, dynamic_shape
@@ -24,33 +25,35 @@ _Form = Callable[[Operator, Replacement], None]
 
 def lower_pools(rewriter: Rewriter) -> list[Note]:
     """Both forms also free the output from the input's scale."""
+    if not (delegate := rewriter.delegate):
+        return []
     pools = [op for op in rewriter.find("AVERAGE_POOL_2D") if len(op.present[0].shape) == 4]
     local = [op for op in pools if not is_global_pool(op) and math.prod(_window(op)) <= _MOST_TAPS]
     added = sum(op.present[0].shape[3] * (math.prod(_window(op)) + _BYTES_A_CHANNEL) for op in local)
     weights = sum(math.prod(found[1].shape) for op in rewriter.graph.operators() if (found := constant_weights(op)))
     forms: dict[Operator, _Form] = dict.fromkeys(filter(is_global_pool, pools), _mean)
-    return _lower(rewriter, forms | dict.fromkeys(local if added <= _MOST_GROWTH * weights else (), _depthwise))
+    return _lower(
+        rewriter, delegate, forms | dict.fromkeys(local if added <= _MOST_GROWTH * weights else (), _depthwise)
+    )
 
 
 def lower_to_products(rewriter: Rewriter) -> list[Note]:
     """Only where the input is int8 already. After a float operator, the source is as quick and rounds nothing."""
+    if not (delegate := rewriter.delegate):
+        return []
     forms: dict[Operator, _Form] = {}
     for op in (op for op in rewriter.graph.operators() if op.kind in _PRODUCTS):
         producers = [rewriter.links.producer.get(tensor) for tensor in computed_inputs(op)]
-        if all(each and (each in forms or _runs_in_int8(each, rewriter)) for each in producers):
+        if all(each and (each in forms or _runs_in_int8(each, rewriter, delegate)) for each in producers):
             forms[op] = _PRODUCTS[op.kind]
-    return _lower(rewriter, forms)
+    return _lower(rewriter, delegate, forms)
 
 
-def _runs_in_int8(op: Operator, rewriter: Rewriter) -> bool:
-    delegate = rewriter.delegate
-    is_moved = delegate and delegate.takes(op, FLOAT32) and not delegate.takes(op, INT8)
-    return rewriter.compute(op) is INT8 and not is_moved and rewriter.can_run([op], INT8)
+def _runs_in_int8(op: Operator, rewriter: Rewriter, delegate: Delegate) -> bool:
+    return rewriter.compute(op) is INT8 and not delegate.takes_only_in_float(op) and rewriter.can_run([op], INT8)
 
 
-def _lower(rewriter: Rewriter, forms: Mapping[Operator, _Form]) -> list[Note]:
-    if not (delegate := rewriter.delegate):
-        return []
+def _lower(rewriter: Rewriter, delegate: Delegate, forms: Mapping[Operator, _Form]) -> list[Note]:
     done = Counter[str]()
     for op, form in forms.items():
         form(op, new := Replacement(rewriter, op.outputs[0]))

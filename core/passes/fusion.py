@@ -1,8 +1,6 @@
 """Merge into an operator what follows it, as a converter would have: a gain, an offset and a clamp."""
 
 import math
-import zlib
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,7 +11,14 @@ from fqtool.core.base.notes import Note, counted
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import with_options
 from fqtool.core.graph.model import Array, Operator, Tensor
-from fqtool.core.operators.roles import MONOTONE_ACTIVATIONS, RELU_BOUNDS, constant_weights, fused_bounds, spec_of
+from fqtool.core.operators.roles import (
+    MONOTONE_ACTIVATIONS,
+    RELU_BOUNDS,
+    constant_weights,
+    fused_bounds,
+    shared_weights,
+    spec_of,
+)
 from fqtool.core.passes.rewriter import Rewriter
 
 _TAKES_ACTIVATION = (
@@ -36,7 +41,7 @@ def fold_into_layers(rewriter: Rewriter) -> list[Note]:
     readers = [reader for op in layers for reader, _ in rewriter.links.consumers(op.outputs[0])]
     if not any(_gain_and_offset(op) for op in readers):
         return []
-    uses = Counter(_content(found[1]) for op in rewriter.graph.operators() if (found := constant_weights(op)))
+    shared = shared_weights(rewriter.graph)
 
     def merge(layer: Operator, op: Operator) -> Operator | None:
         if not _has_foldable_weights(layer) or not (affine := _gain_and_offset(op)):
@@ -44,7 +49,7 @@ def fold_into_layers(rewriter: Rewriter) -> list[Note]:
         weights, result, (gain, offset) = layer.present[1], op.outputs[0], affine
         low, high = rewriter.ranges.get(layer.key, (0.0, 0.0))
         # Shared weights would be stored twice, learned ones would lose their scales, and one scale suits only one gain.
-        is_fixed = uses[_content(weights)] > 1 or weights.key in rewriter.graph.learned
+        is_fixed = weights in shared or weights.key in rewriter.graph.learned
         is_uneven = rewriter.precision(layer).granularity != "channel" and np.ptp(np.abs(gain)) > 0
         if ((is_fixed or is_uneven) and (gain != 1).any()) or result in rewriter.links.outputs:
             return None  # At an output, the operator is left for float ends to choose.
@@ -143,8 +148,3 @@ def _with_affine(layer: Operator, op: Operator, gain: Array, offset: Array, bias
     new.inputs[where.bias] = Tensor.constant(bias_name, np.array(values, np.float32))
     with_options(new, fusedActivationFunction=op.option("fusedActivationFunction"))
     return new
-
-
-def _content(tensor: Tensor) -> object:
-    assert tensor.data is not None
-    return tensor.shape, zlib.crc32(np.ascontiguousarray(tensor.data).data)

@@ -34,10 +34,18 @@ def with_large_constants(graph: Graph) -> set[Operator]:
 class Placement:
     """Moves int8 operators without weights to float, in `precisions`."""
 
-    def __init__(self, graph: Graph, links: Links, precisions: Precisions, recipe: Recipe, delegate: Delegate) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        links: Links,
+        precisions: Precisions,
+        recipe: Recipe,
+        delegate: Delegate,
+        large: set[Operator],
+    ) -> None:
         self._graph, self._links, self._precisions = graph, links, precisions
         self._recipe, self._delegate = recipe, delegate
-        self._large = with_large_constants(graph)
+        self._large = large  # Those of `with_large_constants`.
         called = [graph.subgraphs[call.subgraph] for call in calls(graph)]
         self._ports = {tensor for each in called for tensor in (*each.inputs, *each.outputs)}
 
@@ -45,7 +53,8 @@ class Placement:
         """Each takes its pattern along, such as the rest of a layer norm, which integers would compute far worse."""
         name = self._delegate.name
         refused = dict.fromkeys(refused_scales, f"{name} takes it in float, but not with these int8 scales")
-        refused |= {op: f"{name} takes it in float, but not in int8" for op in self._precisions if self._only_float(op)}
+        only_float = filter(self._delegate.takes_only_in_float, self._precisions)
+        refused |= dict.fromkeys(only_float, f"{name} takes it in float, but not in int8")
         moved = [op for op, reason in refused.items() if self._move(op, reason)]
         patterns = find_patterns(self._graph) if moved else {}
         for pattern in dict.fromkeys(patterns[op] for op in moved):
@@ -80,24 +89,18 @@ class Placement:
 
     def _others(self, tensor: Tensor, op: Operator) -> set[bool]:
         """Whether the others that write or read the tensor have it in integers."""
-        found = {self._is_integer(each) for each in self._users(tensor) if each is not op}
+        found = {self._is_integer(each) for each in self._links.users(tensor) if each is not op}
         is_port = tensor in self._links.inputs or tensor in self._links.outputs
         return found | {tensor not in self._ports} if is_port else found
 
     def _is_integer(self, op: Operator) -> bool:
         return is_conversion(op) or self._precisions.get(op, OpPrecision()).is_integer
 
-    def _users(self, tensor: Tensor) -> list[Operator]:
-        return [*filter(None, [self._links.producer.get(tensor)]), *(op for op, _ in self._links.consumers(tensor))]
-
     def _neighbours(self, op: Operator) -> list[Operator]:
-        return [each for tensor in (*computed_inputs(op), *op.outputs) for each in self._users(tensor)]
+        return [each for tensor in (*computed_inputs(op), *op.outputs) for each in self._links.users(tensor)]
 
     def _outside(self) -> list[Operator]:
         return [op for op in self._precisions if not self._delegate.takes(op, FLOAT32)]
-
-    def _only_float(self, op: Operator) -> bool:
-        return not self._delegate.takes(op, INT8) and self._delegate.takes(op, FLOAT32)
 
     def _is_movable(self, op: Operator) -> bool:
         spec = spec_of(op)

@@ -56,9 +56,11 @@ def choose_precisions(
         _keep_singularities_float(links, precisions, ranges, recipe)
     for shared in shared_groups:
         _agree(shared, precisions, ranges)
+    large: set[Operator] = set()
     if recipe.delegate:
-        Placement(graph, links, precisions, recipe, recipe.delegate).move_refused(refused_scales)
-    _float_idle_operators(graph, links, precisions, recipe)
+        large = with_large_constants(graph)
+        Placement(graph, links, precisions, recipe, recipe.delegate, large).move_refused(refused_scales)
+    _float_idle_operators(links, precisions, recipe, large)
     for op, precision in precisions.items():
         if precision.is_integer and _divides_by_little(op, precision.compute, ranges):
             text = f'the divisor of "{op.key}" comes near zero, where its quotients are coarse. A zero counts as 1 LSB.'
@@ -202,11 +204,10 @@ def _keep_mixed_scales_float(
             precisions |= {op: _in_float(precisions[op], problem, recipe) for op in joined}
 
 
-def _float_idle_operators(graph: Graph, links: Links, precisions: Precisions, recipe: Recipe) -> None:
+def _float_idle_operators(links: Links, precisions: Precisions, recipe: Recipe, large: set[Operator]) -> None:
     """Between float operators, integer ones without weights would only add conversions and rounding."""
     if recipe.fully_quantize or all(precision.is_integer for precision in precisions.values()):
         return
-    large = with_large_constants(graph) if recipe.delegate else ()
     idle = {op: None for op, p in precisions.items() if p.is_integer and _may_be_idle(op, recipe) and op not in large}
     ports = ((links.inputs, recipe.input_type), (links.outputs, recipe.output_type))
     integer_ports = {tensor for tensors, given in ports if recipe.port_type(given) is not FLOAT32 for tensor in tensors}

@@ -13,7 +13,7 @@ from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import LIMIT_DB
 from fqtool.core.metrics.evaluation import Evaluation
-from fqtool.core.metrics.tasks.task import Answers
+from fqtool.core.metrics.tasks.task import Answers, Task
 from fqtool.core.runtime.workers import ordered_map, worker_count
 from fqtool.verify.compare.device import DeviceOutputs
 from fqtool.verify.compare.outputs import MeasuredOutput
@@ -93,8 +93,11 @@ class Measurements:
 
     def loss_db(self, compared: MeasuredOutput) -> float:
         """The SQNR of the worst part of an output's task, or of the output itself where that is what is traced."""
-        parts = [each.sqnr_db for each in self.evaluation.errors[compared.task].values() if each.signal]
-        return compared.worst_db if compared.is_traced_by_sqnr else min(parts, default=LIMIT_DB)
+        return compared.worst_db if compared.is_traced_by_sqnr else self.task_db(compared.task)
+
+    def task_db(self, task: Task) -> float:
+        """The SQNR of the worst part of the task's loss."""
+        return min((each.sqnr_db for each in self.evaluation.errors[task].values() if each.signal), default=LIMIT_DB)
 
     def _add(self, seen: _Observation) -> None:
         sample, number = seen.sample, self.counts[seen.sample.entry]

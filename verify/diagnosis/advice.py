@@ -124,12 +124,12 @@ def keep_float(pairing: Pairing, *operators: Operator | None, with_alike: bool =
     """An operator of a pattern, such as a layer norm, stands for the whole of it and for all that are like it."""
     written = [tensor.name for tensor in pairing.reference.links.producer]
     names: dict[object, str] = {}
-    operators = tuple(each for op in operators if op and op.outputs for each in pairing.fused_with(op))
-    for pattern in (pairing.patterns[op] for op in operators if op):
+    named = [each for op in operators if op and op.outputs for each in pairing.fused_with(op)]
+    for pattern in (pairing.patterns[op] for op in named):
         regex, is_like = _regex(pattern.operators[-1].outputs[0].name, written), with_alike or pattern.operators[1:]
         names.setdefault(pattern.kinds if is_like else pattern, f"{LIKE}{regex}" if is_like else regex)
     flags = tuple(part for name in names.values() for part in (_KEEP_FLOAT, name))
-    touched = {tensor for op in operators if op for tensor in (*op.present, *op.outputs)}
+    touched = {tensor for op in named for tensor in (*op.present, *op.outputs)}
     sides = () if is_all_integer(pairing) else ("input", "output")
     rounded = [side for side in sides if touched & _integer_ports(pairing, side)]
     return flags + tuple(part for side in rounded for part in (f"--{side}-type", "float32"))

@@ -45,12 +45,14 @@ class ReportContent:
     def to_dict(self) -> dict[str, Any]:
         """The JSON report. It is strict: an infinite error becomes the largest finite number."""
         fields = asdict(self)
-        for row in (
-            *fields["outputs"],
-            *fields["worst_samples"],
-        ):  # As a large number, NaN would pass for a good score.
-            row["metrics"] = {name: None if x is None or math.isnan(x) else x for name, x in row["metrics"].items()}
+        null_nan_metrics([*fields["outputs"], *fields["worst_samples"]])
         return {"schema": SCHEMA, **strict(fields)}
+
+
+def null_nan_metrics(rows: list[dict[str, Any]]) -> None:
+    """As a large number, NaN would pass for a good score."""
+    for row in rows:
+        row["metrics"] = {name: None if x is None or math.isnan(x) else x for name, x in row["metrics"].items()}
 
 
 def strict(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """The reports of a model and of a project, and their formats by the suffix of the file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +51,6 @@ class ProjectReport(ProjectContent):
         write_file(path, _PROJECT_FORMATS[Path(path).suffix.lower()](self))
 
 
-def check_format(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise InputError(f"the suffix of the report {path} names no format. End it in one of {', '.join(_FORMATS)}.")
+def check_format(path: PathLike, suffixes: Collection[str] = _FORMATS) -> None:
+    if Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"the suffix of the report {path} names no format. End it in one of {', '.join(suffixes)}.")

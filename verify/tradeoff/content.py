@@ -1,6 +1,5 @@
 """A comparison as plain data, and the table and sentences that its formats share."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from fqtool.core.base.notes import Note, counted, short_name
 from fqtool.core.metrics.catalog import figure_text, title_of, unit_of
 from fqtool.core.metrics.error import LIMIT_DB
-from fqtool.verify.reports.content import strict
+from fqtool.verify.reports.content import null_nan_metrics, strict
 from fqtool.verify.reports.table import TextTable
 
 SCHEMA = 1
@@ -49,8 +48,7 @@ class ComparisonContent:
     def to_dict(self) -> dict[str, Any]:
         """The content of `fqtool compare --json`."""
         fields = asdict(self)
-        for row in fields["models"]:
-            row["metrics"] = {name: None if math.isnan(value) else value for name, value in row["metrics"].items()}
+        null_nan_metrics(fields["models"])
         return {"schema": SCHEMA, **strict(fields)}
 
 

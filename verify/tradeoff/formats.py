@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, write_file
 from fqtool.verify.reports.as_csv import csv_cell
 from fqtool.verify.reports.as_markdown import md_code, md_table, md_text
+from fqtool.verify.reports.report import check_format
 from fqtool.verify.reports.templating import render
 from fqtool.verify.tradeoff import content, plot
 from fqtool.verify.tradeoff.content import ComparisonContent
@@ -29,9 +29,8 @@ class Comparison(ComparisonContent):
 
 def format_of(path: PathLike) -> Callable[[ComparisonContent], str]:
     formats = {".json": as_json, ".html": _as_html, ".md": _as_markdown, ".csv": _as_csv}
-    if (suffix := Path(path).suffix.lower()) not in formats:
-        raise InputError(f"the suffix of the report {path} names no format. End it in one of {', '.join(formats)}.")
-    return formats[suffix]
+    check_format(path, formats)
+    return formats[Path(path).suffix.lower()]
 
 
 def as_json(found: ComparisonContent) -> str:

@@ -57,16 +57,14 @@ def measure_model(name: str, options: VerifyOptions, target: Target, host: Targe
     kernels = models.runtime.kernels if timing_kernels(target) is Kernels.XNNPACK else timing_kernels(target)
     runtime = replace(models.runtime, kernels=kernels)
     delegation = find_delegation(models.quantized, runtime) if kernels is Kernels.XNNPACK else None
-    errors = measured.evaluation.errors
-    decibels = {
-        task: min((part.sqnr_db for part in errors[task].values() if part.signal), default=LIMIT_DB) for task in errors
-    }
+    decibels = {task: measured.task_db(task) for task in measured.evaluation.tasks}
+    metrics = list(_metrics(measured))
     row = ComparedModel(
         name=name,
         bytes=models.quantized_bytes,
         latency_ms=0.0,
         partitions=delegation.partitions if delegation else 0,
-        metrics={key: value for key, _, value in _metrics(measured)},
+        metrics={key: value for key, _, value in metrics},
         task_sqnr_db=round(min(decibels.values(), default=LIMIT_DB), 3),
         problems=(*obstacles(models.quantized, target), *problems),
         is_weak=any(
@@ -76,7 +74,7 @@ def measure_model(name: str, options: VerifyOptions, target: Target, host: Targe
     )
     samples = [pairing.calls[each.entry].translate(each) for each in measured.one_of_each.values()]
     wanted = [each.limit.metric for each in limits.requirements] + [each.name for each in limits.custom]
-    ranked = sorted(_metrics(measured), key=lambda each: (each[0].rpartition(":")[2] not in wanted, each[1]))
+    ranked = sorted(metrics, key=lambda each: (each[0].rpartition(":")[2] not in wanted, each[1]))
     main = [key for key, rank, _ in ranked if rank < 2 or key.rpartition(":")[2] in wanted][:_MOST_METRICS]
     timed = Program(models.quantized, runtime), samples
     return Measured(row, timed, results.samples, measured.data_digest, tuple(main), [*notes, *caveats(measured)])

@@ -123,7 +123,7 @@ def _measure(candidate: Candidate, unrounded: Reference, patterns: _Patterns) ->
 
     for groups in chunks[0]:
         tensors = [tensor for group in groups for tensor in group]
-        near = dict.fromkeys(each for t in tensors for op in _around(t, links) for each in patterns[op].operators)
+        near = dict.fromkeys(each for t in tensors for op in links.users(t) for each in patterns[op].operators)
         operators = tuple(op for op in near if op in plans and op.outputs and plans[op].precision.is_integer)
         kind = PromotionKind.INT16 if any(params[tensor].dtype is INT8 for tensor in tensors) else PromotionKind.FLOAT
         if operators and (kind is PromotionKind.INT16 or not candidate.recipe.fully_quantize):
@@ -135,10 +135,6 @@ def _measure(candidate: Candidate, unrounded: Reference, patterns: _Patterns) ->
         yield Promotion(kind, operators, noise([], operators), added)
 
 
-def _around(tensor: Tensor, links: Links) -> list[Operator]:
-    return [*filter(None, [links.producer.get(tensor)]), *(op for op, _ in links.consumers(tensor))]
-
-
 def _moved_together(
     candidate: Candidate, tensors: list[Tensor], links: Links, patterns: _Patterns
 ) -> list[list[Tensor]]:
@@ -146,7 +142,7 @@ def _moved_together(
     group_of: dict[Tensor, object] = {tensor: group for group in candidate.plan.groups for tensor in group.tensors}
     found: dict[object, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
-        first, *others = (patterns[op] for op in _around(tensor, links))
+        first, *others = (patterns[op] for op in links.users(tensor))
         is_inside = tensor in links.producer and others and all(each is first for each in others)
         found[first if is_inside else group_of.get(tensor, tensor)].append(tensor)
     return list(found.values())
