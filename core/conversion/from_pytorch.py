@@ -20,16 +20,16 @@ class _Named(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, program: Any) -> None:
         super().__init__()
         self.inner, self.training = program.module(), False
-        args, kwargs = program.example_inputs
-        self.leaves, self.structure = pytree.tree_flatten((args, kwargs))
+        _name_by_module(self.inner.graph)
+        self.leaves = pytree.tree_leaves(program.example_inputs)
         specs = [spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
         self.names = [spec.arg.name for spec in specs]
         self.example = {n: v for n, v in zip(self.names, self.leaves, strict=True) if isinstance(v, torch.Tensor)}
 
     def forward(self, **inputs: Any) -> dict[str, Any]:
         leaves = [inputs.get(name, leaf) for name, leaf in zip(self.names, self.leaves, strict=True)]
-        args, kwargs = pytree.tree_unflatten(leaves, self.structure)
-        results = self.inner(*args, **kwargs)
+        with torch.fx.traceback.preserve_node_meta():  # The converter exports anew, which would drop the names.
+            results = torch.fx.Interpreter(self.inner).run(*leaves)
         if isinstance(results, Mapping) and all(isinstance(value, torch.Tensor) for value in results.values()):
             return {str(name): value for name, value in results.items()}
         tensors = [value for value in pytree.tree_leaves(results) if isinstance(value, torch.Tensor)]
@@ -66,6 +66,14 @@ class ExportedProgram:
 
 
 load = ExportedProgram
+
+
+def _name_by_module(graph: Any) -> None:
+    """The converter names a tensor by the classes on its node's module stack, so make the module's path the class."""
+    for node in graph.nodes:
+        if stack := node.meta.get("nn_module_stack"):
+            path, _ = list(stack.values())[-1]
+            node.meta["nn_module_stack"] = {"L__self__": ("", path or node.name)}
 
 
 def _is_training(node: Any) -> bool:

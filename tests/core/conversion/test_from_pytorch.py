@@ -3,6 +3,7 @@ import pytest
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.conversion import convert
+from fqtool.core.graph.reader import read_model
 from support.commands import run_program
 from support.graphs import call
 
@@ -53,6 +54,25 @@ def test_names_integers_constants_and_dynamic_axes(torch, tmp_path, in_process):
         np.testing.assert_allclose(results[name], expected.detach(), atol=1e-5)
     assert len(done.outputs) == 2
     assert ['"tokens" has 32 bits' in done.notes[0].text, "dynamic axes" in done.notes[1].text] == [True, True]
+
+
+def test_tensors_are_named_after_their_modules(torch, tmp_path, in_process):
+    nn = torch.nn
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.ModuleList(nn.ModuleDict({"norm": nn.LayerNorm(8), "fc": nn.Linear(8, 8)}) for _ in "ab")
+
+        def forward(self, x):
+            for each in self.layer:
+                x = each["fc"](each["norm"](x))
+            return x.tanh()
+
+    graph = read_model(convert(export(torch, tmp_path / "model.pt2", Model().eval(), torch.rand(1, 3, 8))).model)
+    kinds = ("RSQRT", "FULLY_CONNECTED")
+    names = {kind: [op.key.split(";")[0] for op in graph.operators() if op.kind == kind] for kind in kinds}
+    assert names == {"RSQRT": ["layer.0.norm", "layer.1.norm"], "FULLY_CONNECTED": ["layer.0.fc", "layer.1.fc"]}
 
 
 @pytest.mark.parametrize("layer", ["Dropout", "BatchNorm1d"])
