@@ -16,7 +16,7 @@ from fqtool.core.metrics.catalog import metric_text
 from fqtool.core.metrics.custom import CustomMetric
 from fqtool.core.metrics.error import decibels
 from fqtool.core.metrics.evaluation import Evaluation
-from fqtool.core.metrics.reference import Reference
+from fqtool.core.metrics.reference import Reference, comparable_samples
 from fqtool.core.metrics.tasks.anchors import RawAnchors
 from fqtool.core.metrics.tasks.task import POOR_DB
 from fqtool.core.operators.compatibility import obstacles
@@ -70,6 +70,7 @@ def check_outputs(
     samples = (
         model.held_out[:_MOST_HELD_OUT] or model.samples[: min(max(_CHECKED_BYTES // max(size, 1), 4), CHECKED_SAMPLES)]
     )
+    samples = comparable_samples(source, samples)
     try:
         reference = Reference(source, samples, model.runtime, recipe.output_range, model.tasks)
     except RuntimeRefusalError:  # The runtime has no kernel for some forms of FAKE_QUANT.

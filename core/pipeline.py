@@ -108,7 +108,9 @@ def quantize(options: QuantizeOptions) -> Quantized:
         else (statistics, [], _stale_constants(options.output))
     )
     tasks, labels, label_notes = _tasks_and_labels(options, graph, recipe, runtime, statistics)
-    model = CalibratedModel(graph, statistics.tensors, statistics.samples, runtime, options.on_progress, tasks)
+    model = CalibratedModel(
+        graph, statistics.tensors, statistics.samples, runtime, options.on_progress, tasks, known=statistics.results
+    )
     model, form_notes = with_integer_forms(model, recipe)
     model = _hold_out(model, recipe)
     recipe, range_notes = with_implied_ranges(model, recipe)
@@ -200,7 +202,7 @@ def _tasks_and_labels(
         raise InputError(f"{flag} needs labelled samples as --calib, for a model with one signature.")
     if not statistics.samples:
         return [], None, []
-    examples = Examples(graph, statistics.samples, runtime, recipe.output_range)
+    examples = Examples(graph, statistics.samples, runtime, recipe.output_range, statistics.results)
     tasks = infer_tasks(examples, recipe.task)
     if not (is_stream and (needs_classes or options.metric or options.min_metric or options.max_metric)):
         return tasks, None, []

@@ -26,18 +26,19 @@ class BiasCorrection:
         def fit(data: LayerData) -> QuantizedWeights:
             return correct_bias(data, nearest(data.layer, candidate.graph.learned)[0])
 
-        return fit_layers(candidate, context, self.rows, fit)
+        return fit_layers(candidate, context, lambda inputs: self.rows, fit)
 
 
 def correct_bias(data: LayerData, quantized: QuantizedWeights) -> QuantizedWeights:
     """The same weights, and the bias that leaves no mean error."""
-    if (bias := data.layer.bias) is None:
+    if (bias := data.layer.bias) is None or data.target is None:
         return quantized
     groups, outputs, size = data.weights.shape
     if quantized.scale.ndim == 2:
         scales = np.repeat(quantized.scale, size // quantized.scale.shape[1], axis=1)
     else:
         scales = np.broadcast_to(quantized.scale, groups * outputs).reshape(groups, outputs, 1)
-    error = data.target - data.inputs.actual @ (data.as_matrix(quantized.values) * scales).swapaxes(1, 2)
-    mean = (error * data.emphasis).sum(axis=1) / (data.emphasis.sum(axis=1) + 1)  # Shrunk where there are few rows.
+    error = data.target - data.inputs @ (data.as_matrix(quantized.values) * scales).swapaxes(1, 2)
+    total = np.einsum("gro,gro->go", error, np.broadcast_to(data.emphasis, error.shape))
+    mean = total / (data.emphasis.sum(axis=1) + 1)  # Shrunk where there are few rows.
     return replace(quantized, bias=bias + mean.reshape(bias.shape))

@@ -13,7 +13,8 @@ from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import activations
 from fqtool.core.graph.metadata import Adjustment
 from fqtool.core.graph.model import Array, Graph
-from fqtool.core.metrics.reference import Reference
+from fqtool.core.metrics.reference import Reference, comparable_samples
+from fqtool.core.metrics.tasks.examples import Known
 from fqtool.core.metrics.tasks.task import Task
 from fqtool.core.planning.plan import Plan
 from fqtool.core.planning.planner import make_plan
@@ -31,11 +32,14 @@ class CalibratedModel:
     on_progress: Progress = no_progress
     tasks: Sequence[Task] = ()
     held_out: list[Sample] = field(default_factory=list)  # To judge on.
+    known: Known = field(default_factory=dict)  # The outputs that calibration saw.
 
     def reference(self, samples: Sequence[Sample], recipe: Recipe) -> Reference:
         """It scores by the loss that the recipe's objective names."""
         tasks = self.tasks if recipe.objective is Objective.TASK else ()
-        return Reference(self.graph, samples, self.runtime, recipe.output_range, tasks)
+        return Reference(
+            self.graph, comparable_samples(self.graph, samples), self.runtime, recipe.output_range, tasks, self.known
+        )
 
     def limited_to(self, samples: list[Sample]) -> "CalibratedModel":
         """As if calibrated on these samples alone. A tensor that they do not reach keeps its statistics."""

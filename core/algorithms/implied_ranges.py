@@ -49,7 +49,7 @@ def _pixel_ranges(model: CalibratedModel, recipe: Recipe) -> Iterator[_Implied]:
 
 def _task_ranges(model: CalibratedModel, recipe: Recipe) -> Iterator[_Implied]:
     def values(entry: int) -> Iterator[Values]:
-        yield from FloatModel(model.graph, model.runtime).values(s for s in model.samples if s.entry == entry)
+        yield from FloatModel(model.graph, model.runtime).values([s for s in model.samples if s.entry == entry])
 
     for task in model.tasks if recipe.objective is Objective.TASK else ():
         if task.is_declared or recipe.effort is not Effort.FAST:

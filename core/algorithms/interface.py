@@ -13,10 +13,10 @@ from fqtool.core.calibration.channels import ChannelObserver, ChannelStats
 from fqtool.core.calibration.observer import observe
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import Links, activations
-from fqtool.core.graph.model import Array, Graph
+from fqtool.core.graph.model import Array, Graph, Operator
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Losses, Score
-from fqtool.core.operators.roles import constant_weights, shared_weights
+from fqtool.core.operators.roles import constant_weights, sharing_layers, weights_of
 from fqtool.core.planning.recipe import Recipe
 
 _FEWEST_SAMPLES = 24  # However large the model.
@@ -53,7 +53,11 @@ class Context:
         graph, links = self.model.graph, Links(self.model.graph)
         labels = {tensor: op.label for tensor, op in links.producer.items()}
         fixed = [tensor for tensor in activations(graph) if self._recipe.fixed_range(labels.get(tensor), tensor)]
-        return {*graph.learned, *(tensor.key for tensor in (*fixed, *shared_weights(graph)))}
+        return {*graph.learned, *(tensor.key for tensor in (*fixed, *weights_of(self.sharing)))}
+
+    @cached_property
+    def sharing(self) -> list[list[Operator]]:
+        return sharing_layers(self.model.graph)
 
     @cached_property
     def _channel_stats(self) -> dict[str, ChannelStats]:

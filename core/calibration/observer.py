@@ -5,8 +5,9 @@ from typing import Any, Protocol, TypeVar
 
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph, Tensor
-from fqtool.core.runtime.probe import Probe
-from fqtool.core.runtime.program import Runner, Runtime
+from fqtool.core.runtime.pieces import TensorValues
+from fqtool.core.runtime.probe import watch
+from fqtool.core.runtime.program import Runtime
 
 _Summary = TypeVar("_Summary")
 
@@ -25,16 +26,12 @@ class Observer(Protocol[_Summary]):
 
 def observe(graph: Graph, samples: Iterable[Sample], runtime: Runtime, *observers: Observer[Any]) -> None:
     """Run the graph on all cores. A tensor in a loop is summarized once for each iteration, an empty one never."""
-    probe = Probe(graph, (tensor for observer in observers for tensor in observer.tensors), runtime)
 
-    def summarize(runner: Runner, sample: Sample) -> tuple[Sample, list[list[tuple[Tensor, Any]]]]:
-        found: list[list[tuple[Tensor, Any]]] = [[] for _ in observers]
-        for seen in probe.watch(runner, sample):
-            for observer, summaries in zip(observers, found, strict=True):
-                wanted = (tensor for tensor in seen if tensor in observer.tensors and seen[tensor].size)
-                summaries += [(tensor, observer.summarize(tensor, seen[tensor])) for tensor in wanted]
-        return sample, found
+    def summarize(seen: TensorValues) -> list[list[tuple[Tensor, Any]]]:
+        return [
+            [(t, each.summarize(t, x)) for t, x in seen.items() if t in each.tensors and x.size] for each in observers
+        ]
 
-    for sample, found in probe.program.map(summarize, samples):
-        for observer, summaries in zip(observers, found, strict=True):
-            observer.update(sample, summaries)
+    for sample, found in watch(graph, (t for each in observers for t in each.tensors), samples, runtime, summarize):
+        for place, observer in enumerate(observers):
+            observer.update(sample, [summary for each in found for summary in each[place]])

@@ -10,6 +10,7 @@ from fqtool.core.base.notes import Note, Progress, no_progress, with_progress
 from fqtool.core.base.options import takes_options
 from fqtool.core.calibration.min_max import MinMaxObserver, tensor_stats
 from fqtool.core.calibration.observer import observe
+from fqtool.core.calibration.outputs import OutputObserver
 from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
 from fqtool.core.calibration.stored import (
     check_belongs,
@@ -112,7 +113,8 @@ def statistics_of(
         return replace(statistics, tensors=statistics.tensors | found), []
     stream = open_samples(calib, entries(source), options=options, metadata=source.metadata)
     observer = MinMaxObserver(prepared, activations(prepared), keep)
-    observe(prepared, with_progress(stream.samples, "Calibrating", stream.count, on_progress), runtime, observer)
+    samples = with_progress(stream.samples, "Calibrating", stream.count, on_progress)
+    observe(prepared, samples, runtime, observer, OutputObserver(prepared, observer.statistics))
     return observer.statistics, list(stream.notes)
 
 

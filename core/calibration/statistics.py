@@ -49,6 +49,7 @@ class Statistics:
     digests: list[int] = field(default_factory=list)  # The smallest few, by which verify knows the same data again.
     kept: dict[tuple[int, int], Sample] = field(default_factory=dict)  # By rank: digest or position, then entry.
     positions: dict[tuple[int, int], int] = field(default_factory=dict)  # Of kept samples in their stream; not saved.
+    results: dict[tuple[int, int], dict[str, Array]] = field(default_factory=dict)  # Their outputs; not saved.
 
     @property
     def samples(self) -> list[Sample]:

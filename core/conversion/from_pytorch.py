@@ -10,8 +10,11 @@ from torch.utils import _pytree as pytree
 
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
+from fqtool.core.conversion.module_names import name_by_module
 from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.graph.model import Array
+from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.writer import serialize
 
 
 class _Named(torch.nn.Module):  # type: ignore[misc]
@@ -20,7 +23,7 @@ class _Named(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, program: Any) -> None:
         super().__init__()
         self.inner, self.training = program.module(), False
-        _name_by_module(self.inner.graph)
+        _keep_module_paths(self.inner.graph)
         self.leaves = pytree.tree_leaves(program.example_inputs)
         specs = [spec for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
         self.names = [spec.arg.name for spec in specs]
@@ -56,7 +59,9 @@ class ExportedProgram:
         ]
         if self._program.range_constraints:
             notes.append(Note("dynamic axes are fixed at the sizes of the example that the program was exported with."))
-        return bytes(model.model_content()), notes
+        graph = read_model(bytes(model.model_content()))
+        name_by_module(graph)
+        return serialize(graph), notes
 
     def run(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         example = self._module.example
@@ -68,7 +73,7 @@ class ExportedProgram:
 load = ExportedProgram
 
 
-def _name_by_module(graph: Any) -> None:
+def _keep_module_paths(graph: Any) -> None:
     """The converter names a tensor by the classes on its node's module stack, so make the module's path the class."""
     for node in graph.nodes:
         if stack := node.meta.get("nn_module_stack"):

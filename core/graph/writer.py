@@ -14,6 +14,7 @@ import numpy as np
 
 from fqtool.core.graph.appended import write_files
 from fqtool.core.graph.model import Array, Graph, Operator, Quantization, Signature, Subgraph, Tensor
+from fqtool.core.graph.pages import release_pages
 from fqtool.core.graph.schema import IDENTIFIER, OPERATOR_CODES, OPTION_2_TYPES, OPTION_TYPES, VERSION, schema
 
 FLATBUFFER_LIMIT = 2**31 - 2**26  # The format ends at 2 GiB; this leaves room for the tables.
@@ -32,6 +33,7 @@ def write_model(graph: Graph, file: BinaryIO, *, inline_limit: int = FLATBUFFER_
     """Write to the start of a file. Past `inline_limit` bytes of constants, they are stored by offset and size."""
     for chunk in _Writer(graph).chunks(inline_limit):
         file.write(chunk)
+        release_pages(chunk)
     if graph.files:
         write_files(graph.files, file)
 
@@ -98,7 +100,7 @@ class _Writer:
                 struct.pack_into("<I", head, field, start - 4 - field)
             else:
                 struct.pack_into("<Q", head, field, start)
-            chunks += [bytes(start - 4 - end) + struct.pack("<I", raw.size if inline else 0), raw.data]
+            chunks += [bytes(start - 4 - end) + struct.pack("<I", raw.size if inline else 0), raw]
             end = start + raw.size
         return chunks
 

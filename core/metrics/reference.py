@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from itertools import count
 
 import numpy as np
 
@@ -14,11 +15,14 @@ from fqtool.core.metrics.custom import CustomMetric
 from fqtool.core.metrics.error import as_numbers
 from fqtool.core.metrics.evaluation import Evaluation
 from fqtool.core.metrics.score import Losses, noise_shares
-from fqtool.core.metrics.tasks.examples import FloatModel, Output, Values, outputs_of
+from fqtool.core.metrics.tasks.examples import FloatModel, Known, Output, Values, outputs_of
 from fqtool.core.metrics.tasks.regression import Regression
 from fqtool.core.metrics.tasks.task import Answers, Task
 from fqtool.core.metrics.truth import Truth
+from fqtool.core.runtime.pieces import bytes_of
 from fqtool.core.runtime.program import Program, Runtime
+
+_HELD_BYTES = 96 << 20
 
 Outputs = list[Values]  # For each sample.
 
@@ -33,16 +37,20 @@ class Reference:
         runtime: Runtime,
         output_range: Mapping[str, Interval],
         tasks: Sequence[Task] = (),
+        known: Known | None = None,
     ) -> None:
         self.samples, self.runtime = samples, runtime
-        self.expected = list(FloatModel(graph, runtime).values(samples))
+        self.expected = list(FloatModel(graph, runtime, known).values(samples))
         self._keys = [[tensor.key for tensor in graph.subgraphs[call.subgraph].outputs] for call in calls(graph)]
         self.outputs = outputs_of(ValueGraph(graph), output_range)
         self.tasks = tasks or self._plain_tasks()
 
     def run(self, graph: Graph) -> Outputs:
+        return list(self._stream(graph))
+
+    def _stream(self, graph: Graph) -> Iterator[Values]:
         rows = zip(self.samples, Program(graph, self.runtime).outputs(self.samples), strict=True)
-        return [dict(zip(self._keys[sample.entry], row, strict=True)) for sample, row in rows]
+        return (dict(zip(self._keys[sample.entry], row, strict=True)) for sample, row in rows)
 
     def values(self, output: Output) -> list[Array]:
         """What the float model gave at one output, for each sample of its signature."""
@@ -90,12 +98,21 @@ class Reference:
         return evaluation
 
     def _answers(self, actual: Graph | Outputs) -> Iterator[tuple[int, Answers]]:
-        rows = zip(self.samples, self.expected, self.run(actual) if isinstance(actual, Graph) else actual, strict=True)
+        rows = zip(
+            self.samples, self.expected, self._stream(actual) if isinstance(actual, Graph) else actual, strict=True
+        )
         return ((sample.entry, Answers(sample.values, ours, theirs)) for sample, ours, theirs in rows)
 
     def _plain_tasks(self) -> list[Task]:
         tasks = [Regression.plain(each, "", self.values(each)) for each in self.outputs if _is_numeric(each)]
         return [*(Regression(task.outputs, "") for task in tasks if task.slices), *tasks]
+
+
+def comparable_samples(graph: Graph, samples: Sequence[Sample]) -> list[Sample]:
+    """The first ones of each signature whose outputs fit in memory. If few are left, each has many values."""
+    sizes = [bytes_of(graph.subgraphs[call.subgraph].outputs) for call in calls(graph)]
+    counts = [count() for _ in sizes]
+    return [each for each in samples if next(counts[each.entry]) * sizes[each.entry] <= _HELD_BYTES / len(sizes)]
 
 
 def _is_numeric(output: Output) -> bool:

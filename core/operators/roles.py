@@ -2,13 +2,15 @@
 
 import math
 import zlib
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
 from fqtool.core.base.intervals import UNBOUNDED, Interval
-from fqtool.core.graph.dtypes import FLOAT32, DType
+from fqtool.core.graph.dtypes import FLOAT32, INT16, DType
 from fqtool.core.graph.model import Graph, Operator, Tensor
+from fqtool.core.graph.pages import release_pages
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.operators.spec import OpSpec, WeightSpec
 from fqtool.core.operators.table import OPERATORS
@@ -44,12 +46,18 @@ def constant_weights(op: Operator) -> tuple[WeightSpec, Tensor] | None:
     return (where, tensor) if where and tensor and tensor.dtype is FLOAT32 and tensor.data is not None else None
 
 
-def shared_weights(graph: Graph) -> set[Tensor]:
-    """The weights that several layers use, as one tensor or as equal ones, which the file stores once."""
-    weights = [found[1] for op in graph.operators() if (found := constant_weights(op))]
-    contents = {t: (t.shape, zlib.crc32(np.ascontiguousarray(t.data).data)) for t in weights if t.data is not None}
-    uses = Counter(contents[tensor] for tensor in weights)
-    return {tensor for tensor in weights if uses[contents[tensor]] > 1}
+def sharing_layers(graph: Graph) -> list[list[Operator]]:
+    """The groups of layers that use the same weights, as one tensor or as equal ones, which the file stores once."""
+    groups: dict[Hashable, list[Operator]] = defaultdict(list)
+    for op in graph.operators():
+        if (found := constant_weights(op)) and (data := found[1].data) is not None:
+            groups[data.shape, zlib.crc32(np.ascontiguousarray(data).data)].append(op)
+            release_pages(data)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def weights_of(groups: Iterable[list[Operator]]) -> set[Tensor]:
+    return {found[1] for group in groups for op in group if (found := constant_weights(op))}
 
 
 def data_inputs(op: Operator) -> list[tuple[int, Tensor]]:
@@ -57,6 +65,12 @@ def data_inputs(op: Operator) -> list[tuple[int, Tensor]]:
     where = spec_of(op).weights
     apart = (where.bias, where.input if constant_weights(op) else None) if where and where.required else ()
     return [(position, tensor) for position, tensor in float_inputs(op) if position not in apart]
+
+
+def takes_weights_as_data(op: Operator, compute: DType) -> bool:
+    """Whether its constant is quantized as an activation is: a table in integers, or a matrix in an int16 product."""
+    where = spec_of(op).weights
+    return bool(where and not where.required and compute is not FLOAT32 and (where.data is None or compute is INT16))
 
 
 def computed_inputs(op: Operator) -> list[Tensor]:

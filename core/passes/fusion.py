@@ -16,8 +16,9 @@ from fqtool.core.operators.roles import (
     RELU_BOUNDS,
     constant_weights,
     fused_bounds,
-    shared_weights,
+    sharing_layers,
     spec_of,
+    weights_of,
 )
 from fqtool.core.passes.rewriter import Rewriter
 
@@ -41,7 +42,7 @@ def fold_into_layers(rewriter: Rewriter) -> list[Note]:
     readers = [reader for op in layers for reader, _ in rewriter.links.consumers(op.outputs[0])]
     if not any(_gain_and_offset(op) for op in readers):
         return []
-    shared = shared_weights(rewriter.graph)
+    shared = weights_of(sharing_layers(rewriter.graph))
 
     def merge(layer: Operator, op: Operator) -> Operator | None:
         if not _has_foldable_weights(layer) or not (affine := _gain_and_offset(op)):

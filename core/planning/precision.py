@@ -22,6 +22,7 @@ from fqtool.core.operators.roles import (
     floats,
     is_conversion,
     spec_of,
+    takes_weights_as_data,
 )
 from fqtool.core.operators.spec import Flow
 from fqtool.core.operators.target import Granularity, Target
@@ -238,8 +239,10 @@ def _may_be_idle(op: Operator, recipe: Recipe) -> bool:
 def _weight_form(op: Operator, precision: OpPrecision, target: Target) -> OpPrecision:
     """The nearest form of the weights that the target takes."""
     found = constant_weights(op)
-    if precision.weights in (FLOAT32, FLOAT16) or not found or (precision.is_integer and not found[0].required):
+    if precision.weights in (FLOAT32, FLOAT16) or not found or takes_weights_as_data(op, precision.compute):
         return precision
+    if precision.is_integer and not found[0].required:
+        return replace(precision, weights=INT8, granularity="tensor")
     weights = found[1]
     if len(weights.shape) < 2:
         return precision if precision.is_integer else OpPrecision(reason=precision.reason)

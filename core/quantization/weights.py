@@ -15,7 +15,7 @@ from fqtool.core.graph.schema import schema
 from fqtool.core.graph.values import pack_int4
 from fqtool.core.kernels.affine import quantize
 from fqtool.core.kernels.reductions import channel_min_max, min_max
-from fqtool.core.operators.roles import channel_axis, constant_weights
+from fqtool.core.operators.roles import channel_axis, constant_weights, takes_weights_as_data
 from fqtool.core.operators.spec import WeightSpec
 from fqtool.core.planning.plan import OpPlan, OpPrecision, QuantizedWeights
 from fqtool.core.planning.scales import MOST_RATIO
@@ -39,7 +39,7 @@ class Layer:
     @classmethod
     def of(cls, op: Operator, op_plan: OpPlan) -> "Layer | None":
         found, precision = constant_weights(op), op_plan.precision
-        if not found or precision.weights not in (INT4, INT8) or (precision.is_integer and not found[0].required):
+        if not found or precision.weights not in (INT4, INT8) or takes_weights_as_data(op, precision.compute):
             return None
         return cls(op, op_plan, *found)
 

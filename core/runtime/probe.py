@@ -4,18 +4,63 @@ A watched tensor is made a graph output, which keeps XNNPACK enabled and is chea
 cannot have extra outputs, so a watched copy of each is run again on the values that the operator was given.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
+from typing import TypeVar
 
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import callees, keeps_state
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.signatures import calls
+from fqtool.core.graph.values import to_real
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Control
+from fqtool.core.runtime.pieces import PiecewiseRun, TensorValues, batch_size, needs_pieces, pieces
 from fqtool.core.runtime.program import Program, Runner, Runtime
 
-TensorValues = dict[Tensor, Array]
+_Result = TypeVar("_Result")
+
+
+def watch(
+    graph: Graph,
+    watched: Iterable[Tensor],
+    samples: Iterable[Sample],
+    runtime: Runtime,
+    take: Callable[[TensorValues], _Result],
+) -> Iterator[tuple[Sample, list[_Result]]]:
+    """Each sample in order, with `take`'s result for each subgraph that it runs, or for each piece of a large one."""
+    if not needs_pieces(graph):
+        probe = Probe(graph, watched, runtime)
+        yield from probe.program.map(lambda runner, each: (each, list(map(take, probe.watch(runner, each)))), samples)
+        return
+    wanted, stream, size = set(watched), iter(samples), batch_size(graph)
+    while batch := list(islice(stream, size)):
+        results: list[list[_Result]] = [[] for _ in batch]
+        for entry, call in enumerate(calls(graph)):
+            if own := [place for place, sample in enumerate(batch) if sample.entry == entry]:
+                run = PiecewiseRun(graph, call.subgraph, [batch[place].values for place in own], runtime, wanted)
+                for piece in pieces(graph.subgraphs[call.subgraph]):
+                    found = run.values([t for t in piece if t in wanted], lambda _, values: take(values), piece)
+                    for place, result in zip(own, found, strict=True):
+                        results[place].append(result)
+        yield from zip(batch, results, strict=True)
+
+
+def outputs_in_bounded_memory(graph: Graph, samples: Iterable[Sample], runtime: Runtime) -> Iterator[list[Array]]:
+    """As `Program.outputs`, but a large graph runs in pieces."""
+    ports = [graph.subgraphs[call.subgraph].outputs for call in calls(graph)]
+    if not needs_pieces(graph):
+        yield from Program(graph, runtime).outputs(samples)
+        return
+
+    def copies(seen: TensorValues) -> TensorValues:
+        return {tensor: to_real(tensor, values).copy() for tensor, values in seen.items()}
+
+    for sample, found in watch(graph, (tensor for each in ports for tensor in each), samples, runtime, copies):
+        values = ChainMap(*found)
+        yield [values[t] if t.data is None else to_real(t, t.data) for t in ports[sample.entry]]
 
 
 class Probe:

@@ -4,6 +4,7 @@ import math
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from fqtool.core.runtime.workers import ordered_map, worker_count
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _TINY_VALUES = 1 << 15  # In all weights and activations.
+_PACKED_BYTES = 768 << 20  # In all of a program's interpreters.
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,20 @@ class Program:
         else:
             self.ports = port_indices(self.content)
 
-    def start(self) -> "Runner":
-        """A fresh interpreter, for one thread."""
-        return Runner(self)
+    @cached_property
+    def workers(self) -> int:
+        """How many interpreters may run at once. Each packs the weights anew."""
+        weights = sum(tensor.data.nbytes for tensor in self.graph.subgraphs[0].tensors() if tensor.data is not None)
+        workers = worker_count(most=1) if _is_tiny(self.graph) else worker_count()
+        return 1 if is_stateful(self.graph) else max(min(workers, _PACKED_BYTES // (weights + 1)), 1)
+
+    def start(self, threads: int = 1) -> "Runner":
+        """A fresh interpreter, to be called from one thread at a time."""
+        return Runner(self, threads)
 
     def map(self, work: Callable[["Runner", _Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """`work(runner, item)` for each item in order: on all cores, unless the model keeps state."""
-        workers = worker_count(most=1) if _is_tiny(self.graph) else worker_count()
-        return ordered_map(self.start, work, items, 1 if is_stateful(self.graph) else workers)
+        return ordered_map(self.start, work, items, self.workers)
 
     def outputs(self, samples: Iterable[Sample]) -> Iterator[list[Array]]:
         """Each sample's outputs in real units."""
@@ -90,11 +98,13 @@ def _is_tiny(graph: Graph) -> bool:
 class Runner:
     """One interpreter, with its own state."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, threads: int) -> None:
         self._graph, runtime = program.graph, program.runtime
         self._calls = calls(self._graph)
         try:
-            self._interpreter = interpreter.load(program.content, program.ports, runtime.kernels, runtime.registerers)
+            self._interpreter = interpreter.load(
+                program.content, program.ports, runtime.kernels, runtime.registerers, threads
+            )
         except InputError:
             raise
         except (RuntimeError, ValueError) as error:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from itertools import islice
 from typing import TypeVar
 
 from fqtool.core.base.errors import InputError
@@ -67,3 +68,15 @@ def parallel_map(work: Callable[[_Item], _Result], items: Sequence[_Item], size:
     """`work(item)` for each item, in parallel if `size`, their total element count, is worth the threads."""
     workers = min(worker_count(), len(items)) if size >= _MIN_PARALLEL_SIZE else 1
     return list(ordered_map(lambda: None, lambda _, item: work(item), items, workers))
+
+
+def prefetched(items: Iterator[_Item]) -> Iterator[_Item]:
+    """The same items, each made on another thread while the caller works on the one before."""
+    if worker_count() == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(copy_context().run, list, islice(items, 1))
+        while found := pending.result():
+            pending = pool.submit(copy_context().run, list, islice(items, 1))
+            yield from found

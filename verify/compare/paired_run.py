@@ -15,7 +15,8 @@ from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.kernels.reductions import stored_errors
 from fqtool.core.metrics.error import Error
 from fqtool.core.metrics.tasks.examples import inner_scores
-from fqtool.core.runtime.probe import Probe, TensorValues
+from fqtool.core.runtime.pieces import TensorValues
+from fqtool.core.runtime.probe import Probe
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
 from fqtool.verify.compare.pairs import Pairing, TensorPair
 from fqtool.verify.compare.rewiring import DequantizedValues, IsolatedLayers

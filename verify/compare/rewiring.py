@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from fqtool.core.graph.dtypes import FLOAT32, INT8, UINT8
 from fqtool.core.graph.edit import new_options
-from fqtool.core.graph.links import callees, upstream
-from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
+from fqtool.core.graph.links import upstream
+from fqtool.core.graph.model import Array, Operator, Subgraph, Tensor
 from fqtool.core.graph.value_graph import CONVERSIONS
 from fqtool.core.operators.roles import spec_of
+from fqtool.core.runtime.pieces import with_subgraphs
 from fqtool.core.runtime.program import Program, Runner, Runtime
 from fqtool.verify.compare.pairs import Pairing, TensorPair
 
@@ -45,17 +46,6 @@ class Rewiring:
         needed = upstream(Subgraph("", [], [], operators), outputs)
         read = {*outputs, *(tensor for op in needed for tensor in op.present)}
         return Subgraph("rewired", [t for t in [*inputs, *self.feeds] if t in read], outputs, needed)
-
-
-def program_of(reference: Graph, replaced: Mapping[int, Subgraph], runtime: Runtime) -> Program:
-    """The reference with these subgraphs, and emptied of those that they do not call."""
-    kept, pending = dict(replaced), list(replaced.values())
-    while pending:
-        for number in {callee for op in pending.pop().operators for callee in callees(op)} - kept.keys():
-            kept[number] = reference.subgraphs[number]
-            pending.append(kept[number])
-    subgraphs = [kept.get(number, Subgraph("", [], [], [])) for number in range(len(reference.subgraphs))]
-    return Program(Graph(subgraphs, name=reference.name), runtime)
 
 
 class DequantizedValues(Mapping[TensorPair, Array]):
@@ -103,7 +93,7 @@ class IsolatedLayers:
             if results := [each for each in pairs if each.listed and not each.parent and each.reference not in unknown]:
                 subgraph = subgraphs[number] = rewiring.subgraph(operators, [each.reference for each in results], [])
                 self._isolated[number] = _IsolatedSubgraph(_decode_inside(subgraph, rewiring.feeds), results)
-        self.program = program_of(graph, subgraphs, runtime) if subgraphs else None
+        self.program = Program(with_subgraphs(graph, subgraphs), runtime) if subgraphs else None
 
     def run(self, runner: Runner, subgraph: int, actual: DequantizedValues) -> dict[TensorPair, Array]:
         """Arrays in the source's units, which the next run overwrites."""

@@ -18,10 +18,12 @@ from fqtool.core.graph.values import to_real
 from fqtool.core.metrics.error import comparable
 from fqtool.core.metrics.tasks.examples import Values
 from fqtool.core.metrics.tasks.task import Answers
+from fqtool.core.runtime.pieces import with_subgraphs
+from fqtool.core.runtime.program import Program
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import TensorPair
-from fqtool.verify.compare.rewiring import Rewiring, program_of
+from fqtool.verify.compare.rewiring import Rewiring
 
 _KEPT_BYTES = 48 << 20  # Of the quantized model's tensors, for all samples together.
 _FEWEST_SAMPLES = 2
@@ -92,7 +94,7 @@ class Replay:
             rewiring.tensor(each.reference, self._pairing.pair_of.get(each.tensor)) for each in self._call.outputs
         ]
         subgraph = rewiring.subgraph(operators, outputs, source.inputs)
-        program, deviations = program_of(graph, {number: subgraph}, self._paired.host), []
+        program, deviations = Program(with_subgraphs(graph, {number: subgraph}), self._paired.host), []
         for variant in variants:
             runner, results = program.start(), list[Values]()
             for index, trace in enumerate(self._traces):

@@ -17,7 +17,6 @@ from fqtool.core.algorithms.layerwise.fitting import fit_layers
 from fqtool.core.algorithms.layerwise.layer_data import LayerData
 from fqtool.core.graph.model import Array
 from fqtool.core.planning.plan import QuantizedWeights
-from fqtool.core.quantization.weights import nearest
 
 _WIDEST = 1536  # Inputs fitted together; a wider layer goes in parts, as the work grows with the cube.
 _POWER_FLOOR = 0.05  # The share of the typical power that is added to each input's, since a silent one may fire later.
@@ -28,56 +27,63 @@ _PRUNED = 0.1  # With this share of zeros the weights were pruned, and the zeros
 @dataclass(frozen=True)
 class GPTQ:
     rows: int = 4096  # Of each layer's input. More give a better Hessian, and take longer.
+    rows_per_input: int = 4096
     scale_work: float = 3e8  # Bounds each layer's search for weight scales.
 
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
         sensitivity = context.sensitivity(candidate)
 
         def fit(data: LayerData) -> QuantizedWeights:
-            layer = data.layer
-            if layer.tensor.key in context.frozen:
-                return correct_bias(data, nearest(layer, candidate.graph.learned)[0])
-            importance = np.resize(sensitivity[layer.op.key], layer.tensor.shape[layer.axis])
-            return correct_bias(data, quantize_layer(data, importance, self.scale_work))
+            importance = np.resize(sensitivity[data.layer.op.key], data.linear.outputs)
+            return correct_bias(data, data.settled or quantize_layer(data, importance, self.scale_work))
 
-        return fit_layers(candidate, context, self.rows, fit)
+        return fit_layers(candidate, context, lambda inputs: min(self.rows, self.rows_per_input * inputs), fit)
 
 
 def quantize_layer(data: LayerData, importance: Array, work: float) -> QuantizedWeights:
     """The best weights, with the old bias. `importance` is by output; `work` bounds the search for scales."""
-    layer, weights = data.layer, data.weights
-    inputs, residual = _weighted(data, data.inputs.actual), _weighted(data, data.target)
-    residual -= inputs @ weights.swapaxes(1, 2)
+    layer, weights, inputs = data.layer, data.weights, _weighted(data, data.inputs)
+    residual = None
+    if data.target is not None and not data.is_tied:
+        residual = _weighted(data, data.target)
+        residual -= inputs @ weights.swapaxes(1, 2)
     power = np.einsum("gri,gri->gi", inputs, inputs).astype(np.float64)
     power += _POWER_FLOOR * (np.median(power, axis=1, keepdims=True) + _POWER_FLOOR * power.mean(axis=1, keepdims=True))
     mask = weights != 0 if np.count_nonzero(weights) < (1 - _PRUNED) * weights.size else None
-    edges = np.linspace(0, weights.shape[2], -(-weights.shape[2] // _WIDEST) + 1).astype(int)
-    integers, scales = np.empty_like(weights), np.empty((0, 0, 0))
+    granularity = layer.precision.granularity
+    step = layer.precision.block_size if granularity == "block" else 1
+    edges = np.linspace(0, weights.shape[2] // step, -(-weights.shape[2] // _WIDEST) + 1).astype(int) * step
+    integers, scales = np.empty(weights.shape, np.int8), np.empty((0, 0, 0))
     for part in map(slice, edges, edges[1:]):
         hessian, correction = hessian_and_correction(inputs[..., part], residual, power[:, part])
-        refitted = weights[..., part] + correction
+        refitted = weights[..., part] if correction is None else weights[..., part] + correction
         rounding = GPTQRounding(hessian, (layer.least, layer.limit), None if mask is None else mask[..., part])
         if len(edges) == 2:
             scales = search_scales(layer, refitted, power, importance, rounding, work)
         elif not scales.size:
             scales = search_scales(layer, weights, power, importance, rounding, work=0)
-        own = scales[..., part] if scales.shape[2] > 1 else scales
+        own = scales[..., part.start // step : part.stop // step] if granularity == "block" else scales
         integers[..., part] = rounding.round(refitted, own)[0]
-        if part.stop < edges[-1]:
-            residual -= inputs[..., part] @ (integers[..., part] * own - weights[..., part]).swapaxes(1, 2)
-    granularity, block_size = layer.precision.granularity, layer.precision.block_size or 1
-    stored = {"block": scales[0, :, ::block_size], "channel": scales.ravel(), "tensor": scales.ravel()[:1]}
-    return QuantizedWeights(data.linear.tensor_of(integers.astype(np.int8)), stored[granularity], layer.bias)
+        if residual is not None and part.stop < edges[-1]:
+            change = integers[..., part] * np.repeat(own, step, axis=2) - weights[..., part]
+            residual -= inputs[..., part] @ change.swapaxes(1, 2)
+    stored = {"block": scales[0], "channel": scales.ravel(), "tensor": scales.ravel()[:1]}
+    return QuantizedWeights(data.linear.tensor_of(integers), stored[granularity], layer.bias)
 
 
 def _weighted(data: LayerData, rows: Array) -> Array:
     """Rows for weighted least squares, without the mean that the bias takes up."""
-    one_output = data.weights.shape[1] == 1  # Several outputs share their rows, and so cannot weigh them apart.
+    one_output = data.linear.outputs == data.linear.groups  # Several outputs share their rows, and their weights too.
     emphasis = data.emphasis if one_output else np.ones((*rows.shape[:2], 1), np.float32)
     mean = emphasis.swapaxes(1, 2) @ rows / emphasis.sum(axis=1, keepdims=True)
-    rows, counts = rows - (0 if data.layer.bias is None else mean), data.inputs.counts
+    mean *= data.layer.bias is not None and data.target is not None
+    counts, weighted = data.counts, np.empty_like(rows)
     if counts.min() == counts.max() > 1:
-        samples = rows.reshape(len(rows), len(counts), -1, rows.shape[2])
-        samples += np.full((1, counts[0]), _SHARED / counts[0], np.float32) @ samples
-        rows = samples.reshape(rows.shape)
-    return rows * np.sqrt(emphasis) if one_output else rows
+        samples, results = (each.reshape(len(rows), len(counts), -1, rows.shape[2]) for each in (rows, weighted))
+        shared = np.full((1, counts[0]), _SHARED / counts[0], np.float32) @ samples
+        np.add(samples, shared - (1 + _SHARED) * mean[:, None], out=results)
+    else:
+        np.subtract(rows, mean, out=weighted)
+    if one_output:
+        weighted *= np.sqrt(emphasis)
+    return weighted

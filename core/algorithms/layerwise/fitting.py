@@ -1,6 +1,7 @@
 """Fit the layers one after another, each to the inputs that the real integer kernels before it produce."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,83 +10,128 @@ from fqtool.core.algorithms.analysis.isolation import clipped
 from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.algorithms.candidate import Candidate
 from fqtool.core.algorithms.interface import Context
-from fqtool.core.algorithms.layerwise.input_cache import LayerInputCache
-from fqtool.core.algorithms.layerwise.layer_data import LayerData, LayerInputs
+from fqtool.core.algorithms.layerwise.layer_data import LayerData
+from fqtool.core.algorithms.layerwise.rows import RowPicker
+from fqtool.core.algorithms.layerwise.targets import float_targets
 from fqtool.core.base.intervals import UNBOUNDED, clamp
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Operator, Tensor
+from fqtool.core.graph.pages import release_pages
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.values import to_real
 from fqtool.core.operators.roles import fused_bounds
 from fqtool.core.planning.plan import QuantizedWeights
-from fqtool.core.quantization.weights import Layer, stored_bias, stored_weights
+from fqtool.core.quantization.weights import Layer, nearest, stored_bias, stored_weights
+from fqtool.core.runtime.pieces import PiecewiseRun
 from fqtool.core.runtime.program import RuntimeRefusalError
 
-_MOST_VALUES = 12e6  # In one layer's rows.
+_MOST_VALUES = 12e6  # In one layer's rows, of inputs or of outputs.
 _LARGEST = 1e8  # Of inputs and weights, so that sums of their products' squares fit float32.
 
+Fit = Callable[[LayerData], QuantizedWeights]
 
-def fit_layers(
-    candidate: Candidate, context: Context, rows: int, fit: Callable[[LayerData], QuantizedWeights]
-) -> Candidate:
-    """The candidate with `fit`'s weights and bias for each layer that can be fitted, from about `rows` input rows."""
-    model, plan, applied = candidate.model, candidate.plan, candidate.build()
-    # Where saturation is known to be harmless, making up for it would only spoil the values that do matter.
-    goal = clipped(candidate.graph, {key: candidate.ranges[key] for key in candidate.safely_clipped})
-    originals, reached = {op.key: op for op in goal.operators()}, context.sensitivity(candidate)
-    links, fitted = Links(applied.graph), dict[Operator, QuantizedWeights]()
-    layers = {op: layer for op, op_plan in plan.operators.items() if (layer := Layer.of(op, op_plan))}
+
+def fit_layers(candidate: Candidate, context: Context, rows: Callable[[int], int], fit: Fit) -> Candidate:
+    """The candidate with `fit`'s weights and bias for each layer that can be fitted, from `rows(inputs)` rows."""
+    fitting, model = _Fitting(candidate, context, rows), candidate.model
     numbers = [call.subgraph for call in calls(candidate.graph)]
     for number in dict.fromkeys(numbers):
         samples = [sample.values for sample in model.samples if numbers[sample.entry] == number]
-        if not samples:
-            continue
-        caches = [LayerInputCache(graph, number, samples, model.runtime) for graph in (goal, applied.graph)]
-        for op in candidate.graph.subgraphs[number].operators:
-            layer, linear = layers.get(op), Linear.of(op)
-            if not (layer and linear and linear.has_rows and op.key in reached and linear.input.key in reached):
+        with suppress(RuntimeRefusalError):  # A piece cannot start at a tensor whose shape the file leaves out.
+            for data in fitting.problems(number, samples) if samples else ():
+                model.on_progress("Fitting weights", len(fitting.fitted), len(fitting.layers))
+                fitting.install(data.layer, fit(data))
+    return replace(candidate, plan=replace(candidate.plan, weights=fitting.fitted))
+
+
+class _Fitting:
+    def __init__(self, candidate: Candidate, context: Context, rows: Callable[[int], int]) -> None:
+        self._candidate, self._rows, self._applied = candidate, rows, candidate.build()
+        self._links, self._reached = Links(self._applied.graph), context.sensitivity(candidate)
+        self.layers = {op: layer for op, plan in candidate.plan.operators.items() if (layer := Layer.of(op, plan))}
+        self.fitted: dict[Operator, QuantizedWeights] = {}
+        self._frozen, by_key = context.frozen, {op.key: layer for op, layer in self.layers.items()}
+        groups = ([by_key.get(op.key) for op in group] for group in context.sharing)
+        self._sharing = {
+            layer.op: shared for group in groups if (shared := _fitted_together(group)) for layer in shared
+        }
+
+    def problems(self, number: int, samples: list[tuple[Array, ...]]) -> Iterator[LayerData]:
+        """Install the result of each before asking for the next."""
+        candidate, runtime = self._candidate, self._candidate.model.runtime
+        run = PiecewiseRun(self._applied.graph, number, samples, runtime)
+        operators = candidate.graph.subgraphs[number].operators
+        pickers = {op: picker for op in operators if (picker := self._picker(op, run, len(samples)))}
+        held = {op.key: p for op, p in pickers.items() if len(samples) * p.rows * p.linear.outputs <= 2 * _MOST_VALUES}
+        # Where saturation is known to be harmless, making up for it would only spoil the values that do matter.
+        goal = clipped(candidate.graph, {key: candidate.ranges[key] for key in candidate.safely_clipped})
+        targets = float_targets(goal, number, held, samples, runtime)
+        for op, picker in pickers.items():
+            parts = next(targets) if op.key in held else None
+            inputs, counts = _inputs(picker, self._input_of(op), run)
+            if parts is not None and list(map(len, parts)) != counts:  # Shapes may depend on values.
                 continue
-            model.on_progress("Fitting weights", len(fitted), len(layers))
-            quantized = applied.quantized_ops[op]
-            try:
-                inputs = _inputs(linear, originals[op.key], quantized, caches, rows)
-            except RuntimeRefusalError:  # A piece cannot start at a tensor whose shape the file leaves out.
-                break
-            if inputs and all(map(_is_bounded, (inputs.exact, inputs.actual, layer.weights))):
-                effective_range = clamp(fused_bounds(op), plan.effective_ranges.get(op.outputs[0], UNBOUNDED))
-                fitted[op] = fit(LayerData(layer, linear, inputs, effective_range))
-                _install(layer, fitted[op], quantized, links)
-    return replace(candidate, plan=replace(plan, weights=fitted))
+            target = None if parts is None else _grouped(np.concatenate(parts)[:, None], picker.linear.groups)
+            if _is_bounded(inputs) and _is_bounded(self.layers[op].weights) and _is_bounded(target, _LARGEST**1.5):
+                bounds = clamp(fused_bounds(op), candidate.plan.effective_ranges.get(op.outputs[0], UNBOUNDED))
+                is_tied = sum(each.op in operators for each in self._sharing.get(op, ())) > 1
+                problem = inputs, np.array(counts), target, bounds, is_tied, self._settled(self.layers[op])
+                yield LayerData(self.layers[op], picker.linear, *problem)
+
+    def install(self, layer: Layer, rounded: QuantizedWeights) -> None:
+        """Put the result into the quantized graph, for the layers after it to see. Shared weights stay equal."""
+        others = [each for each in self._sharing.get(layer.op, ()) if each.op not in self.fitted and each is not layer]
+        for each, own in [(layer, rounded), *((each, replace(rounded, bias=each.bias)) for each in others)]:
+            self.fitted[each.op] = own
+            _install(each, own, self._applied.quantized_ops[each.op], self._links)
+        release_pages(layer.weights)
+
+    def _settled(self, layer: Layer) -> QuantizedWeights | None:
+        learned, key = self._candidate.graph.learned, layer.tensor.key
+        is_fixed = key in learned or (key in self._frozen and layer.op not in self._sharing)
+        return nearest(layer, learned)[0] if is_fixed else self.fitted.get(layer.op)
+
+    def _input_of(self, op: Operator) -> Tensor:
+        return self._applied.quantized_ops[op].present[self.layers[op].where.data or 0]
+
+    def _picker(self, op: Operator, run: PiecewiseRun, samples: int) -> RowPicker | None:
+        if op not in self.layers or not (linear := Linear.of(op)) or not run.varies(self._input_of(op)):
+            return None
+        size = linear.taps[0] * linear.taps[1] * linear.channels
+        rows = max(int(min(self._rows(size // linear.groups), _MOST_VALUES / size) / samples), 1)
+        return RowPicker(linear, rows) if op.key in self._reached and linear.input.key in self._reached else None
 
 
-def _is_bounded(values: Array) -> bool:
-    return values.size > 0 and bool(-_LARGEST < values.min() <= values.max() < _LARGEST)  # NaN fails too.
+def _fitted_together(group: list[Layer | None]) -> list[Layer]:
+    """The layers that share weights, if any scales suit them all. An integer kernel bounds its scales by itself."""
+    layers = [each for each in group if each and not each.precision.is_integer]
+    forms = {(each.precision.weights, each.precision.granularity, each.axis) for each in layers}
+    return layers if len(layers) == len(group) and len(forms) == 1 else []
 
 
-def _inputs(
-    linear: Linear, original: Operator, quantized: Operator, caches: list[LayerInputCache], wanted: int
-) -> LayerInputs | None:
-    (exact, actual), taps, stored = caches, linear.taps[0] * linear.taps[1], quantized.present[0]
-    each = max(int(min(wanted, _MOST_VALUES / (taps * linear.channels)) / exact.samples), 1)
+def _is_bounded(values: Array | None, largest: float = _LARGEST) -> bool:
+    return values is None or (values.size > 0 and bool(-largest < values.min() <= values.max() < largest))  # Not NaN.
+
+
+def _inputs(picker: RowPicker, stored: Tensor, run: PiecewiseRun) -> tuple[Array, list[int]]:
     zero = QuantParams.of(stored).zero_point
-    if not (exact.varies(original.present[0]) and actual.varies(stored)):
-        return None
+    parts = run.values([stored], lambda draw, values: picker.inputs(draw, values[stored], zero))
+    rows = _grouped(np.concatenate(parts), picker.linear.groups)
+    is_transposed = not rows.flags.c_contiguous
+    real = to_real(stored, rows.swapaxes(1, 2)).swapaxes(1, 2) if is_transposed else to_real(stored, rows)
+    return real, list(map(len, parts))
 
-    def grouped(parts: list[Array]) -> Array:
-        rows = np.concatenate(parts).reshape(-1, taps, linear.groups, linear.channels // linear.groups)
-        return np.ascontiguousarray(rows.transpose(2, 0, 1, 3).reshape(linear.groups, len(rows), -1))
 
-    ours = exact.inputs_of(original, original.present[0], lambda draw, values: linear.rows(values, each, draw))
-    theirs = actual.inputs_of(quantized, stored, lambda draw, values: linear.rows(values, each, draw, zero))
-    counts = list(map(len, ours))
-    if counts != list(map(len, theirs)) or not any(counts):  # Shapes that depend on values may leave nothing to pair.
-        return None
-    return LayerInputs(grouped(ours), to_real(stored, grouped(theirs)), np.array(counts))
+def _grouped(rows: Array, groups: int) -> Array:
+    """[row, tap, channel] as [group, row, input]. Small groups get the rows innermost in memory, for speed."""
+    if groups == 1:
+        return rows.reshape(1, len(rows), rows.shape[1] * rows.shape[2])
+    table = rows.reshape(*rows.shape[:2], groups, rows.shape[2] // groups).transpose(2, 1, 3, 0)
+    return np.ascontiguousarray(table).reshape(groups, table.shape[1] * table.shape[2], len(rows)).swapaxes(1, 2)
 
 
 def _install(layer: Layer, rounded: QuantizedWeights, quantized: Operator, links: Links) -> None:
-    """Put the result into the quantized graph, for the layers after it to see."""
     weights, new = quantized.present[layer.where.input], stored_weights(layer, rounded, layer.tensor.name)
     weights = links.producer[weights].present[0] if weights in links.producer else weights
     weights.data, weights.quantization = new.data, new.quantization

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.intervals import UNBOUNDED, Interval
+from fqtool.core.data.fingerprint import digest
 from fqtool.core.data.fitting.metadata import stated_output_name
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
@@ -16,10 +17,15 @@ from fqtool.core.graph.signatures import calls, output_names
 from fqtool.core.graph.value_graph import RESHAPES, ValueGraph
 from fqtool.core.metrics.error import as_numbers
 from fqtool.core.metrics.spec import OutputSpec
-from fqtool.core.runtime.program import Program, Runner, Runtime
+from fqtool.core.runtime.pieces import bytes_of
+from fqtool.core.runtime.probe import outputs_in_bounded_memory
+from fqtool.core.runtime.program import Runtime
 
 Values = Mapping[str, Array]
 """One sample's real values, by the keys of the float model's tensors."""
+
+Known = Mapping[tuple[int, int], Values]
+"""The float model's values for some samples, by their digest and entry."""
 
 COMPARISONS = frozenset({"GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"})
 DECISIONS = COMPARISONS | {"ARG_MAX", "ARG_MIN"}
@@ -74,45 +80,52 @@ def inner_scores(graph: ValueGraph) -> list[Tensor]:
 
 
 class FloatModel:
-    """Gives the outputs and their inner scores."""
+    """Gives the outputs and their inner scores. It runs only if some sample's are not `known`."""
 
-    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+    def __init__(self, graph: Graph, runtime: Runtime, known: Known | None = None) -> None:
         if inner := set(inner_scores(ValueGraph(graph))):
             added = [[t for t in each.tensors() if t in inner and t not in each.outputs] for each in graph.subgraphs]
             subgraphs = [replace(s, outputs=s.outputs + new) for s, new in zip(graph.subgraphs, added, strict=True)]
             graph = replace(graph, subgraphs=subgraphs, source=None)
-        self._keys = [[tensor.key for tensor in graph.subgraphs[call.subgraph].outputs] for call in calls(graph)]
-        self.program = Program(graph, runtime)
+        self._graph, self._runtime, self._known = graph, runtime, known or {}
+        self._outputs = [graph.subgraphs[call.subgraph].outputs for call in calls(graph)]
 
-    def run(self, runner: Runner, sample: Sample) -> Values:
-        return dict(zip(self._keys[sample.entry], runner.run(sample), strict=True))
-
-    def values(self, samples: Iterable[Sample]) -> Iterator[Values]:
-        return self.program.map(self.run, samples)
+    def values(self, samples: Sequence[Sample]) -> Iterator[Values]:
+        known = [self._known.get((digest(each), each.entry), {}) for each in samples if self._known]
+        if known and all(t.key in k for each, k in zip(samples, known, strict=True) for t in self._outputs[each.entry]):
+            return iter(known)
+        rows = zip(samples, outputs_in_bounded_memory(self._graph, samples, self._runtime), strict=True)
+        return ({t.key: x for t, x in zip(self._outputs[sample.entry], row, strict=True)} for sample, row in rows)
 
 
 class Examples:
     """A model, run on the first few of `samples`. It takes no more from an iterator than it keeps in `samples`."""
 
-    def __init__(self, graph: Graph, samples: Iterable[Sample], runtime: Runtime, bounds: Mapping[str, Interval]):
+    def __init__(
+        self,
+        graph: Graph,
+        samples: Iterable[Sample],
+        runtime: Runtime,
+        bounds: Mapping[str, Interval],
+        known: Known | None = None,
+    ) -> None:
         self.graph = ValueGraph(graph)
         self.outputs = outputs_of(self.graph, bounds)
         self.claimed: set[TaskKind] = set()  # While tasks are inferred: those of the signature's other outputs.
         self.samples: list[Sample] = []
-        self.results: list[Values] = []
-        model, size = FloatModel(graph, runtime), 0
-        runner, counts = model.program.start(), [0] * len(calls(graph))
+        results = [bytes_of(graph.subgraphs[call.subgraph].outputs) for call in calls(graph)]
+        counts, size = [0] * len(results), 0
         for sample in samples:
             self.samples.append(sample)
-            self.results.append(model.run(runner, sample))
-            size += sum(each.nbytes for each in (*sample.values, *self.results[-1].values()))
+            size += sum(each.nbytes for each in sample.values) + results[sample.entry]
             counts[sample.entry] += 1
             if min(counts) == _MOST_SAMPLES or len(self.samples) == _LONGEST_SEARCH or size > _MOST_BYTES:
                 break
+        self.results = list(within_bytes(FloatModel(graph, runtime, known).values(self.samples), _MOST_BYTES))
 
     def runs(self, output: Output) -> list[tuple[Sample, Values]]:
         """The samples of the output's signature, each with what the model made of it."""
-        pairs = zip(self.samples, self.results, strict=True)
+        pairs = zip(self.samples, self.results, strict=False)
         return [(sample, values) for sample, values in pairs if sample.entry == output.entry]
 
     def values(self, output: Output, tensor: Tensor | None = None) -> list[Array]:
@@ -157,6 +170,14 @@ class Examples:
         while (op := self.graph.producer(tensor)) and (op.kind in RESHAPES or op.kind == "TRANSPOSE"):
             tensor = op.present[0]
         return self.graph.writer(tensor)
+
+
+def within_bytes(results: Iterable[Values], most: int) -> Iterator[Values]:
+    """Up to the one with which they hold more than `most` bytes."""
+    for values in results:
+        yield values
+        if (most := most - sum(each.nbytes for each in values.values())) < 0:
+            return
 
 
 def as_rows(values: Array, axis: int = -1) -> Array:

@@ -172,7 +172,7 @@ def test_harmful_tuning_is_dropped_with_a_note():
                 rounded = nearest(data.layer, {})[0]
                 return replace(rounded, values=-rounded.values)
 
-            return fit_layers(candidate, context, 64, fit)
+            return fit_layers(candidate, context, lambda inputs: 64, fit)
 
     with mock.patch.dict(EFFORTS, {Effort.BALANCED: Schedule(algorithms=(NegatedWeights(),))}):
         done = quantized(model, calib, effort="balanced")
@@ -192,7 +192,7 @@ def test_the_bytes_depend_neither_on_workers_nor_on_the_order_of_samples(monkeyp
 def test_values_too_large_to_hold_give_the_same_model():
     model, net = small_cnn()
     calib = net.samples(16)
-    with mock.patch("fqtool.core.algorithms.layerwise.input_cache._HELD_BYTES", 0):
+    with mock.patch("fqtool.core.runtime.pieces._HELD_BYTES", 0):
         streamed = quantized(model, calib, effort="balanced")
     assert "did not beat" not in said(streamed)
     assert streamed.model == quantized(model, calib, effort="balanced").model

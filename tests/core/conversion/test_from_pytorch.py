@@ -71,7 +71,7 @@ def test_tensors_are_named_after_their_modules(torch, tmp_path, in_process):
 
     graph = read_model(convert(export(torch, tmp_path / "model.pt2", Model().eval(), torch.rand(1, 3, 8))).model)
     kinds = ("RSQRT", "FULLY_CONNECTED")
-    names = {kind: [op.key.split(";")[0] for op in graph.operators() if op.kind == kind] for kind in kinds}
+    names = {kind: [op.key.split("/")[0] for op in graph.operators() if op.kind == kind] for kind in kinds}
     assert names == {"RSQRT": ["layer.0.norm", "layer.1.norm"], "FULLY_CONNECTED": ["layer.0.fc", "layer.1.fc"]}
 
 

@@ -1,0 +1,146 @@
+"""Run a subgraph on several samples a few operators at a time, so that only those operators' weights are loaded."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from fqtool.core.graph.links import callees, is_stateful, upstream
+from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
+from fqtool.core.graph.values import to_stored
+from fqtool.core.operators.roles import spec_of
+from fqtool.core.runtime.program import Program, Runner, Runtime
+
+PIECE_BYTES = 48 << 20  # Of weights and activations.
+WHOLE_BYTES = 256 << 20  # Up to here, a model is watched in one piece.
+_HELD_BYTES = 256 << 20
+_LONGEST_RERUN = 32  # Operators. Past this the values are held whatever their size, so that time stays linear.
+_TASKS = 4  # For each worker. A task for each sample would take longer to hand over than to run.
+
+_Result = TypeVar("_Result")
+TensorValues = dict[Tensor, Array]
+
+
+def bytes_of(tensors: Iterable[Tensor]) -> int:
+    return sum(math.prod(t.shape) * t.dtype.numpy.itemsize if t.data is None else t.data.nbytes for t in tensors)
+
+
+def can_cut(graph: Graph) -> bool:
+    """Variables carry values backwards across any cut."""
+    return all(tensor.dtype.is_plain or tensor.data is not None for tensor in graph.tensors())
+
+
+def needs_pieces(graph: Graph) -> bool:
+    """Whether it is too large to watch at once, and can be watched in pieces."""
+    is_large = any(bytes_of(each.tensors()) > WHOLE_BYTES for each in graph.subgraphs)
+    has_control = any(spec_of(op).control for op in graph.operators())
+    return is_large and can_cut(graph) and not has_control and not is_stateful(graph)
+
+
+def pieces(subgraph: Subgraph) -> list[list[Tensor]]:
+    """Its inputs and then its operators' results, in runs that each take about PIECE_BYTES to compute."""
+    found, size = [list(subgraph.inputs)], 0
+    for op in subgraph.operators:
+        own = bytes_of([*op.outputs, *(tensor for tensor in op.present if tensor.data is not None)])
+        if size and size + own > PIECE_BYTES:
+            found.append([])
+            size = 0
+        found[-1] += op.outputs
+        size += own
+    return found
+
+
+def batch_size(graph: Graph) -> int:
+    """How many samples to take through the pieces together. A few tensors of each cross a cut."""
+    inner = (t for each in graph.subgraphs for op in each.operators for t in op.present if t.data is None)
+    return max(_HELD_BYTES // (8 * max((bytes_of([tensor]) for tensor in inner), default=0) + 1), 1)
+
+
+def with_subgraphs(graph: Graph, replaced: Mapping[int, Subgraph]) -> Graph:
+    """A graph of these subgraphs and of those that they call. All others are empty."""
+    kept, pending = dict(replaced), list(replaced.values())
+    while pending:
+        for number in {callee for op in pending.pop().operators for callee in callees(op)} - kept.keys():
+            kept[number] = graph.subgraphs[number]
+            pending.append(kept[number])
+    subgraphs = [kept.get(number, Subgraph("", [], [], [])) for number in range(max(kept) + 1)]
+    return Graph(subgraphs, name=graph.name)
+
+
+class PiecewiseRun:
+    """Holds, for each sample, the values that cross a cut in the subgraph, and runs on from there.
+
+    Where they are too large to hold, the cut stays behind and the stretch after it runs again. An operator may be
+    edited until it has run. The `watched` tensors are held until they have been asked for.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        number: int,
+        inputs: Sequence[Sequence[Array]],
+        runtime: Runtime,
+        watched: Iterable[Tensor] = (),
+    ) -> None:
+        self._graph, self._subgraph, self._runtime = graph, graph.subgraphs[number], runtime
+        subgraph = self._subgraph
+        self._held = [{t: to_stored(t, x) for t, x in zip(subgraph.inputs, values, strict=True)} for values in inputs]
+        self._cut, self._can_cut, self._watched = 0, can_cut(graph), set(watched)
+        self._place = {op: place for place, op in enumerate(subgraph.operators)}
+        self._ready = {tensor: place + 1 for op, place in self._place.items() for tensor in op.outputs}
+        self._last_use = {tensor: place for op, place in self._place.items() for tensor in op.present}
+        self._static: dict[Tensor, Operator] = {}  # Computed from constants, so the same for every sample.
+        for op in subgraph.operators:
+            if op.present and all(tensor.data is not None or tensor in self._static for tensor in op.present):
+                self._static |= dict.fromkeys(op.outputs, op)
+
+    def varies(self, tensor: Tensor) -> bool:
+        """Whether it depends on the sample."""
+        return tensor.data is None and tensor not in self._static
+
+    def values(
+        self, tensors: Sequence[Tensor], take: Callable[[int, TensorValues], _Result], through: Iterable[Tensor] = ()
+    ) -> list[_Result]:
+        """`take(sample number, stored values)` for each sample, on all cores. The arrays are overwritten afterwards.
+
+        Each tensor must be watched, or still be needed by an operator after those that have run. The cut
+        moves past them, and past those of `through`.
+        """
+        self._watched.difference_update(tensors)
+        stop = max([self._cut, *(self._ready.get(tensor, 0) for tensor in (*tensors, *through) if self.varies(tensor))])
+        stretch = self._subgraph.operators[self._cut : stop] if self._can_cut else self._subgraph.operators
+        made = [result for each in stretch for result in each.outputs if result not in self._static]
+        crossing = [t for t in (*self._held[0], *made) if self._last_use.get(t, -1) >= stop or t in self._watched]
+        fits = len(self._held) * bytes_of(crossing) <= _HELD_BYTES
+        advance = self._can_cut and (fits or len(stretch) > _LONGEST_RERUN)
+        wanted = [each for each in dict.fromkeys([*tensors, *crossing * advance]) if each not in self._held[0]]
+        part, new = self._part(stretch, wanted), set(wanted)
+
+        def step(runner: Runner | None, number: int) -> _Result:
+            values = self._held[number]
+            if runner:
+                values = values | dict(zip(wanted, runner.call(0, [values[t] for t in part.inputs]), strict=True))
+            if advance:
+                self._held[number] = {each: values[each].copy() if each in new else values[each] for each in crossing}
+            return take(number, {tensor: values[tensor] for tensor in tensors})
+
+        self._cut, numbers = stop if advance else self._cut, range(len(self._held))
+        if not wanted:
+            return [step(None, number) for number in numbers]
+        program = Program(with_subgraphs(self._graph, {0: part}), self._runtime)
+        size = -(-len(numbers) // (_TASKS * program.workers))
+        tasks = [numbers[start : start + size] for start in numbers[::size]]
+        done = program.map(lambda runner, task: [step(runner, number) for number in task], tasks)
+        return [result for each in done for result in each]
+
+    def _part(self, stretch: list[Operator], wanted: list[Tensor]) -> Subgraph:
+        needed = dict.fromkeys(upstream(replace(self._subgraph, operators=stretch), wanted, self._held[0]))
+        read = [*wanted, *(tensor for op in needed for tensor in op.present)]
+        for tensor in read:
+            if (source := self._static.get(tensor)) and source not in needed:
+                needed[source] = None
+                read += source.present
+        used = set(read)
+        return Subgraph(
+            "part", [t for t in self._held[0] if t in used], wanted, sorted(needed, key=self._place.__getitem__)
+        )
