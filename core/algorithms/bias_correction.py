@@ -1,7 +1,6 @@
 """Empirical bias correction, after Nagel et al., 2019 (arXiv:1906.04721).
 
 Quantization shifts each output channel's mean, and the bias takes that up: b += E[W x - Wq xq].
-Outputs that the activation flattens count less in that mean.
 """
 
 from dataclasses import dataclass, replace
@@ -38,7 +37,7 @@ def correct_bias(data: LayerData, quantized: QuantizedWeights) -> QuantizedWeigh
         scales = np.repeat(quantized.scale, size // quantized.scale.shape[1], axis=1)
     else:
         scales = np.broadcast_to(quantized.scale, groups * outputs).reshape(groups, outputs, 1)
-    error = data.target - data.inputs @ (data.as_matrix(quantized.values) * scales).swapaxes(1, 2)
-    total = np.einsum("gro,gro->go", error, np.broadcast_to(data.emphasis, error.shape))
-    mean = total / (data.emphasis.sum(axis=1) + 1)  # Shrunk where there are few rows.
-    return replace(quantized, bias=bias + mean.reshape(bias.shape))
+    rounded, rows = data.as_matrix(quantized.values) * scales, data.inputs.shape[1]
+    ones = np.ones((1, rows), np.float32)
+    total = ones @ data.target - ones @ data.inputs @ rounded.swapaxes(1, 2)
+    return replace(quantized, bias=bias + total.reshape(bias.shape) / (rows + 1))  # Shrunk where there are few rows.

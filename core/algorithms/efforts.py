@@ -19,11 +19,12 @@ class Schedule:
     graph_changes: tuple[Algorithm, ...] = ()  # These change operators. Each runs first, and must gain much alone.
     for_equalization: tuple[Algorithm, ...] = ()  # The same, but judged with equalization, through which they gain.
     variants: tuple[Algorithm, ...] = ()  # Each gets a trial of its own, in place of the algorithm of its class.
+    lighter: tuple[Algorithm, ...] = ()  # They replace their classes where the model is too large for any variant.
     refinements: tuple[Algorithm, ...] = ()  # They replace their classes in the best trial, for one more run.
     fallbacks: tuple[tuple[type, ...], ...] = ()  # The classes to go without, in turn, while min/max scores better.
     less_headroom: tuple[Algorithm, ...] = ()  # They replace their classes where headroom costs more than tuning gains.
-    sample_work: float = 1.2e9  # Bounds the number of samples. More overfit less, and take longer.
-    trial_work: float = 3e8  # Bounds the number of variants that are tried.
+    sample_work: float = 7e8  # Bounds the number of samples. More overfit less, and take longer.
+    trial_work: float = 1.5e8  # Bounds the number of variants that are tried.
 
     def without(self, classes: tuple[type, ...]) -> "Schedule":
         kept = tuple(each for each in self.algorithms if not isinstance(each, classes))
@@ -35,12 +36,14 @@ _BALANCED = Schedule(
     graph_changes=(LayerNormFusion(), PoolAsMean()),
     for_equalization=(BoundaryGains(),),
     variants=(CrossLayerEqualization(weight_share=0.06), CrossLayerEqualization(weight_share=1.0)),
+    lighter=(GPTQ(rows_per_input=128, scale_work=5e7),),
     fallbacks=((CrossLayerEqualization,), (CrossLayerEqualization, EffectiveRangeClipping, RangeSearch)),
     less_headroom=(RangeSearch(tail_weight=0.25),),  # Chosen on random networks, by their error on unseen samples.
 )
 _BEST = replace(
     _BALANCED,
-    refinements=(RangeSearch(work=6e10, most_runs=200), GPTQ(rows=16384, scale_work=4e9)),
+    lighter=(),
+    refinements=(RangeSearch(work=6e10, most_runs=200), GPTQ(rows=16384, rows_per_input=2048, scale_work=4e9)),
     sample_work=2.5e9,
     trial_work=3e9,
 )

@@ -18,6 +18,7 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator
 from fqtool.core.graph.signatures import calls
+from fqtool.core.metrics.score import Score
 from fqtool.core.operators.delegate import INT16_COST
 from fqtool.core.operators.roles import constant_weights, floats, spec_of
 from fqtool.core.passes.normalization import has_normalization
@@ -108,7 +109,8 @@ def _promising_ends(tuner: Tuner, tuned: Candidate, recipe: Recipe, first: bool,
 
 def _score(tuner: Tuner, tuned: Candidate, recipe: Recipe) -> float:
     """With the candidate's equalization, but without its ranges and weights, which were fitted to other types."""
-    return min(tuner.context.score(tuned.replanned(recipe=recipe, ranges={})).overall, _ENOUGH_DB)
+    graph = tuned.replanned(recipe=recipe, ranges={}).build().graph
+    return min(Score.of(tuner.context.screening.errors(graph)).overall, _ENOUGH_DB)
 
 
 def _depths(graph: Graph, recipe: Recipe, from_outputs: bool) -> dict[str, int]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from fqtool.core.graph.model import Array, Graph, Operator
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Losses, Score
 from fqtool.core.operators.roles import constant_weights, sharing_layers, weights_of
+from fqtool.core.planning.plan import Plan
 from fqtool.core.planning.recipe import Recipe
 
 _FEWEST_SAMPLES = 24  # However large the model.
+_SCREENING_WORK = 1e8
 _VALUES_PER_OPERATOR = 2000  # Calling a kernel takes as long as computing about so many values.
 _VALUES_PER_PRODUCT = 1 / 200
 
@@ -30,6 +33,7 @@ class Context:
     def __init__(self, model: CalibratedModel, recipe: Recipe, reference: Reference) -> None:
         self.model, self._recipe, self.reference = model, recipe, reference
         self.work = work_of(model.graph) * len(model.samples)  # Of one run over the samples.
+        self._losses: WeakKeyDictionary[Plan, Losses] = WeakKeyDictionary()
 
     def channel_stats(self, candidate: Candidate) -> dict[str, ChannelStats]:
         """Of each activation of the candidate's graph, by key."""
@@ -45,7 +49,14 @@ class Context:
         return Score.of(self.losses(candidate))
 
     def losses(self, candidate: Candidate) -> Losses:
-        return self.reference.errors(candidate.build().graph)
+        if candidate.plan not in self._losses:
+            self._losses[candidate.plan] = self.reference.errors(candidate.build().graph)
+        return self._losses[candidate.plan]
+
+    @cached_property
+    def screening(self) -> Reference:
+        """With fewer samples if the model is large, to rank choices of which the best are then measured on all."""
+        return self.reference.first(len(affordable(self.model.graph, self.reference.samples, _SCREENING_WORK)))
 
     @cached_property
     def frozen(self) -> set[str]:

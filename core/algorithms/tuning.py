@@ -56,6 +56,8 @@ class Tuner:
         with threadpool_limits(1), np.errstate(all="ignore"):
             self.model.on_progress("Measuring channels", 0, None)
             context = self.context
+            if schedule.trial_work < 2 * context.work:
+                schedule = replace(schedule, algorithms=_substituted(schedule.algorithms, schedule.lighter))
             floor = context.losses(start)
             for algorithm in schedule.graph_changes if recipe.rewrites else ():
                 if (changed := algorithm.apply(start, context)) is not start:

@@ -60,7 +60,7 @@ class ActivationGroup:
     symmetric: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
     operators: dict[Operator, OpPlan]
     inputs: dict[Subgraph, list[QuantParams | None]]

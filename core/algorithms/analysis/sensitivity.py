@@ -13,6 +13,7 @@ from fqtool.core.base.intervals import UNBOUNDED, Interval, width
 from fqtool.core.calibration.channels import ChannelStats
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
+from fqtool.core.graph.pages import release_pages
 from fqtool.core.operators.roles import float_inputs, spec_of
 from fqtool.core.operators.spec import Channels, Flow
 from fqtool.core.planning.plan import ActivationGroup
@@ -64,8 +65,9 @@ def _back(
         and linear.tensor.data is not None
         and (linear.channels, linear.tensor.shape[linear.axis]) == (source.channels, result.channels)
     ):
-        squares = np.square(linear.matrix(linear.tensor.data)).sum(axis=2)
-        through = np.einsum("go,goi->gi", after.reshape(squares.shape[:2]), squares).ravel()
+        matrix = linear.matrix(linear.tensor.data)
+        through = np.einsum("go,goti,goti->gi", after.reshape(matrix.shape[:2]), matrix, matrix).ravel()
+        release_pages(matrix)
         return np.asarray(through * growth * source.channels / result.channels)
     if source.channels != result.channels:
         after = np.full(source.channels, after.mean())

@@ -19,6 +19,7 @@ from fqtool.core.graph.dtypes import INT4, INT8, INT16
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.metadata import FACTOR_STEPS, exponents_of, factors_of
 from fqtool.core.graph.model import Array, Graph
+from fqtool.core.graph.pages import release_pages
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.planning.plan import ActivationGroup, OpPrecision, Plan
 
@@ -26,6 +27,7 @@ _POWER = 16
 _ROUNDS = 48
 _WIDEST = 2.0**14
 _TINY = 1e-280
+_MOST_OUTPUTS = 128
 
 
 @dataclass(frozen=True)
@@ -131,14 +133,21 @@ def _activation_term(
 def _weight_terms(
     linear: Linear, precision: OpPrecision, groups: EqualizationGroups, stats: Mapping[str, ChannelStats], weight: Array
 ) -> list[_WeightNoise]:
-    sizes = np.abs(linear.matrix(np.asarray(linear.tensor.data))).max(axis=2).astype(np.float64)
-    per_channel = precision.granularity != "tensor"
-    if per_channel and sizes.shape[2] == 1:  # A depthwise layer's own scales follow any factors.
+    matrix, per_channel = linear.matrix(np.asarray(linear.tensor.data)), precision.granularity != "tensor"
+    if per_channel and matrix.shape[3] == 1:  # A depthwise layer's own scales follow any factors.
         return []
+    # Outputs with scales of their own add their noise, so some stand for all.
+    stride = -(-matrix.shape[1] // _MOST_OUTPUTS) if per_channel else 1
+    sizes = np.abs(matrix[:, ::stride]).max(axis=2).astype(np.float64)
+    release_pages(matrix)
     source, result, unit = stats[linear.input.key], stats[linear.op.key], sizes.max() + 1e-30
     values = result.elements / result.samples / result.channels * linear.taps[0] * linear.taps[1]
     weight = weight * result.activity * values * (unit / precision.weights.limits[1]) ** 2 / 12
     variance = source.variance + 1e-2 * source.power + 1e-6 * np.median(source.power)
-    inputs, outputs = groups.numbers[linear.input.key], groups.numbers[linear.op.key]
-    grouped = [each.reshape(linear.groups, -1) for each in (inputs, outputs, variance, weight)]
-    return [_WeightNoise(grouped[0], grouped[1], (sizes / unit) ** _POWER, grouped[2], grouped[3], per_channel)]
+    inputs, variance = (each.reshape(linear.groups, -1) for each in (groups.numbers[linear.input.key], variance))
+    outputs = groups.numbers[linear.op.key].reshape(linear.groups, -1)[:, ::stride]
+    weight = np.add.reduceat(weight.reshape(linear.groups, -1), np.arange(0, matrix.shape[1], stride), axis=1)
+    if precision.granularity == "block":  # Each block of inputs is then a group, with a scale for each output.
+        inputs, variance = (each.reshape(-1, precision.block_size) for each in (inputs, variance))
+        sizes = sizes.reshape(-1, *inputs.shape).swapaxes(0, 1)
+    return [_WeightNoise(inputs, outputs, (sizes / unit) ** _POWER, variance, weight, per_channel)]

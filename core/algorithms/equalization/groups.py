@@ -13,6 +13,7 @@ from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.calibration.channels import ChannelStats
 from fqtool.core.graph.dtypes import INT4, INT8
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
+from fqtool.core.graph.pages import release_pages
 from fqtool.core.operators.roles import float_inputs, spec_of
 from fqtool.core.operators.spec import Channels, Flow
 from fqtool.core.planning.plan import OpPrecision, Plan
@@ -98,6 +99,7 @@ def _absorb(linear: Linear, before: Array | None, after: Array | None) -> None:
             op.inputs[where.bias] = replace(bias, data=bias.data * after)
     if before is not None or after is not None:
         op.inputs[op.inputs.index(linear.tensor)] = replace(linear.tensor, data=linear.tensor_of(matrix))
+        release_pages(linear.tensor.data)
 
 
 def _is_coarse(plan: Plan, op: Operator) -> bool:

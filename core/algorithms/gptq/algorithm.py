@@ -15,19 +15,19 @@ from fqtool.core.algorithms.gptq.rounding import GPTQRounding, search_scales
 from fqtool.core.algorithms.interface import Context
 from fqtool.core.algorithms.layerwise.fitting import fit_layers
 from fqtool.core.algorithms.layerwise.layer_data import LayerData
+from fqtool.core.graph.dtypes import INT4, INT8
 from fqtool.core.graph.model import Array
 from fqtool.core.planning.plan import QuantizedWeights
 
-_WIDEST = 1536  # Inputs fitted together; a wider layer goes in parts, as the work grows with the cube.
+_WIDEST = {INT8: 768, INT4: 1536}  # Inputs fitted together; a wider layer goes in parts, as the work is cubic.
 _POWER_FLOOR = 0.05  # The share of the typical power that is added to each input's, since a silent one may fire later.
-_SHARED = 2  # How much more an error counts if a whole sample shares it: no pooling averages that away.
 _PRUNED = 0.1  # With this share of zeros the weights were pruned, and the zeros stay.
 
 
 @dataclass(frozen=True)
 class GPTQ:
     rows: int = 4096  # Of each layer's input. More give a better Hessian, and take longer.
-    rows_per_input: int = 4096
+    rows_per_input: int = 512  # Bounds them for a layer with few inputs.
     scale_work: float = 3e8  # Bounds each layer's search for weight scales.
 
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
@@ -42,17 +42,21 @@ class GPTQ:
 
 def quantize_layer(data: LayerData, importance: Array, work: float) -> QuantizedWeights:
     """The best weights, with the old bias. `importance` is by output; `work` bounds the search for scales."""
-    layer, weights, inputs = data.layer, data.weights, _weighted(data, data.inputs)
+    layer, weights, inputs = data.layer, data.weights, _centred(data, data.inputs)
     residual = None
     if data.target is not None and not data.is_tied:
-        residual = _weighted(data, data.target)
-        residual -= inputs @ weights.swapaxes(1, 2)
+        residual = _centred(data, data.target) - inputs @ weights.swapaxes(1, 2)
     power = np.einsum("gri,gri->gi", inputs, inputs).astype(np.float64)
     power += _POWER_FLOOR * (np.median(power, axis=1, keepdims=True) + _POWER_FLOOR * power.mean(axis=1, keepdims=True))
     mask = weights != 0 if np.count_nonzero(weights) < (1 - _PRUNED) * weights.size else None
     granularity = layer.precision.granularity
     step = layer.precision.block_size if granularity == "block" else 1
-    edges = np.linspace(0, weights.shape[2] // step, -(-weights.shape[2] // _WIDEST) + 1).astype(int) * step
+    edges = (
+        np.linspace(0, weights.shape[2] // step, -(-weights.shape[2] // _WIDEST[layer.precision.weights]) + 1).astype(
+            int
+        )
+        * step
+    )
     integers, scales = np.empty(weights.shape, np.int8), np.empty((0, 0, 0))
     for part in map(slice, edges, edges[1:]):
         hessian, correction = hessian_and_correction(inputs[..., part], residual, power[:, part])
@@ -71,19 +75,8 @@ def quantize_layer(data: LayerData, importance: Array, work: float) -> Quantized
     return QuantizedWeights(data.linear.tensor_of(integers), stored[granularity], layer.bias)
 
 
-def _weighted(data: LayerData, rows: Array) -> Array:
-    """Rows for weighted least squares, without the mean that the bias takes up."""
-    one_output = data.linear.outputs == data.linear.groups  # Several outputs share their rows, and their weights too.
-    emphasis = data.emphasis if one_output else np.ones((*rows.shape[:2], 1), np.float32)
-    mean = emphasis.swapaxes(1, 2) @ rows / emphasis.sum(axis=1, keepdims=True)
-    mean *= data.layer.bias is not None and data.target is not None
-    counts, weighted = data.counts, np.empty_like(rows)
-    if counts.min() == counts.max() > 1:
-        samples, results = (each.reshape(len(rows), len(counts), -1, rows.shape[2]) for each in (rows, weighted))
-        shared = np.full((1, counts[0]), _SHARED / counts[0], np.float32) @ samples
-        np.add(samples, shared - (1 + _SHARED) * mean[:, None], out=results)
-    else:
-        np.subtract(rows, mean, out=weighted)
-    if one_output:
-        weighted *= np.sqrt(emphasis)
-    return weighted
+def _centred(data: LayerData, rows: Array) -> Array:
+    """Without the mean, if the bias is going to take that up."""
+    if data.layer.bias is None or data.target is None:
+        return rows
+    return np.asarray(rows - np.full((1, rows.shape[1]), 1 / rows.shape[1], np.float32) @ rows)

@@ -16,29 +16,27 @@ def hessian_and_correction(inputs: Array, residual: Array | None, power: Array) 
     # With few rows for the inputs, most of their correlation is chance.
     damping = (_DAMPING + inputs.shape[2] / inputs.shape[1]) * power + 1e-30
     if residual is None:
-        return _hessian(inputs, damping), None
+        return _damped(inputs.swapaxes(1, 2) @ inputs, damping), None
     middle = inputs.shape[1] // 2
     halves = [(inputs[:, rows], residual[:, rows]) for rows in (slice(middle), slice(middle, None))]
 
-    def solve(half: tuple[Array, Array]) -> tuple[Array, Array]:
+    def solve(half: tuple[Array, Array]) -> tuple[Array, Array, Array]:
         x, y = half
-        hessian = _hessian(x, damping / 2)
-        return hessian, np.linalg.solve(hessian, x.swapaxes(1, 2) @ y).astype(np.float32)
+        gram, moment = x.swapaxes(1, 2) @ x, x.swapaxes(1, 2) @ y
+        return gram, moment, np.linalg.solve(_damped(gram, damping / 2), moment).astype(np.float32)
 
-    hessians, changes = zip(*parallel_map(solve, halves, inputs.size), strict=True)
-    predictions = [(x @ change, y) for change, (x, y) in zip(changes[::-1], halves, strict=True)]
-    covariance = sum(_dot(predicted, y) for predicted, y in predictions)
-    variance = sum(_dot(predicted, predicted) for predicted, _ in predictions)
+    grams, moments, changes = zip(*parallel_map(solve, halves, inputs.size), strict=True)
+    covariance = sum(map(_dot, changes[::-1], moments))
+    variance = sum(_dot(change, gram @ change) for change, gram in zip(changes[::-1], grams, strict=True))
     shrinkage = min(covariance / variance, 1.0) if covariance > 0 and variance > 0 else 0.0
-    return hessians[0] + hessians[1], (changes[0] + changes[1]).swapaxes(1, 2) * np.float32(shrinkage / 2)
+    return _damped(grams[0] + grams[1], damping), (changes[0] + changes[1]).swapaxes(1, 2) * np.float32(shrinkage / 2)
 
 
-def _hessian(inputs: Array, damping: Array) -> Array:
-    hessian: Array = (inputs.swapaxes(1, 2) @ inputs).astype(np.float64)
+def _damped(gram: Array, damping: Array) -> Array:
+    hessian = gram.astype(np.float64)
     np.einsum("gii->gi", hessian)[:] += damping
     return hessian
 
 
 def _dot(first: Array, second: Array) -> float:
-    """Unlike np.vdot, it copies neither."""
-    return float(np.einsum("gro,gro->g", first, second).sum(dtype=np.float64))
+    return float(np.vdot(first, second))

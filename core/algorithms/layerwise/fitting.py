@@ -13,14 +13,12 @@ from fqtool.core.algorithms.interface import Context
 from fqtool.core.algorithms.layerwise.layer_data import LayerData
 from fqtool.core.algorithms.layerwise.rows import RowPicker
 from fqtool.core.algorithms.layerwise.targets import float_targets
-from fqtool.core.base.intervals import UNBOUNDED, clamp
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.graph.pages import release_pages
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.values import to_real
-from fqtool.core.operators.roles import fused_bounds
 from fqtool.core.planning.plan import QuantizedWeights
 from fqtool.core.quantization.weights import Layer, nearest, stored_bias, stored_weights
 from fqtool.core.runtime.pieces import PiecewiseRun
@@ -74,10 +72,8 @@ class _Fitting:
                 continue
             target = None if parts is None else _grouped(np.concatenate(parts)[:, None], picker.linear.groups)
             if _is_bounded(inputs) and _is_bounded(self.layers[op].weights) and _is_bounded(target, _LARGEST**1.5):
-                bounds = clamp(fused_bounds(op), candidate.plan.effective_ranges.get(op.outputs[0], UNBOUNDED))
                 is_tied = sum(each.op in operators for each in self._sharing.get(op, ())) > 1
-                problem = inputs, np.array(counts), target, bounds, is_tied, self._settled(self.layers[op])
-                yield LayerData(self.layers[op], picker.linear, *problem)
+                yield LayerData(self.layers[op], picker.linear, inputs, target, is_tied, self._settled(self.layers[op]))
 
     def install(self, layer: Layer, rounded: QuantizedWeights) -> None:
         """Put the result into the quantized graph, for the layers after it to see. Shared weights stay equal."""

@@ -53,7 +53,9 @@ class RangeSearch:
         estimates = estimate_costs(candidate, context)
         costs = [replace(each, extrapolated=each.extrapolated * self.tail_weight) for each in estimates]
         selector = _RangeSelector(candidate, context.reference, min(self.work / context.work, self.most_runs))
-        chosen = selector.refine([each for each in costs if each.clipped_share is not None], selector.best_rule(costs))
+        chosen = selector.refine(
+            [each for each in costs if each.clipped_share is not None], selector.best_rule(costs, context.screening)
+        )
         narrowed = [each.group for each in costs if width(chosen[each.group]) < width(each.by_mse())]
         return candidate.replanned(
             ranges={tensor.key: interval for group, interval in chosen.items() for tensor in group.tensors},
@@ -77,7 +79,7 @@ class _RangeSelector:
         self._candidate, self._reference, self._runs = candidate, reference, runs
         self._weights = np.ones(1)
 
-    def best_rule(self, all_costs: Sequence[RangeCosts]) -> Intervals:
+    def best_rule(self, all_costs: Sequence[RangeCosts], screening: Reference) -> Intervals:
         """One rule for all groups."""
         rules = _RULES[: max(int(self._runs), 1)]
         candidates = [{each.group: rule(each) for each in all_costs} for rule, _ in rules]
@@ -85,8 +87,12 @@ class _RangeSelector:
             return candidates[0]
         # Headroom is for other samples, so on these it would only count against the rules that leave some.
         tight = [{group: clamp(each[group], group.interval) for group in each} for each in candidates]
+        # The others lie between these two rules or beyond the second, so they can gain little unless it comes close.
+        first, second = (self._noises(self._rounded(intervals), screening) for intervals in tight[:2])
+        self._weights = 1 / np.sqrt(first + 1e-20)  # The worst output counts the most, but none is given up for it.
+        if second @ self._weights > first @ self._weights:
+            return candidates[0]
         noises = [self._noises(self._rounded(intervals), self._reference) for intervals in tight]
-        self._weights = 1 / np.sqrt(noises[0] + 1e-20)  # The worst output counts the most, but none is given up for it.
         costs = [noise @ self._weights * penalty for noise, (_, penalty) in zip(noises, rules, strict=True)]
         return candidates[int(np.argmin(costs))]
 
