@@ -1,5 +1,6 @@
 """The `fqtool` command: its subcommands, and the one place where exceptions become exit codes."""
 
+import gc
 import sys
 import traceback
 from importlib import import_module
@@ -15,6 +16,7 @@ from fqtool.cli.supervisor import supervise
 from fqtool.core.base.errors import InputError
 
 COMMANDS = ("quantize", "verify", "compare", "calibrate", "inspect", "ops", "sparsify", "convert", "qat", "fake_quant")
+_OBJECTS_PER_COLLECTION = 50_000  # Modules and graphs are many objects that all stay, so collecting often finds little.
 
 
 class _Command(TyperCommand):
@@ -92,4 +94,5 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     sys.exit(supervise(run))

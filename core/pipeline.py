@@ -14,7 +14,7 @@ from fqtool.core.algorithms.float_ends import with_float_ends
 from fqtool.core.algorithms.implied_ranges import with_implied_ranges
 from fqtool.core.algorithms.integer_forms import with_integer_forms
 from fqtool.core.algorithms.tuning import Tuner
-from fqtool.core.base.choices import Effort, Objective, TargetName
+from fqtool.core.base.choices import Effort, Mode, Objective, TargetName
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, write_files
 from fqtool.core.base.notes import Note
@@ -40,8 +40,9 @@ from fqtool.core.operators.targets import TARGETS
 from fqtool.core.options import DEFAULT_TOLERANCE, QuantizeOptions
 from fqtool.core.passes.composites import COMPOSITE
 from fqtool.core.passes.pipeline import prepare
+from fqtool.core.planning.default_mode import DYNAMIC_NOTE, prefers_dynamic
 from fqtool.core.planning.recipe import Recipe
-from fqtool.core.planning.recipe_file import read_recipe, recipe_text
+from fqtool.core.planning.recipe_file import names_mode, read_recipe, recipe_text
 from fqtool.core.planning.settings import given_settings, resolve_recipe
 from fqtool.core.quantization.apply import Applied
 from fqtool.core.quantization.numeric_verify import CUSTOM_CODE, add_numeric_verify
@@ -170,6 +171,10 @@ def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, li
     inline = wanted.computes_in_integers and wanted.rewrite_set > 1 and COMPOSITE not in named
     graph, notes = prepare(source, rewrites=wanted.rewrites, inline=inline)
     recipe, recipe_notes = resolve_recipe(graph, stored, options.recipe, options.keep_float, settings)
+    is_named = options.mode or options.inference_type or (options.recipe and names_mode(options.recipe))
+    if not is_named and not options.enable_numeric_verify and prefers_dynamic(graph, recipe):
+        graph, recipe, notes = _rewrite(replace(options, mode=Mode.DYNAMIC), source)
+        return graph, recipe, [DYNAMIC_NOTE, *notes]
     if options.enable_numeric_verify and CUSTOM_CODE not in recipe.runtime.custom:
         raise InputError(f"--target {recipe.target} has no {CUSTOM_CODE} kernel. Drop --target for the debug model.")
     if recipe.external_normalization and options.output is not None:

@@ -1,7 +1,6 @@
 """The observer that keeps the float model's outputs, which spares later stages from running it again."""
 
 from fqtool.core.calibration.statistics import Statistics
-from fqtool.core.data.fingerprint import digest
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph, Tensor
 from fqtool.core.graph.signatures import output_names
@@ -24,7 +23,8 @@ class OutputObserver:
 
     def update(self, sample: Sample, summaries: list[tuple[Tensor, Array | None]]) -> None:
         results, kept = self._statistics.results, self._statistics.kept
-        if summaries and (rank := (digest(sample), sample.entry)) in kept:
+        rank, position = next(reversed(self._statistics.positions.items()), ((0, 0), -1))
+        if summaries and position == self._statistics.count - 1:
             results[rank] = {tensor.key: values for tensor, values in summaries if values is not None}
             for evicted in results.keys() - kept.keys():
                 del results[evicted]

@@ -32,6 +32,11 @@ def read_recipe(path: PathLike) -> Recipe:
     return Recipe(**settings, task=task, rules=tuple(rules))
 
 
+def names_mode(path: PathLike) -> bool:
+    """Whether the file sets the mode or the inference type, as every saved one does."""
+    return not {"mode", "inference-type"}.isdisjoint(map(fold, read_toml(path)))
+
+
 def recipe_text(recipe: Recipe) -> str:
     """Every setting is written out, so that the file means the same if a default changes."""
     given = {"rules": None, "output_range": recipe.output_range or None, "task": recipe.task or None}
