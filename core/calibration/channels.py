@@ -9,7 +9,7 @@ import numpy as np
 
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Tensor
-from fqtool.core.kernels.reductions import channel_min_max
+from fqtool.core.kernels.reductions import channel_min_max, channel_moments
 
 _REACH = 3  # Tail widths past its observed maximum that a channel is expected to stay within.
 _TAIL = 9  # How many samples' extremes describe a channel's tail.
@@ -18,6 +18,8 @@ _PRIOR_GAPS = 2
 _ROWS = 16  # Of each sample, for the moments.
 _BATCH = 16
 _LARGEST = 1e15  # Squares of this still fit float32.
+
+_Summary = tuple[Array, int, int]
 
 
 @dataclass(frozen=True)
@@ -93,18 +95,18 @@ class ChannelObserver:
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         self.tensors, self._samples = set(tensors), 0
         self._stats: dict[str, ChannelStats] = {}
-        self._pending: dict[str, list[tuple[Array, int]]] = defaultdict(list)
+        self._pending: dict[str, list[_Summary]] = defaultdict(list)
 
-    def summarize(self, tensor: Tensor, values: Array) -> tuple[Array, int] | None:
-        """Each channel's min and max, then a few rows; and the number of values."""
+    def summarize(self, tensor: Tensor, values: Array) -> _Summary | None:
+        """Each channel's min, max and sums; the number of rows in those sums; and the number of values."""
         channels = max((tensor.shape_signature or tensor.shape or (1,))[-1], 1)
         if values.size % channels:
             return None
         table = values.reshape(-1, channels)
-        stride = len(table) // _ROWS | 1
-        return np.vstack([*channel_min_max(table, 1), table[stride // 2 :: stride]]), values.size
+        sums, rows = channel_moments(table, _ROWS)
+        return np.vstack([*channel_min_max(table, 1), sums]), rows, values.size
 
-    def update(self, sample: Sample, summaries: list[tuple[Tensor, tuple[Array, int] | None]]) -> None:
+    def update(self, sample: Sample, summaries: list[tuple[Tensor, _Summary | None]]) -> None:
         for tensor, summary in summaries:
             if summary:
                 self._pending[tensor.key].append(summary)
@@ -119,13 +121,13 @@ class ChannelObserver:
         return self._stats
 
 
-def _extended(before: ChannelStats | None, summaries: list[tuple[Array, int]]) -> ChannelStats:
-    tails = np.nan_to_num(np.stack([summary[:2] for summary, _ in summaries], axis=1)).clip(-_LARGEST, _LARGEST)
+def _extended(before: ChannelStats | None, summaries: list[_Summary]) -> ChannelStats:
+    tables, rows, sizes = zip(*summaries, strict=True)
+    table = np.stack(tables, axis=1)
+    tails = np.nan_to_num(table[:2]).clip(-_LARGEST, _LARGEST)
     tails[0] *= -1
-    rows = np.nan_to_num(np.concatenate([summary[2:] for summary, _ in summaries])).clip(-_LARGEST, _LARGEST)
-    sums = [each.sum(axis=0, dtype=np.float64) for each in (rows, rows * rows, (rows != 0) & (rows != 6))]
-    moments = np.stack([np.full(rows.shape[1], float(len(rows))), *sums])
-    samples, elements = len(summaries), sum(size for _, size in summaries)
+    moments = np.vstack([np.full(table.shape[2], float(sum(rows))), table[2:].sum(axis=1, dtype=np.float64)])
+    samples, elements = len(summaries), sum(sizes)
     if before:
         tails, moments = np.concatenate([before.tails, tails], axis=1), moments + before.moments
         samples, elements = samples + before.samples, elements + before.elements

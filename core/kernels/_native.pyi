@@ -4,6 +4,7 @@ from fqtool.core.kernels.reference import (
     gradient as gradient,
     histogram as histogram,
     min_max as min_max,
+    moments as moments,
     quantize as quantize,
     ranges as ranges,
     simulate as simulate,

@@ -49,6 +49,16 @@ def channel_min_max(x: NDArray[np.float32], axis: int) -> tuple[NDArray[np.float
     return bounds[0], bounds[1]
 
 
+def channel_moments(table: NDArray[np.float32], rows: int) -> tuple[NDArray[np.float32], int]:
+    """Each column's sums of x, of x * x and of x being neither 0 nor 6, over about `rows` rows, and their number.
+
+    NaN counts as 0, and values are clipped to 1e15.
+    """
+    sums, stride = np.empty((3, table.shape[1]), np.float32), len(table) // rows | 1
+    cpu().moments(dense(table), table.shape[1], stride // 2, stride, sums)
+    return sums, len(range(stride // 2, len(table), stride))
+
+
 def histogram(x: NDArray[np.float32], low: float, high: float, bins: int) -> NDArray[np.int64]:
     """Counts in equal bins from `low` to `high`. Values outside count in the end bins, and NaN nowhere."""
     if bins < 1:

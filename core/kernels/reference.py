@@ -138,6 +138,13 @@ def histogram(x: Array, low: float, factor: float, out: Array) -> None:
     out[...] = np.bincount(np.fmin(np.fmax(positions, 0), out.size - 1).astype(np.intp), minlength=out.size)
 
 
+def moments(x: Array, width: int, first: int, stride: int, out: Array) -> None:
+    """Three rows of sums over some rows of x, added in order: of x, of its square, and of its being neither 0 nor 6."""
+    rows = np.nan_to_num(x.reshape(-1, width)[first::stride]).clip(-1e15, 1e15)  # The squares still fit float32.
+    terms = np.stack([rows, rows * rows, (rows != 0) & (rows != 6)], dtype=np.float32)
+    out.reshape(3, width)[...] = terms.cumsum(axis=1)[:, -1]
+
+
 def error_sums(expected: Array, actual: Array, scale: float, zero_point: float) -> Sums:
     """The signal, the noise, the sum of the errors and the largest error."""
     with np.errstate(all="ignore"):

@@ -15,6 +15,7 @@ PIECE_BYTES = 48 << 20  # Of weights and activations.
 WHOLE_BYTES = 256 << 20  # Up to here, a model is watched in one piece.
 _HELD_BYTES = 256 << 20
 _LONGEST_RERUN = 32  # Operators. Past this the values are held whatever their size, so that time stays linear.
+_LARGEST_BATCH = 16
 _TASKS = 4  # For each worker. A task for each sample would take longer to hand over than to run.
 
 _Result = TypeVar("_Result")
@@ -53,7 +54,8 @@ def pieces(subgraph: Subgraph) -> list[list[Tensor]]:
 def batch_size(graph: Graph) -> int:
     """How many samples to take through the pieces together. A few tensors of each cross a cut."""
     inner = (t for each in graph.subgraphs for op in each.operators for t in op.present if t.data is None)
-    return max(_HELD_BYTES // (8 * max((bytes_of([tensor]) for tensor in inner), default=0) + 1), 1)
+    largest = max((bytes_of([tensor]) for tensor in inner), default=0)
+    return min(max(_HELD_BYTES // (8 * largest + 1), 1), _LARGEST_BATCH)
 
 
 def with_subgraphs(graph: Graph, replaced: Mapping[int, Subgraph]) -> Graph:

@@ -52,6 +52,8 @@ typedef struct {
     Loop *simulate, *gradient, *ranges, *quantize, *dequantize;
     /* Adds to `copies` rows of `bins + 1` counters, of which the last is for NaN. */
     void (*histogram)(const float *x, size_t size, double low, double factor, int bins, int64_t *counts, int copies);
+    /* Three rows of `width` sums over `rows` rows of x that lie `step` elements apart. */
+    void (*moments)(const float *x, size_t rows, size_t step, size_t width, float *out);
     ErrorSums (*error_sums)(const float *expected, const void *actual, int type, size_t size, double scale,
                             double zero_point);
     StoredErrors (*stored_errors)(const Job *job, const float *expected, const float *local);

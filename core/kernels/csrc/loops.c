@@ -290,6 +290,20 @@ static void histogram(const float *x, size_t size, double low, double factor, in
     }
 }
 
+static void moments(const float *x, size_t rows, size_t step, size_t width, float *out) {
+    const float largest = 1e15f;
+    EACH(i, 3 * width) out[i] = 0;
+    for (size_t row = 0; row < rows; row++) {
+        const float *values = x + row * step;
+        EACH(i, width) {
+            float value = values[i] == values[i] ? at_least(at_most(values[i], largest), -largest) : 0.0f;
+            out[i] += value;
+            out[width + i] += value * value;
+            out[2 * width + i] += (value != 0) & (value != 6) ? 1.0f : 0.0f;
+        }
+    }
+}
+
 typedef struct {
     double signal[LANES], noise[LANES], total[LANES], worst[LANES];
 } ErrorLanes;
@@ -377,8 +391,8 @@ static StoredErrors stored_errors(const Job *job, const float *expected, const f
     return noise < INFINITY ? errors : sum_stored_errors(job, expected, local, 1);
 }
 
-#define DEFINE_LOOPS(name)                                                             \
-    const Loops name##_loops = {#name,    make_grids, simulate,  gradient,   ranges,   \
-                                quantize, dequantize, histogram, error_sums, stored_errors}
+#define DEFINE_LOOPS(name)                                                                      \
+    const Loops name##_loops = {#name,      make_grids, simulate, gradient,   ranges, quantize, \
+                                dequantize, histogram,  moments,  error_sums, stored_errors}
 #define EXPAND_AND_DEFINE_LOOPS(name) DEFINE_LOOPS(name)
 EXPAND_AND_DEFINE_LOOPS(INSTRUCTION_SET);

@@ -280,6 +280,25 @@ FUNCTION(histogram) {
     return finish(&call, NULL);
 }
 
+FUNCTION(moments) {
+    PyObject *values, *out;
+    Py_ssize_t width, first, stride;
+    if (!PyArg_ParseTuple(args, "OnnnO", &values, &width, &first, &stride, &out)) return NULL;
+    Call call = {0};
+    Array x = borrow(&call, values, ONLY(TYPE_FLOAT32), PyBUF_SIMPLE);
+    require(&call, width > 0 && x.size % (size_t)width == 0, "the width does not fit the array");
+    if (call.failed) return finish(&call, NULL);
+    size_t rows = x.size / (size_t)width;
+    require(&call, first >= 0 && (size_t)first < rows && stride > 0 && (size_t)stride <= rows, "no such rows");
+    float *sums = borrow_floats(&call, out, 3 * (size_t)width, PyBUF_WRITABLE);
+    if (call.failed) return finish(&call, NULL);
+    size_t count = (rows - (size_t)first - 1) / (size_t)stride + 1;
+    PyThreadState *state = release_gil(count * (size_t)width);
+    loops->moments((const float *)x.data + first * width, count, (size_t)(stride * width), (size_t)width, sums);
+    retake_gil(state);
+    return finish(&call, NULL);
+}
+
 FUNCTION(error_sums) {
     PyObject *first, *second;
     double scale, zero_point;
@@ -352,6 +371,7 @@ static PyMethodDef functions[] = {
     {"quantize", quantize, METH_VARARGS, NULL},
     {"dequantize", dequantize, METH_VARARGS, NULL},
     {"histogram", histogram, METH_VARARGS, NULL},
+    {"moments", moments, METH_VARARGS, NULL},
     {"error_sums", error_sums, METH_VARARGS, NULL},
     {"stored_errors", stored_errors, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
