@@ -256,7 +256,11 @@ def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normaliz
     settings |= {} if recipe.target is TargetName.LITERT else {"target": str(recipe.target)}
     settings |= {"default-form": "true"} if recipe.delegate and not any(rule.type for rule in recipe.rules) else {}
     settings |= {} if recipe.rewrites else {"no-rewrites": "true"}
-    settings |= {"float-ends": "true"} if any(rule.reason for rule in recipe.rules) and not recipe.held_out else {}
+    settings |= (
+        {"float-ends": "true"}
+        if any(rule.reason and rule.type for rule in recipe.rules) and not recipe.held_out
+        else {}
+    )
     ranges, digests = dict(recipe.output_range), tuple(statistics.digests)
     return QuantizationMetadata(candidate.adjustments(), ranges, digests, recipe.task, tuple(moved), settings)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from fqtool.core.algorithms.boundary_gains import BoundaryGains
 from fqtool.core.algorithms.effective_range import EffectiveRangeClipping
+from fqtool.core.algorithms.eight_bit_layers import EightBitLayers
 from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
 from fqtool.core.algorithms.gptq.algorithm import GPTQ
 from fqtool.core.algorithms.interface import Algorithm
@@ -32,7 +33,7 @@ class Schedule:
 
 
 _BALANCED = Schedule(
-    algorithms=(EffectiveRangeClipping(), CrossLayerEqualization(), RangeSearch(), GPTQ()),
+    algorithms=(EffectiveRangeClipping(), CrossLayerEqualization(), RangeSearch(), EightBitLayers(), GPTQ()),
     graph_changes=(LayerNormFusion(), PoolAsMean()),
     for_equalization=(BoundaryGains(),),
     variants=(CrossLayerEqualization(weight_share=0.06), CrossLayerEqualization(weight_share=1.0)),

@@ -31,11 +31,12 @@ def can_cut(graph: Graph) -> bool:
     return all(tensor.dtype.is_plain or tensor.data is not None for tensor in graph.tensors())
 
 
-def needs_pieces(graph: Graph) -> bool:
-    """Whether it is too large to watch at once, and can be watched in pieces."""
-    is_large = any(bytes_of(each.tensors()) > WHOLE_BYTES for each in graph.subgraphs)
-    has_control = any(spec_of(op).control for op in graph.operators())
-    return is_large and can_cut(graph) and not has_control and not is_stateful(graph)
+def needs_pieces(graph: Graph, *, with_activations: bool = True) -> bool:
+    """Whether it is too large to hold at once, and can run in pieces. Only watched activations stay in memory."""
+    sizes = (bytes_of(t for t in each.tensors() if with_activations or t.data is not None) for each in graph.subgraphs)
+    if max(sizes) <= WHOLE_BYTES:
+        return False
+    return can_cut(graph) and not is_stateful(graph) and not any(spec_of(op).control for op in graph.operators())
 
 
 def pieces(subgraph: Subgraph) -> list[list[Tensor]]:

@@ -51,7 +51,7 @@ def watch(
 def outputs_in_bounded_memory(graph: Graph, samples: Iterable[Sample], runtime: Runtime) -> Iterator[list[Array]]:
     """As `Program.outputs`, but a large graph runs in pieces."""
     ports = [graph.subgraphs[call.subgraph].outputs for call in calls(graph)]
-    if not needs_pieces(graph):
+    if not needs_pieces(graph, with_activations=False):
         yield from Program(graph, runtime).outputs(samples)
         return
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.model import Array, Graph
+from fqtool.core.graph.pages import release_heap
 from fqtool.core.graph.reader import port_indices
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.values import to_real, to_stored
@@ -25,6 +26,7 @@ from fqtool.core.runtime.workers import ordered_map, worker_count
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _TINY_VALUES = 1 << 15  # In all weights and activations.
+_HEAP_BYTES = 24 << 20  # Of weights, from which on their memory is worth handing back.
 _PACKED_BYTES = 768 << 20  # In all of a program's interpreters.
 
 
@@ -71,9 +73,12 @@ class Program:
     @cached_property
     def workers(self) -> int:
         """How many interpreters may run at once. Each packs the weights anew."""
-        weights = sum(tensor.data.nbytes for tensor in self.graph.subgraphs[0].tensors() if tensor.data is not None)
         workers = worker_count(most=1) if _is_tiny(self.graph) else worker_count()
-        return 1 if is_stateful(self.graph) else max(min(workers, _PACKED_BYTES // (weights + 1)), 1)
+        return 1 if is_stateful(self.graph) else max(min(workers, _PACKED_BYTES // (self._weight_bytes + 1)), 1)
+
+    @cached_property
+    def _weight_bytes(self) -> int:
+        return self.graph.source_bytes or len(cast(bytes, self.content))
 
     def start(self, threads: int = 1) -> "Runner":
         """A fresh interpreter, to be called from one thread at a time."""
@@ -81,7 +86,9 @@ class Program:
 
     def map(self, work: Callable[["Runner", _Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """`work(runner, item)` for each item in order: on all cores, unless the model keeps state."""
-        return ordered_map(self.start, work, items, self.workers)
+        yield from ordered_map(self.start, work, items, self.workers)
+        if self._weight_bytes > _HEAP_BYTES:
+            release_heap()
 
     def outputs(self, samples: Iterable[Sample]) -> Iterator[list[Array]]:
         """Each sample's outputs in real units."""

@@ -11,6 +11,7 @@ from fqtool.core.base.intervals import Interval
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import Names, redirect
 from fqtool.core.graph.model import Graph, Operator, Tensor
+from fqtool.core.graph.pages import release_pages
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.graph.values import real_constant
 from fqtool.core.operators.versions import update_versions
@@ -40,6 +41,7 @@ def isolated(
             op.inputs[layer.where.input] = replace(layer.tensor, data=real_constant(stored_weights(layer, rounded, "")))
             if layer.where.bias is not None and (bias := op.input(layer.where.bias)) and rounded.bias is not None:
                 op.inputs[layer.where.bias] = replace(bias, data=rounded.bias)
+            release_pages(layer.weights)
     _insert(graph, by_key, _round)
     return graph
 

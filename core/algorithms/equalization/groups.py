@@ -4,7 +4,7 @@ Every channel of every activation has a number. Channels that must share a facto
 sum, get the same one. A layer with weights undoes the factors on its input and supplies those of its output.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,11 +12,13 @@ import numpy as np
 from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.calibration.channels import ChannelStats
 from fqtool.core.graph.dtypes import INT4, INT8
+from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
-from fqtool.core.graph.pages import release_pages
+from fqtool.core.graph.pages import release_pages, spilling
 from fqtool.core.operators.roles import float_inputs, spec_of
 from fqtool.core.operators.spec import Channels, Flow
 from fqtool.core.planning.plan import OpPrecision, Plan
+from fqtool.core.runtime.pieces import bytes_of
 
 _HOMOGENEOUS = (0, 1)  # The fused activations that commute with a factor: none and ReLU.
 _RELU6 = 3
@@ -51,11 +53,13 @@ def find_groups(
 
     for subgraph in graph.subgraphs:
         freeze([*subgraph.inputs, *subgraph.outputs, *(t for t in subgraph.tensors() if t.key in frozen)])
+    links = Links(graph)
+    scalable = {t for t, op in links.producer.items() if len(links.consumers(t)) == 1 and Linear.of(op)}
     for op in graph.operators():
         linear, activation = Linear.of(op) or Linear.of_gain(op), op.option("fusedActivationFunction")
         if linear and _absorbs(linear, numbers, frozen):
             layers.append(linear)
-        elif (tied := _tied_channels(op, numbers)) is not None:
+        elif (tied := _tied_channels(op, numbers, scalable)) is not None:
             pairs += tied[0]
             freeze(tied[1])
         else:
@@ -76,18 +80,19 @@ def find_groups(
 def rescaled(graph: Graph, groups: EqualizationGroups, factors: Mapping[str, Array]) -> Graph:
     """A copy of the graph in which each tensor with factors holds its values times them."""
     copy, absorbing = graph.copy(), {layer.op.key for layer in groups.layers}
-    for op in copy.operators():
-        after = factors.get(op.key)
-        if op.key in absorbing and (linear := Linear.of(op) or Linear.of_gain(op)):
-            _absorb(linear, factors.get(linear.input.key), after)
-        elif after is not None and spec_of(op).channels is Channels.KEEPS:
-            for position, tensor in float_inputs(op):
-                if tensor.data is not None:
-                    op.inputs[position] = replace(tensor, data=tensor.data * after)
+    with spilling([bytes_of([layer.tensor]) for layer in groups.layers]) as keep:
+        for op in copy.operators():
+            after = factors.get(op.key)
+            if op.key in absorbing and (linear := Linear.of(op) or Linear.of_gain(op)):
+                _absorb(linear, factors.get(linear.input.key), after, keep)
+            elif after is not None and spec_of(op).channels is Channels.KEEPS:
+                for position, tensor in float_inputs(op):
+                    if tensor.data is not None:
+                        op.inputs[position] = replace(tensor, data=tensor.data * after)
     return copy
 
 
-def _absorb(linear: Linear, before: Array | None, after: Array | None) -> None:
+def _absorb(linear: Linear, before: Array | None, after: Array | None, keep: Callable[[Array], Array]) -> None:
     op, where = linear.op, spec_of(linear.op).weights
     assert linear.tensor.data is not None
     matrix = linear.matrix(linear.tensor.data)
@@ -98,7 +103,7 @@ def _absorb(linear: Linear, before: Array | None, after: Array | None) -> None:
         if where and where.bias is not None and (bias := op.input(where.bias)) and bias.data is not None:
             op.inputs[where.bias] = replace(bias, data=bias.data * after)
     if before is not None or after is not None:
-        op.inputs[op.inputs.index(linear.tensor)] = replace(linear.tensor, data=linear.tensor_of(matrix))
+        op.inputs[op.inputs.index(linear.tensor)] = replace(linear.tensor, data=keep(linear.tensor_of(matrix)))
         release_pages(linear.tensor.data)
 
 
@@ -115,15 +120,21 @@ def _absorbs(linear: Linear, numbers: Mapping[str, Array], frozen: Collection[st
     return plain and linear.tensor.key not in frozen and sizes == [linear.channels, linear.tensor.shape[linear.axis]]
 
 
-def _tied_channels(op: Operator, numbers: Mapping[str, Array]) -> tuple[list[_Tie], list[Tensor]] | None:
-    """The channels that must share a factor, and the inputs that must stay unscaled. None if all must."""
+def _tied_channels(
+    op: Operator, numbers: Mapping[str, Array], scalable: Collection[Tensor]
+) -> tuple[list[_Tie], list[Tensor]] | None:
+    """The channels that must share a factor, and the inputs that must stay unscaled. None if all must.
+
+    The `scalable` tensors come straight from a layer, and have one reader.
+    """
     tensors = [tensor for _, tensor in float_inputs(op)]
     live = [tensor for tensor in tensors if tensor.data is None]
     if len(op.outputs) != 1 or not live or any(tensor.key not in numbers for tensor in (*live, *op.outputs)):
         return None
     spec, output = spec_of(op), numbers[op.outputs[0].key]
     if spec.flow is Flow.MULTIPLIES:  # One operand carries the factor, and the other, a gate, stays as it is.
-        main = next((tensor for tensor in live if tensor.shape == op.outputs[0].shape), None)
+        full = (tensor for tensor in live if tensor.shape == op.outputs[0].shape)
+        main = max(full, key=lambda tensor: tensor in scalable, default=None)
         if main is None or live.count(main) > 1 or len(numbers[main.key]) != len(output):
             return None
         return [(numbers[main.key], output)], [tensor for tensor in live if tensor is not main]
