@@ -1,7 +1,8 @@
 """The options of `verify_models` and `verify_project`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.files import PathLike
@@ -52,6 +53,7 @@ class _CommonOptions(DataOptions):
     inputs: TensorNames = None
     outputs: TensorNames = None
     on_progress: Progress = no_progress
+    outputs_only: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class VerifyOptions(_CommonOptions):
     data: Data | None = None
     _: KW_ONLY
     config: PathLike | None = None
+    on_verdict: Callable[[Any], None] | None = None  # Gets a large model's Report before the diagnosis.
 
 
 @dataclass(frozen=True)

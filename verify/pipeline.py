@@ -29,6 +29,7 @@ from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import Pairing
 from fqtool.verify.compare.results import Conditions, Results
 from fqtool.verify.compare.summary import caveats, summarize
+from fqtool.verify.diagnosis.finding import Finding
 from fqtool.verify.diagnosis.model_checks import drifted_layers
 from fqtool.verify.diagnosis.pipeline import diagnose
 from fqtool.verify.gates.baseline import MAX_DRIFT_DB, Baseline, Drift, check_replaceable
@@ -67,39 +68,53 @@ def evaluate(options: VerifyOptions) -> Outcome:
     paths = _report_paths(options)
     baseline = _read_baseline(options, paths)
     models = open_models(options)
-    pairing = Pairing(models.reference, models.quantized, models.output_ranges)
+    pairing = Pairing(models.reference, models.quantized, models.output_ranges, with_tensors=not options.outputs_only)
     limits = Limits(options, models, pairing)
 
-    measured, paired, results, data_notes = measure(options, models, pairing, limits.custom)
-    results = replace(results, quantized_bytes=models.quantized_bytes, reference_digest=models.reference_digest)
+    measured, paired, conditions, data_notes = measure(options, models, pairing, limits.custom)
+    # A large model's inner tensors take most of the time, so they come after the verdict unless a gate needs them.
+    is_held = baseline is not None and not options.update_baseline
+    tensor_notes = list(measured.run_pieces(paired, options.on_progress)) if limits.needs_tensors or is_held else []
     gates, waivers = judge(measured, limits)
     if options.max_slowdown is not None:
         gates.append(slowdown_gate(models, measured, options.max_slowdown, options.on_progress))
     delegation = _delegation(models, pairing)
+
+    def results() -> Results:
+        found = summarize(measured, conditions)
+        return replace(found, quantized_bytes=models.quantized_bytes, reference_digest=models.reference_digest)
+
+    def report(found: Results, findings: list[Finding], diagnosis_notes: list[Note]) -> Report:
+        notes = [*models.notes, *data_notes, *paired.notes, *diagnosis_notes, *caveats(measured), *waivers]
+        notes, all_gates = [*notes, *delegation_notes(delegation)], list(gates)
+        if baseline and is_held:
+            drift = Drift(baseline, found, MAX_DRIFT_DB if options.max_drift is None else options.max_drift)
+            all_gates += drift.gates()
+            findings = sorted([*findings, *drifted_layers(drift, found)], key=lambda each: each.severity != "error")
+            notes += drift.notes(with_tensors=pairing.with_tensors)
+        return Report(
+            passed=all(gate.passed for gate in all_gates),
+            reference=models.reference.name,
+            quantized=models.quantized.name,
+            gates=tuple(all_gates),
+            findings=tuple(findings),
+            notes=tuple(notes),
+            delegation=delegation,
+            **vars(found),
+        )
+
+    if options.on_verdict and paired.in_pieces and pairing.with_tensors:
+        options.on_verdict(report(results(), [], []))
+    tensor_notes += measured.run_pieces(paired, options.on_progress)
+    found = results()
     findings, diagnosis_notes = diagnose(measured, paired, gates, options.on_progress)
-    notes = [*models.notes, *data_notes, *paired.notes, *diagnosis_notes, *caveats(measured), *waivers]
-    notes += delegation_notes(delegation)
-    if baseline and not options.update_baseline:
-        drift = Drift(baseline, results, MAX_DRIFT_DB if options.max_drift is None else options.max_drift)
-        gates += drift.gates()
-        findings = sorted([*findings, *drifted_layers(drift, results)], key=lambda each: each.severity != "error")
-        notes += drift.notes()
-    report = Report(
-        passed=all(gate.passed for gate in gates),
-        reference=models.reference.name,
-        quantized=models.quantized.name,
-        gates=tuple(gates),
-        findings=tuple(findings),
-        notes=tuple(notes),
-        delegation=delegation,
-        **vars(results),
-    )
-    return Outcome(report, paths, baseline, Baseline.of(results), options.baseline if options.update_baseline else None)
+    final = report(found, findings, [*tensor_notes, *diagnosis_notes])
+    return Outcome(final, paths, baseline, Baseline.of(found), options.baseline if options.update_baseline else None)
 
 
 def measure(
     options: VerifyOptions, models: Models, pairing: Pairing, custom: Sequence[CustomMetric]
-) -> tuple[Measurements, PairedRunner, Results, list[Note]]:
+) -> tuple[Measurements, PairedRunner, Conditions, list[Note]]:
     reference, data = models.reference, cast(Data, options.data)
     stream = open_samples(data, entries(reference), options=options, metadata=reference.metadata)
     first = next(stream.samples)
@@ -116,7 +131,7 @@ def measure(
     measured.run(paired, chain(examples.samples, stream.samples), stream.count, options.on_progress)
     kernels, device = models.runtime.kernels, measured.device.name if measured.device else None
     conditions = Conditions(stream.name, measured.data_digest, runtime_version(kernels), str(kernels), device)
-    return measured, paired, summarize(measured, conditions), [*label_notes, *stream.notes]
+    return measured, paired, conditions, [*label_notes, *stream.notes]
 
 
 def _delegation(models: Models, pairing: Pairing) -> Delegation | None:
@@ -164,6 +179,9 @@ def _read_baseline(options: VerifyOptions, reports: list[Path]) -> Baseline | No
         return Baseline.read(path)
     check_output(path, *input_files(options))
     check_replaceable(path)
+    before = None
     with suppress(InputError):
-        return Baseline.read(path)
-    return None
+        before = Baseline.read(path)
+    if before and before.tensors and options.outputs_only:
+        raise InputError(f"{path} gates inner tensors, which would be lost. Update it without --outputs-only.")
+    return before

@@ -58,6 +58,9 @@ class VerifyFlags:
         bool, flag(_DRIFT, "Write the baseline instead, if the other gates hold.", None, "--update-baseline")
     ] = False
     max_drift: Annotated[float | None, flag(_DRIFT, "What an output or tensor may lose. Default: 1.", "DB")] = None
+    outputs_only: Annotated[
+        bool, flag(None, "Judge the outputs alone: quicker, but with no diagnosis.", None, "--outputs-only")
+    ] = False
     kernels: Annotated[Kernels | None, flag(None, "What runs the quantized model. Default: xnnpack.")] = None
     device_outputs: Annotated[
         Path | None, flag(None, "Judge these outputs, captured on a device: .npz, .npy or .bin.", "FILE")
@@ -100,17 +103,29 @@ def verify(
 def _verify_pair(
     original: Path, quantized: Path | None, config: Path | None, as_json: bool, quiet: bool, keywords: dict[str, Any]
 ) -> ExitCode:
-    from fqtool.cli.render.verify import show_summary
+    from fqtool.cli.render.verify import show_diagnosis, show_summary, show_verdict
     from fqtool.verify.pipeline import verify_models
+    from fqtool.verify.reports import wording
     from fqtool.verify.reports.as_json import as_json as json_text
+    from fqtool.verify.reports.report import Report
+
+    early: list[Report] = []
+
+    def announce(report: Report) -> None:
+        early.append(report)
+        if as_json:
+            show_notes([Note(f"{wording.verdict_of(report.passed)}  {wording.headline(report)}")])
+        else:
+            show_verdict(report)
+        show_notes([Note("That verdict is final. The diagnosis follows; --outputs-only leaves it out.")])
 
     with progress() as advance:
-        result = verify_models(original, quantized, config=config, on_progress=advance, **keywords)
+        result = verify_models(original, quantized, config=config, on_progress=advance, on_verdict=announce, **keywords)
     show_notes(result.notes)
     if as_json:
         stdout.out(json_text(result), end="")
     else:
-        show_summary(result)
+        (show_diagnosis if early else show_summary)(result)
         for path in keywords.get("report", ()):
             say(f"  Wrote {path}")
     if quiet:

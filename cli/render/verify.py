@@ -23,10 +23,18 @@ _STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
 
 
 def show_summary(report: Report) -> None:
+    show_verdict(report)
+    show_diagnosis(report)
+
+
+def show_verdict(report: Report) -> None:
     verdict = (wording.verdict(report), VERDICT_STYLES[wording.tone(report.passed, wording.warnings(report))])
     stdout.print(Text.assemble(verdict, "  ", plain(wording.headline(report))), soft_wrap=True)
     _show_tasks(report)
     _show_gates(report)
+
+
+def show_diagnosis(report: Report) -> None:
     for number, finding in enumerate(report.findings, 1):
         say(f"\n  {number}. {wording.finding_title(finding)}", _STYLES[finding.severity])
         say(f"     {finding.evidence}")

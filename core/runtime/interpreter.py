@@ -70,13 +70,11 @@ def runtime_version(kernels: Kernels = Kernels.XNNPACK) -> str:
     return f"{name} {metadata.version(name)}"
 
 
-def load(
-    model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Sequence[Any] = (), threads: int = 1
-) -> Interpreter:
+def load(model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Sequence[Any] = ()) -> Interpreter:
     """An interpreter, ready to run. Raises RuntimeError or ValueError, with the runtime's message, if it fails."""
     if kernels is Kernels.MICRO and registerers:
         raise InputError("TFLite Micro cannot load --custom-op-library. Choose other kernels.")
-    loaded = _Micro(model, ports) if kernels is Kernels.MICRO else _Lite(model, ports, kernels, registerers, threads)
+    loaded = _Micro(model, ports) if kernels is Kernels.MICRO else _Lite(model, ports, kernels, registerers)
     needs_timeout = DEADLINES.is_watched and _has_loops(model)
     return _TimedInterpreter(loaded, InvokeTimeout(read_model(model))) if needs_timeout else loaded
 
@@ -128,14 +126,12 @@ class _TimedInterpreter:
 
 
 class _Lite:
-    def __init__(
-        self, model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Sequence[Any], threads: int
-    ) -> None:
+    def __init__(self, model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Sequence[Any]) -> None:
         module = _lite_module()
         self._owner = module.InterpreterWithCustomOps(
             custom_op_registerers=list(registerers),
             experimental_op_resolver_type=module.OpResolverType[_RESOLVERS[kernels]],
-            num_threads=threads,
+            num_threads=1,
             # As text, a path that is not UTF-8 would be refused.
             **({"model_content": model} if isinstance(model, bytes) else {"model_path": os.fsencode(model)}),
         )

@@ -1,8 +1,10 @@
 """Run a subgraph on several samples a few operators at a time, so that only those operators' weights are loaded."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TypeVar
 
 from fqtool.core.graph.links import callees, is_stateful, upstream
@@ -34,8 +36,10 @@ def can_cut(graph: Graph) -> bool:
 def needs_pieces(graph: Graph, *, with_activations: bool = True) -> bool:
     """Whether it is too large to hold at once, and can run in pieces. Only watched activations stay in memory."""
     sizes = (bytes_of(t for t in each.tensors() if with_activations or t.data is not None) for each in graph.subgraphs)
-    if max(sizes) <= WHOLE_BYTES:
-        return False
+    return max(sizes) > WHOLE_BYTES and can_run_in_pieces(graph)
+
+
+def can_run_in_pieces(graph: Graph) -> bool:
     return can_cut(graph) and not is_stateful(graph) and not any(spec_of(op).control for op in graph.operators())
 
 
@@ -70,11 +74,20 @@ def with_subgraphs(graph: Graph, replaced: Mapping[int, Subgraph]) -> Graph:
     return Graph(subgraphs, name=graph.name)
 
 
+@dataclass(frozen=True)
+class Piece:
+    program: Program | None  # None if all that was asked for is held.
+    run: Callable[[Runner | None, int], TensorValues]  # For a sample's number.
+
+    def start(self) -> Runner | None:
+        return self.program.start() if self.program else None
+
+
 class PiecewiseRun:
     """Holds, for each sample, the values that cross a cut in the subgraph, and runs on from there.
 
     Where they are too large to hold, the cut stays behind and the stretch after it runs again. An operator may be
-    edited until it has run. The `watched` tensors are held until they have been asked for.
+    edited until it has run. A tensor is held until it has been asked for as often as `watched` lists it.
     """
 
     def __init__(
@@ -88,7 +101,7 @@ class PiecewiseRun:
         self._graph, self._subgraph, self._runtime = graph, graph.subgraphs[number], runtime
         subgraph = self._subgraph
         self._held = [{t: to_stored(t, x) for t, x in zip(subgraph.inputs, values, strict=True)} for values in inputs]
-        self._cut, self._can_cut, self._watched = 0, can_cut(graph), set(watched)
+        self._cut, self._can_cut, self._watched = 0, can_cut(graph), Counter(watched)
         self._place = {op: place for place, op in enumerate(subgraph.operators)}
         self._ready = {tensor: place + 1 for op, place in self._place.items() for tensor in op.outputs}
         self._last_use = {tensor: place for op, place in self._place.items() for tensor in op.present}
@@ -104,13 +117,24 @@ class PiecewiseRun:
     def values(
         self, tensors: Sequence[Tensor], take: Callable[[int, TensorValues], _Result], through: Iterable[Tensor] = ()
     ) -> list[_Result]:
-        """`take(sample number, stored values)` for each sample, on all cores. The arrays are overwritten afterwards.
+        """`take(sample number, stored values)` for each sample, on all cores. The arrays are overwritten afterwards."""
+        piece, numbers = self.next(tensors, through), range(len(self._held))
 
-        Each tensor must be watched, or still be needed by an operator after those that have run. The cut
-        moves past them, and past those of `through`.
+        def work(runner: Runner | None, task: range) -> list[_Result]:
+            return [take(number, piece.run(runner, number)) for number in task]
+
+        if not piece.program:
+            return work(None, numbers)
+        size = -(-len(numbers) // (_TASKS * piece.program.workers))
+        return list(chain.from_iterable(piece.program.map(work, [numbers[n : n + size] for n in numbers[::size]])))
+
+    def next(self, tensors: Sequence[Tensor], through: Iterable[Tensor] = ()) -> Piece:
+        """The piece that gives these tensors, and goes past those of `through`. Run it once on each sample.
+
+        Each tensor must be watched, or still be needed by an operator after those that have run.
         """
-        self._watched.difference_update(tensors)
-        stop = max([self._cut, *(self._ready.get(tensor, 0) for tensor in (*tensors, *through) if self.varies(tensor))])
+        self._watched -= Counter(tensors)
+        stop = max([self._cut, *(self._ready.get(t, 0) for t in (*tensors, *through) if self.varies(t))])
         stretch = self._subgraph.operators[self._cut : stop] if self._can_cut else self._subgraph.operators
         made = [result for each in stretch for result in each.outputs if result not in self._static]
         crossing = [t for t in (*self._held[0], *made) if self._last_use.get(t, -1) >= stop or t in self._watched]
@@ -119,22 +143,16 @@ class PiecewiseRun:
         wanted = [each for each in dict.fromkeys([*tensors, *crossing * advance]) if each not in self._held[0]]
         part, new = self._part(stretch, wanted), set(wanted)
 
-        def step(runner: Runner | None, number: int) -> _Result:
+        def run(runner: Runner | None, number: int) -> TensorValues:
             values = self._held[number]
             if runner:
                 values = values | dict(zip(wanted, runner.call(0, [values[t] for t in part.inputs]), strict=True))
             if advance:
                 self._held[number] = {each: values[each].copy() if each in new else values[each] for each in crossing}
-            return take(number, {tensor: values[tensor] for tensor in tensors})
+            return {tensor: values[tensor] for tensor in tensors}
 
-        self._cut, numbers = stop if advance else self._cut, range(len(self._held))
-        if not wanted:
-            return [step(None, number) for number in numbers]
-        program = Program(with_subgraphs(self._graph, {0: part}), self._runtime)
-        size = -(-len(numbers) // (_TASKS * program.workers))
-        tasks = [numbers[start : start + size] for start in numbers[::size]]
-        done = program.map(lambda runner, task: [step(runner, number) for number in task], tasks)
-        return [result for each in done for result in each]
+        self._cut = stop if advance else self._cut
+        return Piece(Program(with_subgraphs(self._graph, {0: part}), self._runtime) if wanted else None, run)
 
     def _part(self, stretch: list[Operator], wanted: list[Tensor]) -> Subgraph:
         needed = dict.fromkeys(upstream(replace(self._subgraph, operators=stretch), wanted, self._held[0]))

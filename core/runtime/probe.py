@@ -6,8 +6,9 @@ cannot have extra outputs, so a watched copy of each is run again on the values 
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from fqtool.core.data.spec import Sample
@@ -18,7 +19,7 @@ from fqtool.core.graph.values import to_real
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Control
 from fqtool.core.runtime.pieces import PiecewiseRun, TensorValues, batch_size, needs_pieces, pieces
-from fqtool.core.runtime.program import Program, Runner, Runtime
+from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
 
 _Result = TypeVar("_Result")
 
@@ -31,21 +32,28 @@ def watch(
     take: Callable[[TensorValues], _Result],
 ) -> Iterator[tuple[Sample, list[_Result]]]:
     """Each sample in order, with `take`'s result for each subgraph that it runs, or for each piece of a large one."""
-    if not needs_pieces(graph):
-        probe = Probe(graph, watched, runtime)
-        yield from probe.program.map(lambda runner, each: (each, list(map(take, probe.watch(runner, each)))), samples)
-        return
-    wanted, stream, size = set(watched), iter(samples), batch_size(graph)
-    while batch := list(islice(stream, size)):
-        results: list[list[_Result]] = [[] for _ in batch]
-        for entry, call in enumerate(calls(graph)):
-            if own := [place for place, sample in enumerate(batch) if sample.entry == entry]:
-                run = PiecewiseRun(graph, call.subgraph, [batch[place].values for place in own], runtime, wanted)
-                for piece in pieces(graph.subgraphs[call.subgraph]):
-                    found = run.values([t for t in piece if t in wanted], lambda _, values: take(values), piece)
-                    for place, result in zip(own, found, strict=True):
-                        results[place].append(result)
-        yield from zip(batch, results, strict=True)
+    wanted, stream, batch = set(watched), iter(samples), list[Sample]()
+    if needs_pieces(graph):
+        with suppress(RuntimeRefusalError):  # A piece cannot start at a tensor whose shape the file leaves out.
+            while batch := list(islice(stream, batch_size(graph))):
+                yield from zip(batch, _in_pieces(graph, wanted, batch, runtime, take), strict=True)
+            return
+    probe, rest = Probe(graph, wanted, runtime), chain(batch, stream)
+    yield from probe.program.map(lambda runner, each: (each, list(map(take, probe.watch(runner, each)))), rest)
+
+
+def _in_pieces(
+    graph: Graph, wanted: set[Tensor], batch: list[Sample], runtime: Runtime, take: Callable[[TensorValues], _Result]
+) -> list[list[_Result]]:
+    results: list[list[_Result]] = [[] for _ in batch]
+    for entry, call in enumerate(calls(graph)):
+        if own := [place for place, sample in enumerate(batch) if sample.entry == entry]:
+            run = PiecewiseRun(graph, call.subgraph, [batch[place].values for place in own], runtime, wanted)
+            for piece in pieces(graph.subgraphs[call.subgraph]):
+                found = run.values([t for t in piece if t in wanted], lambda _, values: take(values), piece)
+                for place, result in zip(own, found, strict=True):
+                    results[place].append(result)
+    return results
 
 
 def outputs_in_bounded_memory(graph: Graph, samples: Iterable[Sample], runtime: Runtime) -> Iterator[list[Array]]:
@@ -74,7 +82,10 @@ class Probe:
         self._calls = calls(graph)
         for number in dict.fromkeys(call.subgraph for call in self._calls):
             self._expose(number, number)
-        self.program = Program(self._probed, runtime)
+        is_unchanged = all(
+            a.outputs == b.outputs for a, b in zip(graph.subgraphs, self._probed.subgraphs, strict=False)
+        )
+        self.program = Program(graph if is_unchanged and not self._copies else self._probed, runtime)
 
     def watch(self, runner: Runner, sample: Sample) -> Iterator[TensorValues]:
         """The watched tensors of each subgraph that the sample runs, main subgraph first, and once per loop iteration.

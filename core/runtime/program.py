@@ -80,9 +80,9 @@ class Program:
     def _weight_bytes(self) -> int:
         return self.graph.source_bytes or len(cast(bytes, self.content))
 
-    def start(self, threads: int = 1) -> "Runner":
-        """A fresh interpreter, to be called from one thread at a time."""
-        return Runner(self, threads)
+    def start(self) -> "Runner":
+        """A fresh interpreter, for one thread."""
+        return Runner(self)
 
     def map(self, work: Callable[["Runner", _Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """`work(runner, item)` for each item in order: on all cores, unless the model keeps state."""
@@ -105,13 +105,11 @@ def _is_tiny(graph: Graph) -> bool:
 class Runner:
     """One interpreter, with its own state."""
 
-    def __init__(self, program: Program, threads: int) -> None:
+    def __init__(self, program: Program) -> None:
         self._graph, runtime = program.graph, program.runtime
         self._calls = calls(self._graph)
         try:
-            self._interpreter = interpreter.load(
-                program.content, program.ports, runtime.kernels, runtime.registerers, threads
-            )
+            self._interpreter = interpreter.load(program.content, program.ports, runtime.kernels, runtime.registerers)
         except InputError:
             raise
         except (RuntimeError, ValueError) as error:

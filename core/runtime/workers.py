@@ -5,6 +5,7 @@ import queue
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from itertools import islice
 from typing import TypeVar
@@ -31,11 +32,19 @@ def worker_count(most: int = _MOST_WORKERS) -> int:
 
 
 def ordered_map(
-    start: Callable[[], _State], work: Callable[[_State, _Item], _Result], items: Iterable[_Item], workers: int
+    start: Callable[[], _State],
+    work: Callable[[_State, _Item], _Result],
+    items: Iterable[_Item],
+    workers: int,
+    *,
+    background: bool = False,
 ) -> Iterator[_Result]:
-    """`work(state, item)` for each item, in order. Each worker has a state of its own, and few items are in flight."""
+    """`work(state, item)` for each item, in order. Each worker has a state of its own, and few items are in flight.
+
+    One worker is the caller's own thread, unless it is to work in the `background`.
+    """
     first = start()
-    if workers == 1:
+    if workers == 1 and not background:
         yield from (work(first, item) for item in items)
         return
     idle: queue.SimpleQueue[_State] = queue.SimpleQueue()
@@ -72,11 +81,18 @@ def parallel_map(work: Callable[[_Item], _Result], items: Sequence[_Item], size:
 
 def prefetched(items: Iterator[_Item]) -> Iterator[_Item]:
     """The same items, each made on another thread while the caller works on the one before."""
-    if worker_count() == 1:
-        yield from items
+    found = list(islice(items, 1))
+    while found:
+        with beside(lambda: list(islice(items, 1))) as following:
+            yield found[0]
+            found = following()
+
+
+@contextmanager
+def beside(work: Callable[[], _Result], *, is_worthwhile: bool = True) -> Iterator[Callable[[], _Result]]:
+    """A function that gives `work`'s result. If that is worth a thread, the work goes on while the block runs."""
+    if not is_worthwhile or worker_count() == 1:
+        yield work
         return
     with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(copy_context().run, list, islice(items, 1))
-        while found := pending.result():
-            pending = pool.submit(copy_context().run, list, islice(items, 1))
-            yield from found
+        yield pool.submit(copy_context().run, work).result

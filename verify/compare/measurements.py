@@ -2,10 +2,11 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
-from fqtool.core.base.notes import Progress
+from fqtool.core.base.notes import Note, Progress
 from fqtool.core.data.fingerprint import digest
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import is_stateful
@@ -14,11 +15,13 @@ from fqtool.core.graph.model import Array
 from fqtool.core.metrics.error import LIMIT_DB
 from fqtool.core.metrics.evaluation import Evaluation
 from fqtool.core.metrics.tasks.task import Answers, Task
-from fqtool.core.runtime.workers import ordered_map, worker_count
+from fqtool.core.runtime.program import RuntimeRefusalError
+from fqtool.core.runtime.workers import beside, ordered_map, worker_count
 from fqtool.verify.compare.device import DeviceOutputs
 from fqtool.verify.compare.outputs import MeasuredOutput
-from fqtool.verify.compare.paired_run import PairedRunner, Runners, errors_of
+from fqtool.verify.compare.paired_run import PairedRunner, Runners, SubgraphRun, errors_of
 from fqtool.verify.compare.pairs import Pairing, TensorPair
+from fqtool.verify.compare.piecewise import piecewise_runs
 from fqtool.verify.compare.statistics import TensorErrors
 from fqtool.verify.compare.worst_samples import BadSample, WorstSamples
 
@@ -26,6 +29,9 @@ _FIRST_KEPT = 32  # These make the histograms, and the diagnosis runs on them ag
 _KEPT_BYTES = 1 << 24
 _WORTH_A_THREAD = 4000  # Values a tensor. With fewer, threads only wait for each other at the interpreter lock.
 _MOST_WORKERS = 8  # Each holds four interpreters with every tensor in memory.
+_PIECEWISE_BYTES = 256 << 20  # Of the samples that are kept for a large model's inner tensors.
+
+_Errors = list[tuple[TensorPair, TensorErrors]]
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class _Observation:
     digest: int
     expected: dict[str, Array]
     actual: dict[str, Array]
-    tensors: list[tuple[TensorPair, TensorErrors]]
+    tensors: _Errors
 
 
 class Measurements:
@@ -51,7 +57,7 @@ class Measurements:
         self.one_of_each: dict[int, Sample] = {}  # By signature, to time the models on.
         self.calibrated_on: set[int] = set()
         self._calibration = set(QuantizationMetadata.of(pairing.quantized.graph).calibration)
-        self._worst = WorstSamples()
+        self._worst, self._for_pieces = WorstSamples(), list[Sample]()
         self._hash = hashlib.sha256()
 
     @property
@@ -68,25 +74,48 @@ class Measurements:
         return len(self.calibrated_on) / max(len(self._calibration), 1)
 
     def run(self, paired: PairedRunner, samples: Iterable[Sample], count: int | None, on_progress: Progress) -> None:
+        """Models that are compared in pieces get only their outputs measured here. `run_pieces` does the rest."""
+
         def observe(runners: Runners, item: tuple[int, Sample]) -> _Observation:
             index, sample = item
             expected: dict[str, Array] = {}
-            tensors = []
-            actual = paired.outputs(runners, sample)
-            for run in paired.passes(runners, sample):
-                expected = expected or paired.expected(run)
-                tensors += [(p, errors_of(p, run, index < _FIRST_KEPT)) for p in run.actual if p.listed]
-            return _Observation(index, sample, digest(sample), expected, actual, tensors)
+            tensors: _Errors = []
+            with beside(partial(paired.outputs, runners.unmodified, sample), is_worthwhile=paired.in_pieces) as actual:
+                for run in paired.passes(runners, sample):
+                    expected = expected or paired.expected(run)
+                    tensors += _errors(index, run)
+                return _Observation(index, sample, digest(sample), expected, actual(), tensors)
 
         in_order = is_stateful(self.pairing.reference.graph) or is_stateful(self.pairing.quantized.graph)
         sizes = [math.prod(paired.shapes.get(pair.reference, pair.reference.shape)) for pair in self.pairing.pairs]
         workers = 1 if in_order or sum(sizes) < _WORTH_A_THREAD * len(sizes) else min(worker_count(), _MOST_WORKERS)
-        for observation in ordered_map(paired.start, observe, enumerate(samples), workers):
-            self._add(observation)
+        workers = min(-(-workers // 2), paired.most_workers) if paired.in_pieces else workers
+        room = _PIECEWISE_BYTES
+        for seen in ordered_map(paired.start, observe, enumerate(samples), workers, background=paired.in_pieces):
+            self._add(seen)
+            if paired.in_pieces and room > 0:
+                self._for_pieces.append(seen.sample)
+                room -= sum(value.nbytes for value in seen.sample.values)
             on_progress("Comparing", self.samples, count)
         self.evaluation.check_labels()
         if self.device:
             self.device.finish()
+
+    def run_pieces(self, paired: PairedRunner, on_progress: Progress) -> Iterator[Note]:
+        """Measure the tensors that `run` left."""
+        samples, self._for_pieces = self._for_pieces, []
+        if not samples or not self.pairing.pairs:
+            return
+        workers, on_piece = min(worker_count(), _MOST_WORKERS), partial(on_progress, "Comparing tensors")
+        try:
+            for errors in piecewise_runs(paired, samples, _errors, workers=workers, on_piece=on_piece):
+                self._add_tensors(errors)
+        except RuntimeRefusalError as error:
+            yield Note(
+                f"Some inner tensors were not compared, as the models do not run in pieces: {error.reason}", True
+            )
+        if len(samples) < self.samples:
+            yield Note(f"Inner tensors were compared on the first {len(samples)} samples, and the outputs on all.")
 
     def worst_samples(self) -> list[BadSample]:
         return self._worst.ranked(self.evaluation)
@@ -99,6 +128,10 @@ class Measurements:
         """The SQNR of the worst part of the task's loss."""
         return min((each.sqnr_db for each in self.evaluation.errors[task].values() if each.signal), default=LIMIT_DB)
 
+    def _add_tensors(self, errors: _Errors) -> None:
+        for pair, each in errors:
+            self.tensors[pair] = self.tensors[pair] + each if pair in self.tensors else each
+
     def _add(self, seen: _Observation) -> None:
         sample, number = seen.sample, self.counts[seen.sample.entry]
         self.counts[sample.entry] += 1
@@ -108,8 +141,7 @@ class Measurements:
             self.calibrated_on.add(seen.digest)
         if seen.index < _FIRST_KEPT and seen.index * sum(value.nbytes for value in sample.values) < _KEPT_BYTES:
             self.first.append(sample)
-        for pair, each in seen.tensors:
-            self.tensors[pair] = self.tensors[pair] + each if pair in self.tensors else each
+        self._add_tensors(seen.tensors)
         actual, errors = dict(seen.actual), {}
         for output in self.pairing.calls[sample.entry].outputs:
             key, measured = output.reference.key, self.outputs[output]
@@ -119,3 +151,7 @@ class Measurements:
             errors[output.name] = measured.add(seen.expected[key], actual[key])
         for score in self.evaluation.add(sample.entry, Answers(sample.values, seen.expected, actual)):
             self._worst.add(seen.index, number, sample, score, errors)
+
+
+def _errors(index: int, run: SubgraphRun) -> _Errors:
+    return [(pair, errors_of(pair, run, index < _FIRST_KEPT)) for pair in run.pairs if pair.listed]

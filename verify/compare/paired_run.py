@@ -1,7 +1,7 @@
 """Run both models on one sample, and measure each pair of tensors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -15,8 +15,8 @@ from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.kernels.reductions import stored_errors
 from fqtool.core.metrics.error import Error
 from fqtool.core.metrics.tasks.examples import inner_scores
-from fqtool.core.runtime.pieces import TensorValues
-from fqtool.core.runtime.probe import Probe
+from fqtool.core.runtime.pieces import TensorValues, can_run_in_pieces, needs_pieces
+from fqtool.core.runtime.probe import Probe, watch
 from fqtool.core.runtime.program import Program, Runner, Runtime, RuntimeRefusalError
 from fqtool.verify.compare.pairs import Pairing, TensorPair
 from fqtool.verify.compare.rewiring import DequantizedValues, IsolatedLayers
@@ -37,64 +37,87 @@ class Runners:
 
 @dataclass(frozen=True)
 class SubgraphRun:
-    """One run of a subgraph in both models. The next run overwrites the arrays. All but `seen` are in source units."""
+    """A subgraph or a piece, run in both models. The next overwrites the arrays. All but `seen` are in source units."""
 
     seen: TensorValues  # The reference's tensors.
+    pairs: list[TensorPair]  # Those that it measured.
     expected: dict[TensorPair, Array]
     actual: DequantizedValues
     local: dict[TensorPair, Array]  # What its operator should have made of the inputs that it got.
 
 
 class PairedRunner:
+    """For models that are compared `in_pieces`, its own runners give only the outputs."""
+
     def __init__(self, pairing: Pairing, runtime: Runtime, first: Sample, unrounded_inputs: bool) -> None:
-        self.pairing = pairing
+        self.pairing, self.runtime, self._unrounded_inputs = pairing, runtime, unrounded_inputs
         reference, quantized = pairing.reference.graph, pairing.quantized.graph
         # A float reference runs on the default kernels. Two quantized models run on the same ones.
         is_float = not any(tensor.quantization and tensor.data is not None for tensor in reference.tensors())
         on_host = is_float or runtime.kernels is Kernels.MICRO
         self.host = Runtime(registerers=runtime.registerers) if on_host else runtime
         outputs = [output.reference for call in pairing.calls for output in call.outputs]
-        self._read = [*outputs, *inner_scores(pairing.reference)]
-        self._reference = Probe(reference, [*self._read, *(pair.reference for pair in pairing.pairs)], self.host)
-        self._quantized = Probe(quantized, (pair.tensor for pair in pairing.pairs), runtime)
-        self._unmodified = Program(quantized, runtime)  # Probing could change how the runtime fuses operators.
+        self.read = [*outputs, *inner_scores(pairing.reference)]
+        self.in_pieces = (
+            runtime.kernels is not Kernels.MICRO and needs_pieces(reference) and can_run_in_pieces(quantized)
+        )
+        self._watched = [] if self.in_pieces else pairing.pairs
+        self._reference = Probe(reference, [*self.read, *(pair.reference for pair in self._watched)], self.host)
+        self._quantized = Probe(quantized, (pair.tensor for pair in self._watched), runtime) if self._watched else None
+        self.unmodified = Program(quantized, runtime)  # Probing could change how the runtime fuses operators.
         self._most_passes = 1 if runtime.kernels is Kernels.MICRO else None
         self._subgraph_of = {pair.reference: pair.subgraph for pair in pairing.pairs}
         self._quantized_subgraph_of = {pair.tensor: pair.subgraph for pair in pairing.pairs}
         self.shapes = self._shapes(first)
-        self._isolated = IsolatedLayers(pairing, self.host, self.shapes, unrounded_inputs)
+        self._isolated = self.isolated_layers(pairing.by_subgraph if self._watched else {})
+        self._isolated_program = self._isolated.program()
         self.notes: list[Note] = []
 
     def _shapes(self, sample: Sample) -> dict[Tensor, tuple[int, ...]]:
-        if not any(-1 in (tensor.shape_signature or ()) for tensor in self.pairing.reference.links.inputs):
+        graph, watched = self.pairing.reference.graph, [pair.reference for pair in self.pairing.pairs]
+        if not watched or not any(
+            -1 in (tensor.shape_signature or ()) for tensor in self.pairing.reference.links.inputs
+        ):
             return {}
-        passes = self._reference.watch(self._reference.program.start(), sample)
-        return {tensor: value.shape for seen in passes for tensor, value in seen.items()}
+        ((_, passes),) = watch(graph, watched, [sample], self.host, lambda seen: {t: x.shape for t, x in seen.items()})
+        return {tensor: shape for each in passes for tensor, shape in each.items()}
+
+    @property
+    def most_workers(self) -> int:
+        """That memory allows, and that the models' state does."""
+        return min(self._reference.program.workers, self.unmodified.workers)
+
+    def isolated_layers(self, pairs: Mapping[int, list[TensorPair]]) -> IsolatedLayers:
+        return IsolatedLayers(self.pairing, pairs, self.host, self.shapes, self._unrounded_inputs)
 
     def start(self, with_isolated: bool = True) -> Runners:
-        reference, unmodified, isolated = self._reference.program.start(), self._unmodified.start(), None
+        reference, unmodified = self._reference.program.start(), self.unmodified.start()
+        isolated = self.start_isolated(self._isolated_program) if with_isolated else None
+        return Runners(reference, self._quantized.program.start() if self._quantized else None, unmodified, isolated)
+
+    def start_isolated(self, program: Program | None) -> Runner | None:
         try:
-            isolated = self._isolated.program.start() if self._isolated.program and with_isolated else None
+            return program.start() if program else None
         except RuntimeRefusalError as error:
             self._without_isolated(error)
-        return Runners(reference, self._quantized.program.start() if self.pairing.pairs else None, unmodified, isolated)
+            return None
 
     def expected(self, run: SubgraphRun) -> dict[str, Array]:
         """The reference's outputs and their inner scores, by key, to keep."""
-        return {tensor.key: to_real(tensor, run.seen[tensor]).copy() for tensor in self._read if tensor in run.seen}
+        return {tensor.key: to_real(tensor, run.seen[tensor]).copy() for tensor in self.read if tensor in run.seen}
 
-    def outputs(self, runners: Runners, sample: Sample) -> dict[str, Array]:
+    def outputs(self, unmodified: Runner, sample: Sample) -> dict[str, Array]:
         """What the quantized file itself gives, in real units, by the keys of the reference's outputs."""
         call = self.pairing.calls[sample.entry]
-        values = runners.unmodified.run(call.translate(sample))
+        values = unmodified.run(call.translate(sample))
         return {output.reference.key: values[output.position] for output in call.outputs}
 
     def passes(self, runners: Runners, sample: Sample) -> Iterator[SubgraphRun]:
         """The sample's own subgraph, then those of its loops and branches for as long as both models agree on them."""
         call = self.pairing.calls[sample.entry]
         references = self._reference.watch(runners.reference, sample)
-        if runners.quantized is None:
-            yield SubgraphRun(next(references), {}, DequantizedValues({}), {})
+        if runners.quantized is None or self._quantized is None:
+            yield SubgraphRun(next(references), [], {}, DequantizedValues({}), {})
             return
         candidates = self._quantized.watch(runners.quantized, call.translate(sample))
         for count, (seen, stored) in enumerate(islice(zip(references, candidates, strict=False), self._most_passes)):
@@ -103,17 +126,27 @@ class PairedRunner:
                 return
             number = next(iter(numbers), None) if count else call.reference_subgraph
             if number is not None:
-                yield self._pass(runners, number, seen, stored)
+                layers = (self._isolated, runners.isolated) if runners.isolated else None
+                yield self.compare(number, self.pairing.by_subgraph[number], seen, stored, layers)
 
-    def _pass(self, runners: Runners, number: int, seen: TensorValues, stored: TensorValues) -> SubgraphRun:
+    def compare(
+        self,
+        number: int,
+        pairs: Sequence[TensorPair],
+        seen: TensorValues,
+        stored: TensorValues,
+        layers: tuple[IsolatedLayers, Runner] | None,
+        earlier: Sequence[TensorPair] = (),
+    ) -> SubgraphRun:
+        """Pair what both models computed in a subgraph. The `earlier` pairs are only read."""
         expected, shaped, local = {}, {}, {}
-        for pair in self.pairing.by_subgraph[number]:
+        for pair in (*earlier, *pairs):
             if pair.tensor in stored and stored[pair.tensor].size == seen[pair.reference].size:
                 expected[pair] = pair.expected(seen[pair.reference])
                 shaped[pair] = stored[pair.tensor].reshape(expected[pair].shape)
         actual = DequantizedValues(shaped)
         try:
-            local = self._isolated.run(runners.isolated, number, actual) if runners.isolated else {}
+            local = layers[0].run(layers[1], number, actual) if layers else {}
         except RuntimeRefusalError as error:
             self._without_isolated(error)
         for pair in actual:
@@ -123,7 +156,7 @@ class PairedRunner:
                 converted = to_stored(pair.reference, pair.for_reference(actual[pair.parent]))
                 local[pair] = pair.expected(converted)
         local = {pair: values for pair, values in local.items() if pair in shaped and values.size == shaped[pair].size}
-        return SubgraphRun(seen, expected, actual, local)
+        return SubgraphRun(seen, [pair for pair in pairs if pair in shaped], expected, actual, local)
 
     def _without_isolated(self, error: RuntimeRefusalError) -> None:
         note = Note(f"The per-layer errors are missing, as the layers do not run one by one: {error.reason}", True)

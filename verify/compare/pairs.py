@@ -105,7 +105,7 @@ class Pairing:
     ) -> None:
         self.reference, self.quantized = ValueGraph(reference), ValueGraph(quantized)
         self.calls = align_calls(reference, quantized)
-        self.output_ranges = output_ranges
+        self.output_ranges, self.with_tensors = output_ranges, with_tensors
         self.pairs: list[TensorPair] = []
         self.pair_of: dict[Tensor, TensorPair] = {}  # By any tensor of the quantized model that holds its values.
         self.by_subgraph: dict[int, list[TensorPair]] = defaultdict(list)
@@ -126,7 +126,7 @@ class Pairing:
                     self._add(source, roots[source], number, source in inputs)
         self.unmatched = [
             tensor.name
-            for op in quantized.operators()
+            for op in (quantized.operators() if with_tensors else ())
             for tensor in op.outputs
             if op.kind not in CONVERSIONS and is_real(tensor)
             if tensor not in self.pair_of and not self.quantized.is_constant(tensor) and not is_rewritten(tensor)

@@ -76,13 +76,22 @@ class _IsolatedSubgraph:
 class IsolatedLayers:
     """Runs each operator of the reference on the inputs that its quantized counterpart got, for per-layer errors."""
 
-    def __init__(self, pairing: Pairing, runtime: Runtime, shapes: Shapes, unrounded_inputs: bool) -> None:
+    def __init__(
+        self,
+        pairing: Pairing,
+        wanted: Mapping[int, list[TensorPair]],
+        runtime: Runtime,
+        shapes: Shapes,
+        unrounded_inputs: bool,
+    ) -> None:
+        """`wanted` has the pairs to compute, by subgraph."""
+
         def choose(pair: TensorPair) -> TensorPair:
             return pair.parent if pair.parent and pair.is_input and unrounded_inputs else pair
 
         self._isolated: dict[int, _IsolatedSubgraph] = {}
         graph, subgraphs = pairing.reference.graph, {}
-        for number, pairs in pairing.by_subgraph.items():
+        for number, pairs in wanted.items():
             rewiring = Rewiring(pairing, choose, shapes)
             operators, unknown = [], set(graph.subgraphs[number].inputs)
             for op in map(rewiring.operator, graph.subgraphs[number].operators):
@@ -93,7 +102,11 @@ class IsolatedLayers:
             if results := [each for each in pairs if each.listed and not each.parent and each.reference not in unknown]:
                 subgraph = subgraphs[number] = rewiring.subgraph(operators, [each.reference for each in results], [])
                 self._isolated[number] = _IsolatedSubgraph(_decode_inside(subgraph, rewiring.feeds), results)
-        self.program = Program(with_subgraphs(graph, subgraphs), runtime) if subgraphs else None
+        self._graph, self._runtime = with_subgraphs(graph, subgraphs) if subgraphs else None, runtime
+        self.feeds = [pair for each in self._isolated.values() for pair, _ in each.feeds]
+
+    def program(self) -> Program | None:
+        return Program(self._graph, self._runtime) if self._graph else None
 
     def run(self, runner: Runner, subgraph: int, actual: DequantizedValues) -> dict[TensorPair, Array]:
         """Arrays in the source's units, which the next run overwrites."""

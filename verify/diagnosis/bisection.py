@@ -30,7 +30,7 @@ def worst_layers(replay: Replay, on_progress: Progress) -> list[Segment]:
     if not replay.pairs:
         return []
     pending, found, runs = [_segment(replay, 0, len(replay.pairs))], list[Segment](), 0
-    most_runs = 8 + 3 * len(replay.pairs).bit_length()
+    most_runs = 8 + (1 if replay.is_costly else 3) * len(replay.pairs).bit_length()
     while pending and (not found or (pending[0].noise > _MINOR * min(found).noise and runs < most_runs)):
         segment = heapq.heappop(pending)
         while segment.stop - segment.start > 1:

@@ -1,12 +1,14 @@
 """Gather the evidence on a layer: its values, its neighbours', and which kind of error reaches the outputs."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
 
 import numpy as np
 
+from fqtool.core.data.spec import Sample
 from fqtool.core.graph.links import callees
 from fqtool.core.graph.model import Array, Operator
 from fqtool.core.graph.value_graph import scale_of
@@ -14,8 +16,9 @@ from fqtool.core.graph.values import to_real, to_stored
 from fqtool.core.metrics.error import Error
 from fqtool.core.passes.fusion import clamp_of
 from fqtool.verify.compare.measurements import Measurements
-from fqtool.verify.compare.paired_run import PairedRunner, sampled_rows
+from fqtool.verify.compare.paired_run import PairedRunner, SubgraphRun, sampled_rows
 from fqtool.verify.compare.pairs import Pairing, TensorPair
+from fqtool.verify.compare.piecewise import piecewise_runs
 from fqtool.verify.diagnosis.bisection import Segment
 from fqtool.verify.diagnosis.replay import Replay, noises
 
@@ -79,9 +82,8 @@ def examine(
     nearby = {each for pair in pairs for each in (pair, *inputs_of(pairing, pair), *same_scale(pairing, pair))}
     rows: dict[TensorPair, list[Array]] = defaultdict(list)
     results: dict[TensorPair, list[tuple[Array, Array]]] = defaultdict(list)
-    runners = paired.start()
-    for run in (run for sample in replay.samples for run in paired.passes(runners, sample)):
-        for pair in nearby & run.actual.keys():
+    for run in _runs(paired, replay.samples):
+        for pair in nearby.intersection(run.pairs):
             if pair.listed and len(rows[pair]) < _MOST_PASSES:
                 rows[pair].append(sampled_rows(pair, run.expected[pair]))
                 if pair in pairs:
@@ -102,6 +104,13 @@ def examine(
             evidence = residual, values, computed, inherited, on_calibration(measured)
             layers.append(LayerEvidence(pairing, pair, segment.noise, kind, *evidence))
     return layers
+
+
+def _runs(paired: PairedRunner, samples: list[Sample]) -> Iterator[SubgraphRun]:
+    if paired.in_pieces:
+        return piecewise_runs(paired, samples, lambda _, run: run)
+    runners = paired.start()
+    return (run for sample in samples for run in paired.passes(runners, sample))
 
 
 def on_calibration(measured: Measurements) -> bool:

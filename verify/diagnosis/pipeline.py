@@ -55,7 +55,13 @@ def diagnose(
         compared.is_traced_by_sqnr |= output.name in failed_on_values
     device = list(model_checks.device_mismatches(measured, severity))
     traced, notes = list[Finding](), list[Note]()
-    for call in _weak_signatures(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]:
+    weak = _weak_signatures(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]
+    if not measured.pairing.with_tensors:
+        weak, notes = [], [Note("For the cause, verify again without --outputs-only.")] * bool(failed)
+    elif weak and paired.in_pieces and not failed and not broken_operators(measured):
+        text = f"The task's SQNR is {weak[0].worst_db:.1f} dB. So large a model is traced only if a gate fails"
+        weak, notes = [], [Note(f"{text}: a stricter --min-metric or --min-sqnr shows where its error comes from.")]
+    for call in weak:
         try:
             traced += _trace(measured, paired, call, severity, on_progress)
         except RuntimeRefusalError as error:

@@ -23,6 +23,7 @@ from fqtool.core.runtime.program import Program
 from fqtool.verify.compare.measurements import Measurements
 from fqtool.verify.compare.paired_run import PairedRunner
 from fqtool.verify.compare.pairs import TensorPair
+from fqtool.verify.compare.piecewise import piecewise_runs
 from fqtool.verify.compare.rewiring import Rewiring
 
 _KEPT_BYTES = 48 << 20  # Of the quantized model's tensors, for all samples together.
@@ -48,7 +49,7 @@ def noises(one: Deviation, other: Deviation) -> list[float]:
 
 class Replay:
     def __init__(self, measured: Measurements, paired: PairedRunner, entry: int) -> None:
-        self._paired, self._pairing = paired, measured.pairing
+        self._paired, self._pairing, self.is_costly = paired, measured.pairing, paired.in_pieces
         self._call = self._pairing.calls[entry]
         compared = [measured.outputs[output] for output in self._call.outputs]
         self._comparisons = [each for each in compared if each.is_traced_by_sqnr]
@@ -110,6 +111,9 @@ class Replay:
         return deviations
 
     def _trace(self, samples: list[Sample]) -> Iterator[_Trace]:
+        if self._paired.in_pieces:
+            yield from self._trace_in_pieces(samples[:_FEWEST_SAMPLES])
+            return
         runners, kept = self._paired.start(with_isolated=False), 0
         for count, sample in enumerate(samples):
             if kept > _KEPT_BYTES and count >= _FEWEST_SAMPLES:
@@ -117,7 +121,18 @@ class Replay:
             for run in islice(self._paired.passes(runners, sample), 1):
                 stored = {pair: values.copy() for pair, values in run.actual.stored.items()}
                 kept += sum(value.nbytes for value in stored.values())
-                yield _Trace(sample, stored, self._paired.expected(run), self._paired.outputs(runners, sample))
+                yield _Trace(
+                    sample, stored, self._paired.expected(run), self._paired.outputs(runners.unmodified, sample)
+                )
+
+    def _trace_in_pieces(self, samples: list[Sample]) -> Iterator[_Trace]:
+        stored: list[dict[TensorPair, Array]] = [{} for _ in samples]
+        expected: list[dict[str, Array]] = [{} for _ in samples]
+        for number, run in piecewise_runs(self._paired, samples, lambda *each: each, with_isolated=False):
+            stored[number] |= {pair: run.actual.stored[pair].copy() for pair in run.pairs}
+            expected[number] |= self._paired.expected(run)
+        runner = self._paired.unmodified.start()
+        return map(_Trace, samples, stored, expected, [self._paired.outputs(runner, each) for each in samples])
 
     def _parts(self, results: list[Values]) -> list[Array]:
         answers = [

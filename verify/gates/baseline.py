@@ -204,7 +204,7 @@ class Drift:
         before, now = self._before.local, self._now.local
         return ((name, _moved(name, before, now)) for name in self._fallen(before, now) if not self._retrained)
 
-    def notes(self) -> Iterator[Note]:
+    def notes(self, *, with_tensors: bool = True) -> Iterator[Note]:
         before, now = self._before, self._now
         for key in (key for key in _CONDITIONS if before.conditions[key] != now.conditions[key]):
             yield Note(
@@ -219,7 +219,9 @@ class Drift:
         if now.accuracy and not before.accuracy and before.reference_digest:
             yield Note("The baseline was made without labels, so accuracy is not held to it.", True)
         yield from self._moved_custom_metrics()
-        if gone := [name for name in before.tensors if name not in now.tensors]:
+        if before.tensors and not with_tensors:
+            yield Note("With --outputs-only, the baseline's inner tensors are not checked.")
+        elif gone := [name for name in before.tensors if name not in now.tensors]:
             yield Note(f"These tensors of the baseline are gone, and were not checked: {listing(gone, 4)}.", True)
         if new := [name for name in now.tensors if name not in before.tensors]:
             yield Note(f"These tensors are not in the baseline, and were not checked: {listing(new, 4)}.", True)

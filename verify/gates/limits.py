@@ -28,12 +28,18 @@ class Limits:
     def __init__(self, options: VerifyOptions, models: Models, pairing: Pairing) -> None:
         self.options, self.xnnpack_refusal = options, models.xnnpack_refusal
         self.min_sqnr = POOR_DB if options.min_sqnr is None else options.min_sqnr
-        self.tolerance = models.tolerance if options.tolerance is None else options.tolerance
+        if options.outputs_only and (options.tolerance is not None or options.tensor_tolerance):
+            raise InputError(
+                "--outputs-only measures no per-layer errors. Drop it, or --tolerance and --tensor-tolerance."
+            )
+        built_in = None if options.outputs_only else models.tolerance
+        self.tolerance = built_in if options.tolerance is None else options.tolerance
         names = {n: each.name for call in pairing.calls for each in call.outputs for n in (*each.aliases, each.name)}
         names |= {pair.name: pair.name for pair in pairing.pairs if pair.listed}
         quantized = {pair.name: pair.name for pair in pairing.pairs if pair.listed and pair.scale}
         self.tensor_min_sqnr = _per_tensor("tensor-min-sqnr", options.tensor_min_sqnr, names)
         self.tensor_tolerance = _per_tensor("tensor-tolerance", options.tensor_tolerance, quantized)
+        self.needs_tensors = self.tolerance is not None or bool(self.tensor_min_sqnr or self.tensor_tolerance)
         self.custom = load_metrics(options.metric)
         self.requirements = requirements(options.min_metric, options.max_metric, self.custom, models.reference)
         check_number("min-sqnr", self.min_sqnr)

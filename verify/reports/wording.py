@@ -106,10 +106,10 @@ def facts(report: ReportContent) -> Iterator[str]:
         yield f"{report.delegation}."
     matched, conditions = report.matched, report.conditions
     found = matched.by_name + matched.by_structure
-    yield (
-        f"Matched {found} of {counted(found + len(matched.unmatched), 'tensor')}: {matched.by_name} by name, "
-        f"{matched.by_structure} by structure. Ran on {conditions.runtime} with {conditions.kernels} kernels."
-    )
+    total = found + len(matched.unmatched)
+    ways = f"{matched.by_name} by name, {matched.by_structure} by structure"
+    compared = f"Matched {found} of {counted(total, 'tensor')}: {ways}" if total else "Compared the outputs alone"
+    yield f"{compared}. Ran on {conditions.runtime} with {conditions.kernels} kernels."
 
 
 def worst_tensors(report: ReportContent, count: int) -> list[TensorResult]:

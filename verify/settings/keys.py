@@ -11,7 +11,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from fqtool.core.base.choices import choice_in
 from fqtool.verify.options import VerifyOptions
 
-_ONLY_ARGUMENTS = ("config", "update_baseline", "on_progress")
+_ONLY_ARGUMENTS = ("config", "update_baseline", "on_progress", "on_verdict")
 
 
 @dataclass(frozen=True)

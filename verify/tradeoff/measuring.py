@@ -46,7 +46,7 @@ def measure_model(name: str, options: VerifyOptions, target: Target, host: Targe
     models = open_models(options, host)
     pairing = Pairing(models.reference, models.quantized, models.output_ranges, with_tensors=False)
     limits = Limits(options, models, pairing)
-    measured, _, results, notes = measure(options, models, pairing, limits.custom)
+    measured, _, _, notes = measure(options, models, pairing, limits.custom)
     gates = [gate for gate in judge(measured, limits)[0] if not gate.passed]
     if missing := next((gate for gate in gates if gate.metric and gate.measured is None), None):
         raise InputError(f"--{missing.kind} {missing.metric}: {missing.detail}. Check --task and --labels.")
@@ -77,7 +77,7 @@ def measure_model(name: str, options: VerifyOptions, target: Target, host: Targe
     ranked = sorted(metrics, key=lambda each: (each[0].rpartition(":")[2] not in wanted, each[1]))
     main = [key for key, rank, _ in ranked if rank < 2 or key.rpartition(":")[2] in wanted][:_MOST_METRICS]
     timed = Program(models.quantized, runtime), samples
-    return Measured(row, timed, results.samples, measured.data_digest, tuple(main), [*notes, *caveats(measured)])
+    return Measured(row, timed, measured.samples, measured.data_digest, tuple(main), [*notes, *caveats(measured)])
 
 
 def _metrics(measured: Measurements) -> Iterator[tuple[str, int, float]]:

@@ -12,7 +12,6 @@ import numpy as np
 from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.calibration.channels import ChannelStats
 from fqtool.core.graph.dtypes import INT4, INT8
-from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.pages import release_pages, spilling
 from fqtool.core.operators.roles import float_inputs, spec_of
@@ -53,13 +52,11 @@ def find_groups(
 
     for subgraph in graph.subgraphs:
         freeze([*subgraph.inputs, *subgraph.outputs, *(t for t in subgraph.tensors() if t.key in frozen)])
-    links = Links(graph)
-    scalable = {t for t, op in links.producer.items() if len(links.consumers(t)) == 1 and Linear.of(op)}
     for op in graph.operators():
         linear, activation = Linear.of(op) or Linear.of_gain(op), op.option("fusedActivationFunction")
         if linear and _absorbs(linear, numbers, frozen):
             layers.append(linear)
-        elif (tied := _tied_channels(op, numbers, scalable)) is not None:
+        elif (tied := _tied_channels(op, numbers)) is not None:
             pairs += tied[0]
             freeze(tied[1])
         else:
@@ -120,21 +117,15 @@ def _absorbs(linear: Linear, numbers: Mapping[str, Array], frozen: Collection[st
     return plain and linear.tensor.key not in frozen and sizes == [linear.channels, linear.tensor.shape[linear.axis]]
 
 
-def _tied_channels(
-    op: Operator, numbers: Mapping[str, Array], scalable: Collection[Tensor]
-) -> tuple[list[_Tie], list[Tensor]] | None:
-    """The channels that must share a factor, and the inputs that must stay unscaled. None if all must.
-
-    The `scalable` tensors come straight from a layer, and have one reader.
-    """
+def _tied_channels(op: Operator, numbers: Mapping[str, Array]) -> tuple[list[_Tie], list[Tensor]] | None:
+    """The channels that must share a factor, and the inputs that must stay unscaled. None if all must."""
     tensors = [tensor for _, tensor in float_inputs(op)]
     live = [tensor for tensor in tensors if tensor.data is None]
     if len(op.outputs) != 1 or not live or any(tensor.key not in numbers for tensor in (*live, *op.outputs)):
         return None
     spec, output = spec_of(op), numbers[op.outputs[0].key]
     if spec.flow is Flow.MULTIPLIES:  # One operand carries the factor, and the other, a gate, stays as it is.
-        full = (tensor for tensor in live if tensor.shape == op.outputs[0].shape)
-        main = max(full, key=lambda tensor: tensor in scalable, default=None)
+        main = next((tensor for tensor in live if tensor.shape == op.outputs[0].shape), None)
         if main is None or live.count(main) > 1 or len(numbers[main.key]) != len(output):
             return None
         return [(numbers[main.key], output)], [tensor for tensor in live if tensor is not main]

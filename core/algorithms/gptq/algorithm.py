@@ -44,7 +44,7 @@ def quantize_layer(data: LayerData, importance: Array, work: float) -> Quantized
     """The best weights, with the old bias. `importance` is by output; `work` bounds the search for scales."""
     layer, weights, inputs = data.layer, data.weights, _centred(data, data.inputs)
     residual = None
-    if data.target is not None and not data.is_tied:
+    if data.target is not None:
         residual = _centred(data, data.target) - inputs @ weights.swapaxes(1, 2)
     power = np.einsum("gri,gri->gi", inputs, inputs).astype(np.float64)
     power += _POWER_FLOOR * (np.median(power, axis=1, keepdims=True) + _POWER_FLOOR * power.mean(axis=1, keepdims=True))

@@ -61,19 +61,32 @@ class _Fitting:
         run = PiecewiseRun(self._applied.graph, number, samples, runtime)
         operators = candidate.graph.subgraphs[number].operators
         pickers = {op: picker for op in operators if (picker := self._picker(op, run, len(samples)))}
+        # Weights that a subgraph reads twice, as a tied embedding, come first: the layers between must see them as
+        # they will be. They get no target, since they must suit both readers.
+        for op in pickers:
+            if self._is_tied(op, operators) and not self._settled(self.layers[op]):
+                first = PiecewiseRun(self._applied.graph, number, samples, runtime)
+                yield from self._problem(op, pickers[op], first, None)
         held = {op.key: p for op, p in pickers.items() if len(samples) * p.rows * p.linear.outputs <= 2 * _MOST_VALUES}
         # Where saturation is known to be harmless, making up for it would only spoil the values that do matter.
         goal = clipped(candidate.graph, {key: candidate.ranges[key] for key in candidate.safely_clipped})
         targets = float_targets(goal, number, held, samples, runtime)
         for op, picker in pickers.items():
-            parts = next(targets) if op.key in held else None
-            inputs, counts = _inputs(picker, self._input_of(op), run)
-            if parts is not None and list(map(len, parts)) != counts:  # Shapes may depend on values.
-                continue
+            if op.key in held or op not in self.fitted:
+                yield from self._problem(op, picker, run, next(targets) if op.key in held else None)
+
+    def _problem(
+        self, op: Operator, picker: RowPicker, run: PiecewiseRun, parts: list[Array] | None
+    ) -> Iterator[LayerData]:
+        """Nothing if the values are unfit, or if shapes that depend on them leave the rows unpaired."""
+        layer, (inputs, counts) = self.layers[op], _inputs(picker, self._input_of(op), run)
+        if parts is None or list(map(len, parts)) == counts:
             target = None if parts is None else _grouped(np.concatenate(parts)[:, None], picker.linear.groups)
-            if _is_bounded(inputs) and _is_bounded(self.layers[op].weights) and _is_bounded(target, _LARGEST**1.5):
-                is_tied = sum(each.op in operators for each in self._sharing.get(op, ())) > 1
-                yield LayerData(self.layers[op], picker.linear, inputs, target, is_tied, self._settled(self.layers[op]))
+            if _is_bounded(inputs) and _is_bounded(layer.weights) and _is_bounded(target, _LARGEST**1.5):
+                yield LayerData(layer, picker.linear, inputs, target, self._settled(layer))
+
+    def _is_tied(self, op: Operator, operators: list[Operator]) -> bool:
+        return sum(each.op in operators for each in self._sharing.get(op, ())) > 1
 
     def install(self, layer: Layer, rounded: QuantizedWeights) -> None:
         """Put the result into the quantized graph, for the layers after it to see. Shared weights stay equal."""

@@ -13,8 +13,7 @@ class LayerData:
     layer: Layer
     linear: Linear
     inputs: Array  # In the quantized model, at some output positions, as [group, row, input].
-    target: Array | None  # The float model's outputs there, without the bias. None if they are too many to hold.
-    is_tied: bool = False  # Other operators of the subgraph read the same weights, so they must stay near their values.
+    target: Array | None  # The float model's outputs there, without the bias. None leaves the weights near their own.
     settled: QuantizedWeights | None = (
         None  # Weights that must not change: training or a layer that shares them set them.
     )
