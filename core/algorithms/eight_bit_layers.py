@@ -20,7 +20,7 @@ from fqtool.core.planning.recipe import Rule
 from fqtool.core.quantization.weights import Layer
 
 _SHARE = 0.05  # Of the 4-bit weights. They add about 4% to the file.
-_ABOVE_AVERAGE = 2.0  # Times the model's noise for each weight.
+_ABOVE_AVERAGE = 5.0  # Times the model's noise for each weight.
 _MOST_GROUPS = 12
 
 _Weights = tuple[Layer, ...]  # The layers that share one matrix.

@@ -20,6 +20,7 @@ from fqtool.core.calibration.statistics import KEPT_SAMPLES
 from fqtool.core.graph.dtypes import INT4, INT8
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Losses, Score, is_surely_worse, joined
+from fqtool.core.metrics.tasks.task import POOR_DB
 from fqtool.core.planning.recipe import Recipe
 
 _GRAPH_CHANGE_DB = 3.0  # The gain that makes a change of operators worth its risk on other runtimes.
@@ -62,7 +63,9 @@ class Tuner:
             for algorithm in schedule.graph_changes if recipe.rewrites else ():
                 if (changed := algorithm.apply(start, context)) is not start:
                     losses = context.losses(changed)
-                    if Score.of(losses).worst >= Score.of(floor).worst + _GRAPH_CHANGE_DB:
+                    # Where other errors ruin the model too, they hide most of what one change gains.
+                    before = Score.of(floor).worst
+                    if Score.of(losses).worst > before + _GRAPH_CHANGE_DB * (before >= POOR_DB):
                         start, floor, context = changed, losses, self._context_of(changed.model)
             for algorithm in schedule.for_equalization if recipe.rewrites else ():
                 if (changed := algorithm.apply(start, context)) is not start:

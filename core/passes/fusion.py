@@ -10,6 +10,7 @@ from fqtool.core.base.intervals import Interval
 from fqtool.core.base.notes import Note, counted
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import with_options
+from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.operators.roles import (
     MONOTONE_ACTIVATIONS,
@@ -20,7 +21,7 @@ from fqtool.core.operators.roles import (
     spec_of,
     weights_of,
 )
-from fqtool.core.passes.rewriter import Rewriter
+from fqtool.core.passes.rewriter import Rewriter, dynamic_shape
 
 _TAKES_ACTIVATION = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"),
@@ -40,6 +41,8 @@ def fold_into_layers(rewriter: Rewriter) -> list[Note]:
     """Such as a batch normalisation that the converter left apart."""
     layers = [op for op in rewriter.graph.operators() if _has_foldable_weights(op)]
     readers = [reader for op in layers for reader, _ in rewriter.links.consumers(op.outputs[0])]
+    for op in readers:
+        _without_added_axes(op, rewriter.links)
     if not any(_gain_and_offset(op) for op in readers):
         return []
     shared = weights_of(sharing_layers(rewriter.graph))
@@ -115,6 +118,21 @@ def _has_foldable_weights(op: Operator) -> bool:
     )
     has_channels = op.outputs[0].shape[-1:] == found[1].shape[found[0].axis :][:1]
     return is_plain and has_channels and (bias is None or (bias.data is not None and bias.dtype is FLOAT32))
+
+
+def _without_added_axes(op: Operator, links: Links) -> None:
+    """PyTorch's layer scale also adds leading axes of size 1, which the sum after it would add just as well."""
+    if op.kind != "MUL" or op.outputs[0] in links.outputs:
+        return
+    (data, constant), result = sorted(op.present, key=lambda tensor: tensor.data is not None), op.outputs[0]
+    if constant.data is None or math.prod(constant.shape[:-1]) != 1 or data.shape == result.shape:
+        return
+    others = [reader.inputs[1 - place] if reader.kind == "ADD" else None for reader, place in links.consumers(result)]
+    adds_ones = data.shape and result.shape == (1,) * (len(result.shape) - len(data.shape)) + data.shape
+    is_restored = all(each and each is not result and each.shape == result.shape for each in others)
+    if adds_ones and is_restored and dynamic_shape(result) == result.shape:
+        op.inputs = [data, replace(constant, data=constant.data.ravel(), shape=(constant.data.size,))]
+        result.shape = data.shape
 
 
 def _gain_and_offset(op: Operator) -> tuple[Array, Array] | None:

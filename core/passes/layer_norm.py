@@ -3,8 +3,9 @@
 It needs constants that are measured on samples, so algorithms/layer_norm.py calls it, and it is not among `PASSES`.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _SMOOTH = _ROOTS | {"ADD", "SUB", "MUL", "DIV", "MEAN", "SUM", "SQUARE", "SQUARE
 OpTest = Callable[[Operator], bool]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NormRegion:
     """The smooth operators that depend on nothing but `source`, and those of their results that others read."""
 
@@ -60,21 +61,67 @@ def _is_near(values: Array, wanted: float) -> bool:
     return bool(np.abs(values - wanted).max() <= 1e-5)
 
 
-class NormBuilder:
-    """`divisors` shrink outlier channels, within the operators before the region that `can_edit` allows."""
+@dataclass(eq=False)
+class ResidualStream:
+    """Tensors that only add up, and that nothing reads but these norms. So all may be centred and divided alike."""
 
-    def __init__(
-        self, graph: Graph, region: NormRegion, can_edit: OpTest, centred: bool, divisors: Array | None
-    ) -> None:
+    regions: list[NormRegion]
+    tensors: set[Tensor]
+    centred: bool
+    divisors: Array  # Of the channels.
+    prepared: dict[Tensor, Tensor] = field(default_factory=dict)  # Those that were centred and divided so far.
+
+
+def find_streams(links: Links, centred: Mapping[NormRegion, bool]) -> list[ResidualStream]:
+    """One for each set of norms. That of a norm whose input has other readers too has no tensors."""
+    inside = {op: region for region in centred for op in region.operators}
+    streams = {
+        region: ResidualStream([region], set(), centred[region], np.ones(region.source.shape[-1], np.int64))
+        for region in centred
+    }
+    norms: dict[Tensor, NormRegion] = {}  # One that the tensor leads to.
+    for op in reversed(list(links.producer.values())):
+        tensor, readers = op.outputs[0], [reader for reader, _ in links.consumers(op.outputs[0])]
+        after = [inside.get(each) or (norms.get(each.outputs[0]) if _carries(each) else None) for each in readers]
+        found = list(dict.fromkeys(streams[each] for each in after if each))
+        is_own = all(inside[each].source is tensor for each in readers if each in inside)
+        if (
+            not after
+            or None in after
+            or not is_own
+            or tensor in links.outputs
+            or len({each.centred for each in found}) > 1
+        ):
+            continue
+        for other in found[1:]:
+            found[0].regions += other.regions
+            found[0].tensors |= other.tensors
+            streams |= dict.fromkeys(other.regions, found[0])
+        found[0].tensors.add(tensor)
+        norms[tensor] = found[0].regions[0]
+    return list(dict.fromkeys(streams.values()))
+
+
+def _carries(op: Operator) -> list[Tensor]:
+    """The inputs of an operator that only adds or moves whole rows of channels."""
+    is_stacking = op.kind == "CONCATENATION" and op.option("axis") not in (-1, len(op.outputs[0].shape) - 1)
+    parts = op.present if op.kind == "ADD" or is_stacking else op.present[:1] if op.kind == "RESHAPE" else []
+    has_rows = all(part.shape[-1:] == op.outputs[0].shape[-1:] for part in parts)
+    return parts if has_rows and not op.option("fusedActivationFunction") else []
+
+
+class NormBuilder:
+    """The stream's divisors shrink outlier channels, within the operators before the region that `can_edit` allows."""
+
+    def __init__(self, graph: Graph, region: NormRegion, can_edit: OpTest, stream: ResidualStream) -> None:
         self._region, self._links, self._names = region, Links(graph), Names(graph.tensors())
-        self._learned, self._can_edit = graph.learned, can_edit
-        self._centred, self._channels, self._folds = centred, region.source.shape[-1], divisors is not None
-        self._divisors = np.ones(self._channels, np.int64) if divisors is None else divisors
+        self._learned, self._can_edit, self._stream = graph.learned, can_edit, stream
+        self._centred, self._channels, self._divisors = stream.centred, region.source.shape[-1], stream.divisors
         self._new: list[Operator] = []
 
     def build(self, affines: list[tuple[Array, Array]]) -> None:
         region, channels, divisors = self._region, self._channels, self._divisors
-        data = self._prepared(region.source, folds=self._folds)
+        data = self._prepared(region.source, folds=False)
         if (divisors > 1).any():
             shown = np.concatenate([np.arange(channels), np.repeat(np.arange(channels), divisors**2 - 1)])
             wide = self._gathered(data, shown, "repeated")
@@ -104,19 +151,52 @@ class NormBuilder:
 
     def _prepared(self, tensor: Tensor, *, folds: bool) -> Tensor:
         """The tensor centred and divided: by the layers that compute it where that is free, and before they round."""
-        op = self._links.producer.get(tensor) if folds else None
+        if tensor not in self._stream.prepared:
+            op = self._links.producer.get(tensor) if folds or tensor in self._stream.tensors else None
+            self._stream.prepared[tensor] = (op and self._folded(op)) or self._applied(tensor)
+        return self._stream.prepared[tensor]
+
+    def _folded(self, op: Operator) -> Tensor | None:
+        if op.option("fusedActivationFunction") or not self._can_edit(op):
+            return None
+        first, *others = op.present
+        is_layer = op.kind in ("FULLY_CONNECTED", "CONV_2D") and all(t.data is not None for t in others)
+        is_grouped = op.kind == "CONV_2D" and first.shape[-1:] != others[0].shape[-1:]
+        if is_layer and not is_grouped and self._has_one_reader(others[0]) and others[0].key not in self._learned:
+            parameters = [t and self._constant(self._changed(np.asarray(t.data).T).T) for t in op.inputs[1:]]
+            return self._copy(op, [first, *parameters])
+        if parts := _carries(op):
+            changed = [self._prepared(part, folds=self._has_one_reader(part)) for part in parts]
+            return self._copy(op, [*changed, *op.inputs[len(parts) :]])
+        if source := self._reshaped_from(op):
+            shape = self._constant(np.array(op.outputs[0].shape, np.int32))
+            reshape = Operator("RESHAPE", [], op.outputs)
+            return self._copy(reshape, [self._prepared(source, folds=True), shape])
+        return None
+
+    def _reshaped_from(self, op: Operator | None) -> Tensor | None:
+        """PyTorch flattens an image's patches between two transpositions, which together leave the order as it was."""
+        steps: list[Operator] = []
+        for kind in ("TRANSPOSE", "RESHAPE", "TRANSPOSE"):
+            if not op or op.kind != kind or not self._can_edit(op) or not self._has_one_reader(op.present[0]):
+                return None
+            steps.insert(0, op)
+            op = self._links.producer.get(op.present[0])
+        source, (before, _, after) = steps[0].present[0], (each.present[-1].data for each in steps)
+        if (
+            before is None
+            or after is None
+            or -1 in (source.shape_signature or ())
+            or source.shape[-1] != self._channels
+        ):
+            return None
+        order = np.arange(math.prod(source.shape))
+        moved = order.reshape(source.shape).transpose(before).reshape(steps[1].outputs[0].shape).transpose(after)
+        return source if np.array_equal(moved.ravel(), order) else None
+
+    def _applied(self, tensor: Tensor) -> Tensor:
         if tensor.data is not None:
             return self._constant(self._changed(tensor.data))
-        if op and not op.option("fusedActivationFunction") and self._can_edit(op):
-            first, *others = op.present
-            is_dense = op.kind == "FULLY_CONNECTED" and all(t.data is not None for t in others)
-            if is_dense and self._has_one_reader(others[0]) and others[0].key not in self._learned:
-                parameters = [t and self._constant(self._changed(np.asarray(t.data).T).T) for t in op.inputs[1:]]
-                return self._copy(op, [first, *parameters])
-            parts = {"ADD": op.present, "RESHAPE": [first]}.get(op.kind, [])
-            if parts and all(part.shape[-1:] == (self._channels,) for part in parts):
-                changed = [self._prepared(part, folds=self._has_one_reader(part)) for part in parts]
-                return self._copy(op, [*changed, *op.inputs[len(parts) :]])
         if self._centred:
             mean = self._op("MEAN", [tensor, np.array([len(tensor.shape) - 1], np.int32)], "mean", 1, keepDims=True)
             tensor = self._op("SUB", [tensor, mean], "centred")

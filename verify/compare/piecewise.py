@@ -77,7 +77,7 @@ class _Runs:
 
     def compare(self, piece: _Piece, take: Callable[[int, SubgraphRun], _Result], workers: int) -> Iterator[_Result]:
         reference, quantized = self._reference.next(piece.reference), self._quantized.next(piece.quantized)
-        isolated = piece.isolated and piece.isolated.program()
+        isolated = piece.isolated.program() if piece.isolated else None
 
         def start() -> list[Runner | None]:
             return [reference.start(), quantized.start(), self._paired.start_isolated(isolated)]

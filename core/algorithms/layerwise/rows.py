@@ -26,7 +26,7 @@ class RowPicker:
         """As [row, tap, channel], with `zero` in the padding."""
         table, op = values.reshape(-1, self.linear.channels), self.linear.op
         if not op.option("strideH"):
-            return table.take(self._spread(len(table), draw), axis=0)[:, np.newaxis]
+            return np.expand_dims(table.take(self._spread(len(table), draw), axis=0), 1)
         if (windows := self._windows.get(values.shape)) is None:
             windows = _windows(self.linear, values.shape[:3])
             self._windows = {values.shape: windows}

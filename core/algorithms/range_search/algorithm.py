@@ -6,7 +6,7 @@ can have huge values that dominate any squared error and that no output depends 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -23,14 +23,12 @@ from fqtool.core.graph.params import QuantParams
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.planning.plan import ActivationGroup
 
-# Each rule, with a penalty on its noise: a narrower range overfits, as it is judged on the samples that set it.
-_RULES: tuple[tuple[Callable[[RangeCosts], Interval], float], ...] = (
-    (lambda each: each.by_mse(), 1.0),
-    (lambda each: each.by_percentile(1e-3), 2.0),
-    (lambda each: each.by_mse(16.0), 1.3),
-    (lambda each: each.by_percentile(1e-4), 2.0),
-    (lambda each: each.by_percentile(1e-2), 2.0),
-)
+_Rule = Callable[[RangeCosts], Interval]
+# From the range of least MSE, rules that clip ever more, and ever less. Each has a penalty on its noise: a narrower
+# range overfits, as it is judged on the samples that set it.
+_NARROWER = tuple((partial(RangeCosts.by_percentile, share=share), 2.0) for share in (1e-3, 1e-2))
+_WIDER = tuple((partial(RangeCosts.by_mse, weight=weight), 1.15) for weight in (16.0, 1024.0))
+_PROMISING = 1.05
 _RANKING_SHARE = 0.25  # The share of the samples on which groups are ranked.
 _NOTABLE = 0.01  # The share of the noise from which a group's own range is worth a search.
 _LEAST_GAIN = 0.05
@@ -43,7 +41,7 @@ Intervals = dict[ActivationGroup, Interval]
 @dataclass(frozen=True)
 class RangeSearch:
     work: float = 2.5e9  # Bounds the runs over the samples, as does `most_runs`.
-    most_runs: int = 5  # Five compare the rules. With many more, each noisy tensor gets a line search.
+    most_runs: int = 0  # With many, each noisy tensor gets a line search.
     tail_weight: float = 1.0  # Of the saturation that is extrapolated to unseen samples. Less gives less headroom.
 
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
@@ -80,21 +78,25 @@ class _RangeSelector:
         self._weights = np.ones(1)
 
     def best_rule(self, all_costs: Sequence[RangeCosts], screening: Reference) -> Intervals:
-        """One rule for all groups."""
-        rules = _RULES[: max(int(self._runs), 1)]
-        candidates = [{each.group: rule(each) for each in all_costs} for rule, _ in rules]
-        if len(rules) == 1:
-            return candidates[0]
-        # Headroom is for other samples, so on these it would only count against the rules that leave some.
-        tight = [{group: clamp(each[group], group.interval) for group in each} for each in candidates]
-        # The others lie between these two rules or beyond the second, so they can gain little unless it comes close.
-        first, second = (self._noises(self._rounded(intervals), screening) for intervals in tight[:2])
-        self._weights = 1 / np.sqrt(first + 1e-20)  # The worst output counts the most, but none is given up for it.
-        if second @ self._weights > first @ self._weights:
-            return candidates[0]
-        noises = [self._noises(self._rounded(intervals), self._reference) for intervals in tight]
-        costs = [noise @ self._weights * penalty for noise, (_, penalty) in zip(noises, rules, strict=True)]
-        return candidates[int(np.argmin(costs))]
+        """One rule for all groups. Each side is followed for as long as it gains."""
+
+        def measured(rule: _Rule) -> tuple[Intervals, Array]:
+            intervals = {each.group: rule(each) for each in all_costs}
+            # Headroom is for other samples, so on these it would only count against the rules that leave some.
+            tight = {group: clamp(interval, group.interval) for group, interval in intervals.items()}
+            return intervals, self._noises(self._rounded(tight), screening)
+
+        best, noises = measured(RangeCosts.by_mse)
+        self._weights = 1 / np.sqrt(noises + 1e-20)  # The worst output counts the most, but none is given up for it.
+        least = plain = noises @ self._weights
+        for rules in (_NARROWER, _WIDER):
+            for rule, penalty in rules:
+                intervals, noises = measured(rule)
+                if (cost := noises @ self._weights) * penalty < least:
+                    best, least = intervals, cost * penalty
+                if cost * _PROMISING >= plain:
+                    break
+        return best
 
     def refine(self, all_costs: Sequence[RangeCosts], intervals: Intervals) -> Intervals:
         """Give the noisiest groups ranges of their own, worst first, if the runs suffice to rank them all."""

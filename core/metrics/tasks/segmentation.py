@@ -32,7 +32,7 @@ class Segmentation(Classification):
     def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Classification]:
         for output in outputs:
             shape = examples.shape(output)
-            if len(shape) not in (3, 4):
+            if len(shape) not in (3, 4) or not (declared or examples.image_size(output)):
                 continue
             task = cls.of(examples, output, "", examples.channel_axis(output) if len(shape) == 4 else 0)
             sides = np.delete(shape, task.axis)[-2:]
