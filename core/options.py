@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any
 
 from fqtool.core.algorithms.budget.criteria import Budget
@@ -62,6 +63,7 @@ class QuantizeOptions(DataOptions):
     on_progress: Progress = no_progress
     rewrites: bool | None = None
     external_normalization: bool | None = None
+    time_limit: float | None = None
 
     @property
     def budget(self) -> Budget:
@@ -82,6 +84,8 @@ class QuantizeOptions(DataOptions):
             )
         if not self.enable_numeric_verify and (self.log_if_failed or self.tolerance is not None):
             raise InputError("--log-if-failed and --tolerance shape the debug model. Add --enable-numeric-verify.")
+        if self.time_limit is not None and not (isinstance(self.time_limit, Real) and self.time_limit > 0):
+            raise InputError(f"--time-limit is {self.time_limit!r}. Give a number of seconds above 0.")
         least = LEAST_TOLERANCE if self.log_if_failed else 0
         if self.tolerance is not None and not least <= self.tolerance < math.inf:
             raise InputError(

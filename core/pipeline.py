@@ -19,6 +19,7 @@ from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, write_files
 from fqtool.core.base.notes import Note
 from fqtool.core.base.options import as_list, takes_options
+from fqtool.core.base.time_limit import TimeLimit
 from fqtool.core.calibration.pipeline import statistics_of
 from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
 from fqtool.core.data.sources import Data
@@ -97,6 +98,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
     The options are those of `fqtool quantize`; one left at None takes the recipe's value, or else its default.
     Raises InputError for what cannot be used, and BudgetError for a budget that cannot be met. Neither writes a file.
     """
+    time_limit = TimeLimit(options.time_limit)
     source, read_notes = read_source(options.model, options.inputs, options.outputs, options.on_progress)
     graph, recipe, rewrite_notes = _rewrite(options, source)
     custom = load_metrics(options.metric)
@@ -110,7 +112,14 @@ def quantize(options: QuantizeOptions) -> Quantized:
     )
     tasks, labels, label_notes = _tasks_and_labels(options, graph, recipe, runtime, statistics)
     model = CalibratedModel(
-        graph, statistics.tensors, statistics.samples, runtime, options.on_progress, tasks, known=statistics.results
+        graph,
+        statistics.tensors,
+        statistics.samples,
+        runtime,
+        options.on_progress,
+        tasks,
+        known=statistics.results,
+        time_limit=time_limit,
     )
     model, form_notes = with_integer_forms(model, recipe)
     model = _hold_out(model, recipe)
@@ -126,6 +135,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
     target_notes, content = check_target(applied.graph, recipe, strict=options.check), serialize(applied.graph)
     figures, check_notes, delegation = Figures(), list[Note](), None
     if options.check:  # On the very bytes that are written.
+        options.on_progress("Checking", 0, None)
         result = replace(applied.graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
         figures, check_notes = check_outputs(graph if normalizations else source, result, model, recipe, custom, labels)
         delegation = find_delegation(result, runtime) if recipe.runtime.delegate else None
@@ -134,6 +144,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
         *input_notes,
         *applied.notes,
         *candidate.notes,
+        *time_limit.notes(),
         *target_notes,
         *check_notes,
         *delegation_notes(delegation),

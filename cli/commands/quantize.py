@@ -41,6 +41,9 @@ class QuantizeFlags:
         bool | None, flag(_TYPES, "Replace operators that integers compute badly.", show_default="rewrites")
     ] = None
     effort: Annotated[Effort | None, flag(_BUDGET, "fast is plain min/max.", show_default="balanced")] = None
+    time_limit: Annotated[
+        float | None, flag(_BUDGET, "Stop tuning then, and keep the best so far. Not reproducible.", "SECONDS")
+    ] = None
     output_range: Annotated[
         list[str] | None, flag(_BUDGET, "The application ignores values outside it. Repeatable.", "NAME=MIN:MAX")
     ] = None

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from fqtool.core.base.notes import Note, Progress, no_progress
+from fqtool.cli.render.progress_log import ProgressLog
+from fqtool.core.base.notes import Note, Progress, folded, no_progress
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPED_WIDTH = 160
@@ -45,7 +46,7 @@ def show_error(message: str) -> None:
 
 
 def show_notes(notes: Iterable[Note]) -> None:
-    for note in notes:
+    for note in folded(notes):
         if note.warning or not stdout.quiet:
             label = ("warning: ", "bold yellow") if note.warning else ("note: ", "dim")
             stderr.print(Text.assemble(label, plain(note.text)), soft_wrap=True)
@@ -53,9 +54,9 @@ def show_notes(notes: Iterable[Note]) -> None:
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """A progress bar that vanishes when the work is done; nothing when piped or quiet."""
+    """A progress bar that vanishes when the work is done; lines when piped; nothing when quiet."""
     if stdout.quiet or not stderr.is_terminal:
-        yield no_progress
+        yield no_progress if stdout.quiet else ProgressLog(lambda text: stderr.out(f"progress: {plain(text)}"))
         return
     import rich.progress
 

@@ -1,12 +1,13 @@
 """A calibrated model is what there is to quantize; a candidate is one way to quantize it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fqtool.core.base.choices import Objective
 from fqtool.core.base.intervals import UNBOUNDED, Interval
-from fqtool.core.base.notes import Note, Progress, no_progress
+from fqtool.core.base.notes import Note, Progress, no_progress, with_progress
+from fqtool.core.base.time_limit import TimeLimit
 from fqtool.core.calibration.min_max import tensor_stats
 from fqtool.core.calibration.statistics import TensorStats
 from fqtool.core.data.spec import Sample
@@ -33,6 +34,7 @@ class CalibratedModel:
     tasks: Sequence[Task] = ()
     held_out: list[Sample] = field(default_factory=list)  # To judge on.
     known: Known = field(default_factory=dict)  # The outputs that calibration saw.
+    time_limit: TimeLimit = field(default_factory=TimeLimit)
 
     def reference(self, samples: Sequence[Sample], recipe: Recipe) -> Reference:
         """It scores by the loss that the recipe's objective names."""
@@ -40,6 +42,9 @@ class CalibratedModel:
         return Reference(
             self.graph, comparable_samples(self.graph, samples), self.runtime, recipe.output_range, tasks, self.known
         )
+
+    def counted_samples(self, stage: str) -> Iterator[Sample]:
+        return with_progress(self.samples, stage, len(self.samples), self.on_progress)
 
     def limited_to(self, samples: list[Sample]) -> "CalibratedModel":
         """As if calibrated on these samples alone. A tensor that they do not reach keeps its statistics."""

@@ -59,7 +59,7 @@ def with_float_ends(tuner: Tuner, tuned: Candidate) -> Candidate:
     recipe = tuned.recipe
     if not recipe.computes_in_integers or not tuner.model.samples:
         return tuned
-    if (before := tuner.context.score(tuned)).worst >= _WEAK_DB:
+    if (before := tuner.context.score(tuned)).worst >= _WEAK_DB or tuner.model.time_limit.is_up():
         return tuned
     first, last = (
         not recipe.fully_quantize and recipe.port_type(each) is FLOAT32

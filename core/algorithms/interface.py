@@ -73,7 +73,7 @@ class Context:
     @cached_property
     def _channel_stats(self) -> dict[str, ChannelStats]:
         observer = ChannelObserver(activations(self.model.graph))
-        observe(self.model.graph, self.model.samples, self.model.runtime, observer)
+        observe(self.model.graph, self.model.counted_samples("Measuring channels"), self.model.runtime, observer)
         return observer.stats()
 
     @cached_property

@@ -5,13 +5,15 @@ sums them in 32 bits. Transformers also have a few outlier channels. Such a chan
 the layer that computes it, and repeated k * k times for the kernel, which leaves the norm as it was.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.interface import Context
-from fqtool.core.base.notes import Note
+from fqtool.core.base.errors import listing
+from fqtool.core.base.notes import Note, counted
 from fqtool.core.calibration.channels import ChannelObserver
 from fqtool.core.calibration.distributions import RowObserver
 from fqtool.core.calibration.min_max import tensor_stats
@@ -30,6 +32,7 @@ _FEWEST_ROWS = 8
 _TOLERANCE = (
     1e-2  # Of any row, and well under the kernel's own rounding. An epsilon that matters makes the fit miss it.
 )
+_MISFIT = "on the samples, L2_NORMALIZATION does not match it, as for another axis or a large epsilon"
 _WIDEST = 1024  # The kernel's output scale is 1/128, and a typical output is 1 / sqrt(channels).
 
 
@@ -37,24 +40,42 @@ _WIDEST = 1024  # The kernel's output scale is 1/128, and a typical output is 1 
 class LayerNormFusion:
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
         # The delegate takes no L2_NORMALIZATION, and has the norms in float.
-        if candidate.recipe.delegate or not (model := fuse_layer_norms(candidate.model, candidate.recipe)):
+        if candidate.recipe.delegate:
             return candidate
+        model, left = fuse_layer_norms(candidate.model, candidate.recipe)
+        notes = [
+            Note(f"{counted(len(keys), 'layer norm')} stayed spelled out ({listing(keys, 2)}): {why}.")
+            for why, keys in left.items()
+        ]
+        if not model:
+            return candidate.with_notes(*notes)
         note = Note("rebuilt the layer normalisations around L2_NORMALIZATION, which int8 computes far better.")
-        return Candidate.min_max(model, candidate.recipe).with_notes(*candidate.notes, note)
+        return Candidate.min_max(model, candidate.recipe).with_notes(*candidate.notes, note, *notes)
 
 
-def fuse_layer_norms(model: CalibratedModel, recipe: Recipe) -> CalibratedModel | None:
-    """The model with a graph that computes the same in float, or None if it has no layer normalisation to rebuild."""
-    graph, samples = model.graph.copy(), model.samples[:_FITTED_SAMPLES]
-    links = Links(graph)
-    if not (regions := [region for region in find_norm_regions(graph, links) if _is_wanted(region, recipe)]):
-        return None
+def fuse_layer_norms(model: CalibratedModel, recipe: Recipe) -> tuple[CalibratedModel | None, dict[str, list[str]]]:
+    """The model with a graph that computes the same in float, or None if it has no layer normalisation to rebuild.
+
+    Also the int8 norms that were left, under each reason.
+    """
+    graph, samples, left = model.graph.copy(), model.samples[:_FITTED_SAMPLES], defaultdict[str, list[str]](list)
+    links, regions = Links(graph), list[NormRegion]()
+    for region in (each for each in find_norm_regions(graph, links) if _is_int8_norm(each, recipe)):
+        if reason := _obstacle(region, recipe):
+            left[reason].append(region.exits[-1].key)
+        else:
+            regions.append(region)
+    if not regions:
+        return None, left
     sampler = RowObserver((t for each in regions for t in (each.source, *each.exits)), len(samples), _FITTED_VALUES)
     channels = ChannelObserver(tensor for region in regions for tensor in _summed(region, links))
     observe(graph, samples, model.runtime, sampler, channels)
     rows = sampler.rows()
-    if not (fits := {region: found for region in regions if region.source in rows and (found := _fit(region, rows))}):
-        return None
+    fits = {region: found for region in regions if region.source in rows and (found := _fit(region, rows))}
+    for region in (each for each in regions if each not in fits):
+        left[_MISFIT].append(region.exits[-1].key)
+    if not fits:
+        return None, left
     streams = find_streams(links, {region: centred for region, (centred, _) in fits.items()})
     for stream in (each for each in streams if each.tensors):
         stats, peaks = channels.stats(), []
@@ -67,21 +88,25 @@ def fuse_layer_norms(model: CalibratedModel, recipe: Recipe) -> CalibratedModel 
         stream = next(each for each in streams if region in each.regions)
         NormBuilder(graph, region, recipe.is_plain_int8, stream).build(affines)
     new = [tensor for tensor in activations(graph) if tensor.key not in model.observed]
-    return replace(model, graph=graph, observed=model.observed | tensor_stats(graph, new, model.samples, model.runtime))
+    observed = model.observed | tensor_stats(graph, new, model.samples, model.runtime)
+    return replace(model, graph=graph, observed=observed), left
 
 
-def _is_wanted(region: NormRegion, recipe: Recipe) -> bool:
+def _is_int8_norm(region: NormRegion, recipe: Recipe) -> bool:
     source = region.source
-    if source.dtype is not FLOAT32 or not source.shape or not 1 < source.shape[-1] <= _WIDEST:
-        return False
-    kernel = Operator("L2_NORMALIZATION", [source], [source])
-    return (
-        bool(region.exits)
-        and (source.shape_signature or source.shape)[-1] > 0
-        and all(tensor.shape == source.shape for tensor in region.exits)
-        and not recipe.runtime.obstacle(kernel, INT8)
-        and all(map(recipe.is_plain_int8, region.operators))
-    )
+    keeps_shape = bool(region.exits) and all(tensor.shape == source.shape for tensor in region.exits)
+    has_channels = source.dtype is FLOAT32 and bool(source.shape) and source.shape[-1] > 1
+    return keeps_shape and has_channels and all(map(recipe.is_plain_int8, region.operators))
+
+
+def _obstacle(region: NormRegion, recipe: Recipe) -> str | None:
+    source = region.source
+    if (source.shape_signature or source.shape)[-1] < 0:
+        return "the number of channels is not fixed"
+    if source.shape[-1] > _WIDEST:
+        return f"the int8 L2_NORMALIZATION is too coarse for over {_WIDEST:,} channels; use --inference-type int16"
+    reason = recipe.runtime.obstacle(Operator("L2_NORMALIZATION", [source], [source]), INT8)
+    return reason and f"L2_NORMALIZATION cannot take its place, as {reason}"
 
 
 def _fit(region: NormRegion, rows: dict[Tensor, Array]) -> tuple[bool, list[tuple[Array, Array]]] | None:

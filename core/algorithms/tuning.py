@@ -3,7 +3,7 @@
 The score is the task's loss. It is measured on the samples that tuned the candidate, and on others that did not.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
@@ -15,6 +15,7 @@ from fqtool.core.algorithms.candidate import CalibratedModel, Candidate
 from fqtool.core.algorithms.efforts import EFFORTS, Schedule
 from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
 from fqtool.core.algorithms.interface import Algorithm, Context, affordable
+from fqtool.core.algorithms.layer_norm import LayerNormFusion
 from fqtool.core.base.notes import Note
 from fqtool.core.calibration.statistics import KEPT_SAMPLES
 from fqtool.core.graph.dtypes import INT4, INT8
@@ -50,29 +51,38 @@ class Tuner:
         precisions = [each.precision for each in start.plan.operators.values()]
         if not schedule or not any(each.is_integer or each.weights in (INT4, INT8) for each in precisions):
             return start
+        if self.model.time_limit.is_up():
+            return start
         if not self.model.samples:
             note = Note("the statistics hold no samples to tune on, so this is --effort fast.")
             return start.with_notes(note) if self.model.observed else start
         # One thread each keeps the order of BLAS's sums, and so the model's bytes, the same on any number of cores.
         with threadpool_limits(1), np.errstate(all="ignore"):
-            self.model.on_progress("Measuring channels", 0, None)
             context = self.context
             if schedule.trial_work < 2 * context.work:
                 schedule = replace(schedule, algorithms=_substituted(schedule.algorithms, schedule.lighter))
-            floor = context.losses(start)
             for algorithm in schedule.graph_changes if recipe.rewrites else ():
-                if (changed := algorithm.apply(start, context)) is not start:
-                    losses = context.losses(changed)
-                    # Where other errors ruin the model too, they hide most of what one change gains.
-                    before = Score.of(floor).worst
-                    if Score.of(losses).worst > before + _GRAPH_CHANGE_DB * (before >= POOR_DB):
-                        start, floor, context = changed, losses, self._context_of(changed.model)
+                start, context = self._changed(algorithm, start, context, _plain_db)
             for algorithm in schedule.for_equalization if recipe.rewrites else ():
-                if (changed := algorithm.apply(start, context)) is not start:
-                    own = self._context_of(changed.model)
-                    if _equalized_db(changed, own) >= _equalized_db(start, context) + _GRAPH_CHANGE_DB:
-                        start, floor, context = changed, own.losses(changed), own
-            return self._keep_if_better(start, floor, context, schedule)
+                start, context = self._changed(algorithm, start, context, _equalized_db)
+            return self._keep_if_better(start, context, schedule)
+
+    def _changed(
+        self, algorithm: Algorithm, start: Candidate, context: Context, score: Callable[[Candidate, Context], float]
+    ) -> tuple[Candidate, Context]:
+        """With the algorithm's change of operators, if that gains enough."""
+        changed = start if self.model.time_limit.is_up() else algorithm.apply(start, context)
+        if changed.graph is start.graph:
+            return changed, context
+        own, before = self._context_of(changed.model), score(start, context)
+        # Where other errors ruin the model too, they hide most of what one change gains.
+        if (gain := score(changed, own) - before) > _GRAPH_CHANGE_DB * (before >= POOR_DB):
+            return changed, own
+        if isinstance(algorithm, LayerNormFusion):
+            start = start.with_notes(
+                Note(f"the layer norms stayed spelled out: L2_NORMALIZATION gained {gain:.1f} dB.")
+            )
+        return start, context
 
     def _context_of(self, changed: CalibratedModel) -> Context:
         operators = tuple((op.key, op.kind) for op in changed.graph.operators())
@@ -83,9 +93,9 @@ class Tuner:
         # A budget's search judges on the held-out samples itself, so they must not choose its candidates too.
         return self.model.reference([] if self._recipe.held_out else self.model.held_out, self._recipe)
 
-    def _keep_if_better(self, start: Candidate, floor: Losses, context: Context, schedule: Schedule) -> Candidate:
+    def _keep_if_better(self, start: Candidate, context: Context, schedule: Schedule) -> Candidate:
         """Where all the algorithms together score under the floor, fewer may not."""
-        unseen_floor = self._held_out.errors(start.build().graph)
+        floor, unseen_floor = context.losses(start), self._held_out.errors(start.build().graph)
 
         def is_better(candidate: Candidate, losses: Losses) -> bool:
             """So few held-out samples can show that tuning overfitted, but may favour min/max by chance."""
@@ -97,6 +107,8 @@ class Tuner:
             trials = _trials(start, context, attempt)
             if better := next((candidate for candidate, losses in trials if is_better(candidate, losses)), None):
                 return better
+            if self.model.time_limit.is_up():
+                return start
             lead = self._cross_validated_lead(start, context, schedule) if attempt is schedule else 0.0
             if lead >= _HEADROOM_GAIN_DB:
                 text = f"ranges wider than min/max scored {lead:.1f} dB better in cross-validation, so they were used."
@@ -129,6 +141,10 @@ class Tuner:
         return Score.of(tuned_losses).lead(Score.of(plain_losses))
 
 
+def _plain_db(candidate: Candidate, context: Context) -> float:
+    return context.score(candidate).worst
+
+
 def _equalized_db(candidate: Candidate, context: Context) -> float:
     return context.score(CrossLayerEqualization().apply(candidate, context)).worst
 
@@ -156,7 +172,7 @@ def _trials(start: Candidate, context: Context, schedule: Schedule) -> list[tupl
 
 def _applied(algorithms: Iterable[Algorithm], candidate: Candidate, context: Context) -> Candidate:
     for algorithm in algorithms:
-        candidate = algorithm.apply(candidate, context)
+        candidate = candidate if context.model.time_limit.is_up() else algorithm.apply(candidate, context)
     return candidate
 
 

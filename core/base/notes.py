@@ -1,10 +1,15 @@
 """How the library talks to its caller: notes on what it did, and progress while it works."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
+_QUOTED = r'"[^"]*"'
+_PARTICULARS = re.compile(rf"{_QUOTED}|(?<![\w.])-?(?:\d[\d.]*(?:e[-+]\d+)?|inf)")
+_FEWEST_FOLDED = 3
 
 Progress = Callable[[str, int, int | None], None]
 """Called with the name of the stage, the number of items done, and the total if it is known."""
@@ -16,6 +21,19 @@ class Note:
 
     text: str
     warning: bool = False
+
+
+def folded(notes: Iterable[Note]) -> Iterator[Note]:
+    """Where many differ only in their quoted names and their numbers, the first stands for all."""
+    alike: dict[Note, list[Note]] = defaultdict(list)
+    for note in notes:
+        alike[replace(note, text=_PARTICULARS.sub("", note.text))].append(note)
+    for first, *others in alike.values():
+        names = [found[0] for each in others if (found := re.search(_QUOTED, each.text))]
+        if len(others) < _FEWEST_FOLDED or len(names) < len(others):
+            yield from (first, *others)
+        else:
+            yield replace(first, text=f"{first.text} Likewise for {len(others)} more, from {names[0]} to {names[-1]}.")
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:

@@ -8,7 +8,7 @@ from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import redirect
 from fqtool.core.graph.links import Links, upstream
-from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
+from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.table import OPERATORS
 from fqtool.core.runtime.program import Program
@@ -23,23 +23,32 @@ def fold_constants(graph: Graph) -> list[Note]:
     """
     for subgraph in graph.subgraphs:
         links = Links(graph)
-        expressions = _constant_results(subgraph, links, _is_pure)
+        expressions = constant_results(subgraph, links)
         results = (t for t in _read_by_others(expressions, links) if t.dtype is FLOAT32)
         part = Subgraph("", [], [], list(dict.fromkeys(expressions.values())))
         _fold(graph, subgraph, [tensor for tensor in results if _shrinks(tensor, upstream(part, [tensor]))])
         links = Links(graph)
-        steps = _constant_results(subgraph, links, lambda op: _is_pure(op) and _shrinks_alone(op))
+        steps = constant_results(subgraph, links, _shrinks_alone)
         _fold(graph, subgraph, _read_by_others(steps, links))
     return []
 
 
-def _constant_results(subgraph: Subgraph, links: Links, may_fold: Callable[[Operator], bool]) -> dict[Tensor, Operator]:
+def constant_results(
+    subgraph: Subgraph, links: Links, may_fold: Callable[[Operator], bool] = bool
+) -> dict[Tensor, Operator]:
+    """The tensors that are computed from constants alone, with their operators."""
     found: dict[Tensor, Operator] = {}
     for op in subgraph.operators:
         known = op.present and all(tensor.data is not None or tensor in found for tensor in op.present)
-        if known and may_fold(op) and links.outputs.isdisjoint(op.outputs):
+        if known and _is_pure(op) and may_fold(op) and links.outputs.isdisjoint(op.outputs):
             found |= dict.fromkeys(op.outputs, op)
     return found
+
+
+def evaluate(graph: Graph, subgraph: Subgraph, wanted: list[Tensor]) -> list[Array]:
+    """Some of the `constant_results`."""
+    part = Subgraph("constants", [], wanted, [op for op in upstream(subgraph, wanted) if op.outputs])
+    return [values.copy() for values in Program(Graph([part], name=graph.name)).start().call(0, [])]
 
 
 def _read_by_others(results: dict[Tensor, Operator], links: Links) -> list[Tensor]:
@@ -49,11 +58,9 @@ def _read_by_others(results: dict[Tensor, Operator], links: Links) -> list[Tenso
 def _fold(graph: Graph, subgraph: Subgraph, wanted: list[Tensor]) -> None:
     if not wanted:
         return
-    operators = [op for op in upstream(subgraph, wanted) if op.outputs]
-    values = Program(Graph([Subgraph("constants", [], wanted, operators)], name=graph.name)).start().call(0, [])
-    constants = [replace(t, data=v.copy(), shape=v.shape) for t, v in zip(wanted, values, strict=True)]
+    evaluated, values = {op for op in upstream(subgraph, wanted) if op.outputs}, evaluate(graph, subgraph, wanted)
+    constants = [replace(t, data=v, shape=v.shape) for t, v in zip(wanted, values, strict=True)]
     redirect(subgraph, dict(zip(wanted, constants, strict=True)))
-    evaluated = set(operators)
     others = [tensor for op in subgraph.operators if op not in evaluated for tensor in op.outputs]
     subgraph.operators = upstream(subgraph, [*subgraph.outputs, *others])
 

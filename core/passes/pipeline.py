@@ -27,6 +27,7 @@ from fqtool.core.passes.log_softmax import stable_log_softmax
 from fqtool.core.passes.powers import lower_powers, use_rsqrt
 from fqtool.core.passes.qdq import fold_conversions, replace_fake_quant
 from fqtool.core.passes.rewriter import Rewriter
+from fqtool.core.passes.zero_terms import drop_zero_terms
 
 Pass = Callable[[Graph], list[Note]]
 """Edits a graph in place so that it computes the same in float, and returns notes on what it changed."""
@@ -34,7 +35,7 @@ Pass = Callable[[Graph], list[Note]]
 PASSES: tuple[Pass, ...] = (densify_weights, replace_fake_quant, fold_conversions, inline_arguments, fold_constants)
 """What quantizing needs. The rest are rewrites, which --no-rewrites turns off."""
 
-REWRITES: tuple[Pass, ...] = (use_rsqrt,)
+REWRITES: tuple[Pass, ...] = (use_rsqrt, drop_zero_terms)
 """Those that come before calibration."""
 
 INTEGER_FORMS: dict[Callable[[Rewriter], list[Note]], int] = {

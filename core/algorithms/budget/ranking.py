@@ -117,6 +117,7 @@ def _measure(candidate: Candidate, unrounded: Reference, patterns: _Patterns) ->
 
     def noise(tensors: list[Tensor], operators: Sequence[Operator]) -> Array:
         nonlocal done
+        candidate.model.time_limit.check()
         candidate.model.on_progress("Ranking layers", done := done + 1, total)
         graph = isolated(candidate, {tensor: params[tensor] for tensor in tensors}, operators)
         return np.minimum(list(unrounded.noise(graph).values()), 1e6)

@@ -1,6 +1,7 @@
 """Mixed-precision search: bisect on the number of promotions to int16 or float that meet a budget."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from fqtool.core.algorithms.tuning import Tuner
 from fqtool.core.base.choices import Effort, InferenceType, Objective, PortType
 from fqtool.core.base.errors import BudgetError, InputError
 from fqtool.core.base.notes import Note, no_progress
+from fqtool.core.base.time_limit import TimeLimitError
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.dtypes import FLOAT32, INT16
 from fqtool.core.graph.links import Links
@@ -89,6 +91,11 @@ class _Search:
         self._enough: dict[object, bool] = {}  # By what a trial changed.
 
     def run(self) -> list[_Attempt]:
+        with suppress(TimeLimitError):
+            return self._search()
+        return self._attempts
+
+    def _search(self) -> list[_Attempt]:
         self._model.on_progress("Searching", 0, None)
         base = self._tuner.tune(self._recipe)
         if self._record(base):
@@ -166,6 +173,7 @@ class _Search:
 
     def _is_enough(self, recipe: Recipe) -> bool:
         if _changes(recipe) not in self._enough:
+            self._model.time_limit.check()
             self._model.on_progress("Searching", len(self._attempts), None)
             self._enough[_changes(recipe)] = self._record(self._tuner.tune(recipe))
         return self._enough[_changes(recipe)]
@@ -221,6 +229,7 @@ def _failure(model: CalibratedModel, recipe: Recipe, budget: Budget, trials: Seq
         reached = [trial.metrics[limit.metric] for trial in trials]
         best.append(metric_text(limit.metric, max(reached) if limit.is_minimum else min(reached)))
     ways = ["Lower the budget", *["drop --fully-quantize to allow float layers"] * recipe.fully_quantize]
+    ways += ["raise --time-limit, which ended the search"] * model.time_limit.was_reached
     if recipe.fully_quantize and not recipe.external_normalization and has_normalization(model.graph, model.samples):
         ways.append("add --external-normalization to give the features one size")
     return (

@@ -13,6 +13,7 @@ from fqtool.core.algorithms.interface import Context
 from fqtool.core.algorithms.layerwise.layer_data import LayerData
 from fqtool.core.algorithms.layerwise.rows import RowPicker
 from fqtool.core.algorithms.layerwise.targets import float_targets
+from fqtool.core.base.time_limit import TimeLimitError
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.graph.pages import release_pages
@@ -36,9 +37,11 @@ def fit_layers(candidate: Candidate, context: Context, rows: Callable[[int], int
     numbers = [call.subgraph for call in calls(candidate.graph)]
     for number in dict.fromkeys(numbers):
         samples = [sample.values for sample in model.samples if numbers[sample.entry] == number]
-        with suppress(RuntimeRefusalError):  # A piece cannot start at a tensor whose shape the file leaves out.
+        # A piece cannot start at a tensor whose shape the file leaves out.
+        with suppress(RuntimeRefusalError, TimeLimitError):
             for data in fitting.problems(number, samples) if samples else ():
                 model.on_progress("Fitting weights", len(fitting.fitted), len(fitting.layers))
+                model.time_limit.check()
                 fitting.install(data.layer, fit(data))
     return replace(candidate, plan=replace(candidate.plan, weights=fitting.fitted))
 

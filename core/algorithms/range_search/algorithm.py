@@ -47,7 +47,6 @@ class RangeSearch:
     def apply(self, candidate: Candidate, context: Context) -> Candidate:
         if not candidate.plan.groups:
             return candidate
-        candidate.model.on_progress("Choosing ranges", 0, None)
         estimates = estimate_costs(candidate, context)
         costs = [replace(each, extrapolated=each.extrapolated * self.tail_weight) for each in estimates]
         selector = _RangeSelector(candidate, context.reference, min(self.work / context.work, self.most_runs))
@@ -106,7 +105,8 @@ class _RangeSelector:
         few, inputs = exact.first(max(int(len(exact.samples) * _RANKING_SHARE), 1)), Links(self._candidate.graph).inputs
         noises = {each: self._cost(self._rounded({each.group: intervals[each.group]}), few) for each in all_costs}
         for each in sorted(noises, key=lambda each: -noises[each]):
-            if self._runs >= MOST_PROBES and noises[each] > _NOTABLE * sum(noises.values()):
+            is_notable = noises[each] > _NOTABLE * sum(noises.values())
+            if is_notable and self._runs >= MOST_PROBES and not self._candidate.model.time_limit.is_up():
                 gain = _LEAST_GAIN if inputs.isdisjoint(each.group.tensors) else _LEAST_INPUT_GAIN
                 intervals[each.group] = self._best_interval(each, intervals[each.group], exact, gain)
         return intervals

@@ -78,7 +78,7 @@ def estimate_costs(candidate: Candidate, context: Context) -> list[RangeCosts]:
     logits = {group: read for group in groups if (read := _logits(group, links))}
     sampled = {*(tensor for tensor, _ in logits.values()), *(links.inputs & intervals.keys())}
     histograms, sampler = HistogramObserver(intervals, _BINS), RowObserver(sampled, len(model.samples), _KEPT_VALUES)
-    observe(candidate.graph, model.samples, model.runtime, histograms, sampler)
+    observe(candidate.graph, model.counted_samples("Choosing ranges"), model.runtime, histograms, sampler)
     counts, rows = histograms.counts, sampler.rows()
 
     def saturation(t: Tensor, thresholds: Array) -> Array:
