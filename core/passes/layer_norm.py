@@ -58,7 +58,7 @@ def find_norm_regions(graph: Graph, links: Links) -> Iterator[NormRegion]:
 
 
 def _is_near(values: Array, wanted: float) -> bool:
-    return bool(np.abs(values - wanted).max() <= 1e-5)
+    return bool(np.abs(values - wanted).max() <= 2e-3)  # Under half an LSB of a gain of 1.
 
 
 @dataclass(eq=False)
