@@ -2,7 +2,8 @@
 
 Spelled out, the norm stores each squared deviation, and in int8 nearly all of those round to zero. The fused kernel
 sums them in 32 bits. Transformers also have a few outlier channels. Such a channel is divided by a whole number k in
-the layer that computes it, and repeated k * k times for the kernel, which leaves the norm as it was.
+the layer that computes it, and repeated k * k times for the kernel, which leaves the norm as it was. With the norms,
+the attention's keys and values are centred.
 """
 
 from collections import defaultdict
@@ -19,8 +20,10 @@ from fqtool.core.calibration.distributions import RowObserver
 from fqtool.core.calibration.min_max import tensor_stats
 from fqtool.core.calibration.observer import observe
 from fqtool.core.graph.dtypes import FLOAT32, INT8
+from fqtool.core.graph.edit import Names
 from fqtool.core.graph.links import Links, activations
 from fqtool.core.graph.model import Array, Operator, Tensor
+from fqtool.core.passes.attention import find_offsets
 from fqtool.core.passes.layer_norm import NormBuilder, NormRegion, find_norm_regions, find_streams
 from fqtool.core.planning.recipe import Recipe
 
@@ -68,7 +71,9 @@ def fuse_layer_norms(model: CalibratedModel, recipe: Recipe) -> tuple[Calibrated
     if not regions:
         return None, left
     sampler = RowObserver((t for each in regions for t in (each.source, *each.exits)), len(samples), _FITTED_VALUES)
-    channels = ChannelObserver(tensor for region in regions for tensor in _summed(region, links))
+    offsets = [] if graph.learned else list(find_offsets(graph, links, recipe.is_plain_int8))
+    summed = (tensor for region in regions for tensor in _summed(region, links))
+    channels = ChannelObserver([*summed, *(each.operators[0].outputs[0] for each in offsets)])
     observe(graph, samples, model.runtime, sampler, channels)
     rows = sampler.rows()
     fits = {region: found for region in regions if region.source in rows and (found := _fit(region, rows))}
@@ -76,9 +81,12 @@ def fuse_layer_norms(model: CalibratedModel, recipe: Recipe) -> tuple[Calibrated
         left[_MISFIT].append(region.exits[-1].key)
     if not fits:
         return None, left
+    names, stats = Names(graph.tensors()), channels.stats()
+    for offset in (each for each in offsets if each.operators[0].key in stats):
+        offset.remove(stats[offset.operators[0].key].mean, names)
     streams = find_streams(links, {region: centred for region, (centred, _) in fits.items()})
     for stream in (each for each in streams if each.tensors):
-        stats, peaks = channels.stats(), []
+        peaks = []
         for region in stream.regions:
             norm = np.median(np.linalg.norm(rows[region.source], axis=1)) + 1e-30
             own = (t for t in _summed(region, links) if t in stream.tensors and t.key in stats)

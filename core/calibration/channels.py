@@ -72,12 +72,16 @@ class ChannelStats:
         return np.asarray(own)
 
     @property
+    def mean(self) -> Array:
+        return np.asarray(self.moments[1] / self.moments[0])
+
+    @property
     def power(self) -> Array:
         return np.asarray(self.moments[2] / self.moments[0])
 
     @property
     def variance(self) -> Array:
-        return np.asarray(np.maximum(self.power - (self.moments[1] / self.moments[0]) ** 2, 0))
+        return np.asarray(np.maximum(self.power - self.mean**2, 0))
 
     @property
     def activity(self) -> Array:

@@ -39,7 +39,7 @@ class RowPicker:
         """Evenly spread positions that fall into no pattern with an image's rows: multiples of the golden ratio."""
         if total <= self.rows:
             return np.arange(total)
-        return ((self._golden + draw * self.rows * _GOLDEN) % 1 * total).astype(np.intp)
+        return np.asarray((self._golden + draw * self.rows * _GOLDEN) % 1 * total, np.intp)
 
 
 def _windows(linear: Linear, shape: tuple[int, ...]) -> Array:
