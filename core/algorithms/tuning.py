@@ -74,9 +74,8 @@ class Tuner:
         changed = start if self.model.time_limit.is_up() else algorithm.apply(start, context)
         if changed.graph is start.graph:
             return changed, context
-        own, before = self._context_of(changed.model), score(start, context)
-        # Where other errors ruin the model too, they hide most of what one change gains.
-        if (gain := score(changed, own) - before) > _GRAPH_CHANGE_DB * (before >= POOR_DB):
+        own = self._context_of(changed.model)
+        if (gain := score(changed, own) - score(start, context)) >= _GRAPH_CHANGE_DB:
             return changed, own
         if isinstance(algorithm, LayerNormFusion):
             start = start.with_notes(
