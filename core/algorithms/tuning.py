@@ -21,7 +21,6 @@ from fqtool.core.calibration.statistics import KEPT_SAMPLES
 from fqtool.core.graph.dtypes import INT4, INT8
 from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Losses, Score, is_surely_worse, joined
-from fqtool.core.metrics.tasks.task import POOR_DB
 from fqtool.core.planning.recipe import Recipe
 
 _GRAPH_CHANGE_DB = 3.0  # The gain that makes a change of operators worth its risk on other runtimes.

@@ -2,6 +2,7 @@
 
 from fqtool.core.calibration.statistics import Statistics
 from fqtool.core.data.spec import Sample
+from fqtool.core.graph.links import draws_random_numbers
 from fqtool.core.graph.model import Array, Graph, Tensor
 from fqtool.core.graph.signatures import output_names
 from fqtool.core.graph.value_graph import ValueGraph
@@ -16,7 +17,8 @@ class OutputObserver:
 
     def __init__(self, graph: Graph, statistics: Statistics) -> None:
         self._statistics = statistics
-        self.tensors = set() if statistics.in_order else {*output_names(graph), *inner_scores(ValueGraph(graph))}
+        is_repeatable = not (statistics.in_order or draws_random_numbers(graph))
+        self.tensors = {*output_names(graph), *inner_scores(ValueGraph(graph))} if is_repeatable else set()
 
     def summarize(self, tensor: Tensor, values: Array) -> Array | None:
         return to_real(tensor, values).copy() if values.nbytes <= _LARGEST else None

@@ -21,6 +21,7 @@ from fqtool.core.conversion.child import FrameworkError, FrameworkProcess, child
 from fqtool.core.conversion.opdefs import opdefs_for, refusal, register_here
 from fqtool.core.data.sources import Data, open_samples
 from fqtool.core.data.spec import SampleStream
+from fqtool.core.graph.links import draws_random_numbers
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.signatures import entries
@@ -30,7 +31,6 @@ Names = str | Sequence[str] | None
 Shapes = Mapping[str, Sequence[int]] | Names
 
 _MOST_SAMPLES: Final = 32
-_RANDOM_OPERATORS: Final = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "STABLEHLO_RNG_BIT_GENERATOR")
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def _compare(graph: Graph, child: FrameworkProcess, data: Data | None) -> tuple[
     samples = stream.samples if data is None else islice(stream.samples, _MOST_SAMPLES)
     custom = _custom_operators(graph)
     try:
-        if any(op.kind in _RANDOM_OPERATORS for op in graph.operators()):
+        if draws_random_numbers(graph):
             obstacle = "it draws random numbers. If that is dropout, save the model for inference"
         else:
             matches, count = compare(Program(graph), partial(child.call, "run"), samples)

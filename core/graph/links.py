@@ -15,6 +15,7 @@ _CALLEE_OPTIONS = (
     "decompositionSubgraphIndex",
 )
 _STATE_OPERATORS = frozenset({"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"})
+_RANDOM_OPERATORS = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "STABLEHLO_RNG_BIT_GENERATOR")
 
 
 class Links:
@@ -59,6 +60,10 @@ def variable_name(handle: Operator | None) -> tuple[bytes, bytes] | None:
 def is_stateful(graph: Graph) -> bool:
     """Whether a run depends on the runs before it, so that samples must go through one interpreter in order."""
     return any(map(keeps_state, graph.operators()))
+
+
+def draws_random_numbers(graph: Graph) -> bool:
+    return any(op.kind in _RANDOM_OPERATORS for op in graph.operators())
 
 
 def upstream(subgraph: Subgraph, wanted: Iterable[Tensor], known: Collection[Tensor] = ()) -> list[Operator]:

@@ -15,7 +15,7 @@ from fqtool.core.passes.layer_norm import find_norm_regions
 from fqtool.core.planning.recipe import LayerType, Recipe
 
 DYNAMIC_NOTE = Note(
-    "this is a transformer, so its layers got dynamic-range kernels, as with --mode dynamic. "
+    "the model has attention or layer norms, so its layers got dynamic-range kernels, as with --mode dynamic. "
     "For static int8 add --mode static, and for an NPU --fully-quantize."
 )
 _DENSE_SHARE = 1 / 3  # Of the layers' weights. With less, it is a convolutional network with some attention.

@@ -5,9 +5,8 @@ import pytest
 
 from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.algorithms.bias_correction import BiasCorrection, correct_bias
-from fqtool.core.algorithms.layerwise.layer_data import LayerData, LayerInputs
+from fqtool.core.algorithms.layerwise.layer_data import LayerData
 from fqtool.core.base.choices import Mode
-from fqtool.core.base.intervals import UNBOUNDED
 from fqtool.core.graph.dtypes import INT4
 from fqtool.core.graph.writer import serialize
 from fqtool.core.planning.plan import OpPlan, OpPrecision
@@ -17,14 +16,14 @@ from support.models import Net
 from support.oracle import interpret
 
 
-def layer_data(net, rows, granularity="channel", effective_range=UNBOUNDED):
+def layer_data(net, rows, granularity="channel"):
     """Of the net's only layer, in int4. Its quantized inputs are coarse and shifted."""
     (op,) = net.operators
     precision = OpPrecision(weights=INT4, granularity=granularity, block_size=32 * (granularity == "block"))
     linear = Linear.of(op)
     exact = net.random(linear.groups, rows, np.prod(linear.taps) * linear.channels // linear.groups) + 1
-    inputs = LayerInputs(exact, np.floor(exact * 4) / 4, np.ones(rows, int))
-    return LayerData(Layer.of(op, OpPlan(precision, [None] * 3, [None])), linear, inputs, effective_range)
+    target = exact @ linear.matrix(linear.tensor.data).reshape(linear.groups, -1, exact.shape[2]).swapaxes(1, 2)
+    return LayerData(Layer.of(op, OpPlan(precision, [None] * 3, [None])), linear, np.floor(exact * 4) / 4, target)
 
 
 def dense():
@@ -37,7 +36,7 @@ def dense_errors(data, rounded):
     """W x - Wq xq, as [row, output]."""
     scales = rounded.scale.reshape(len(rounded.scale), -1).astype(np.float64)
     stored = rounded.values * scales.repeat(64 // scales.shape[1], axis=1)
-    return data.inputs.exact[0] @ data.layer.weights.T - data.inputs.actual[0] @ stored.T
+    return data.target[0] - data.inputs[0] @ stored.T
 
 
 @pytest.mark.parametrize("granularity", ["tensor", "channel", "block"])
@@ -55,8 +54,8 @@ def test_each_depthwise_channel_takes_up_its_own_mean_error():
     net.depthwise(net.input("x", 1, 4, 4, 6))
     data = layer_data(net, 4000)
     rounded = nearest(data.layer, {})[0]
-    exact, stored = (each.reshape(9, 6) for each in (data.layer.weights, rounded.values * rounded.scale))
-    errors = np.einsum("crt,tc->rc", data.inputs.exact, exact) - np.einsum("crt,tc->rc", data.inputs.actual, stored)
+    stored = (rounded.values * rounded.scale).reshape(9, 6)
+    errors = data.target[..., 0].T - np.einsum("crt,tc->rc", data.inputs, stored)
     np.testing.assert_allclose(correct_bias(data, rounded).bias - data.layer.bias, errors.mean(axis=0), rtol=1e-3)
 
 
@@ -65,14 +64,6 @@ def test_the_mean_of_n_rows_is_shrunk_by_n_over_n_plus_one():
     rounded = nearest(data.layer, {})[0]
     expected = data.layer.bias + dense_errors(data, rounded).mean(axis=0) * 3 / 4
     np.testing.assert_allclose(correct_bias(data, rounded).bias, expected, atol=1e-5)
-
-
-def test_rows_that_a_relu_flattens_count_a_tenth():
-    data = layer_data(dense(), 4000, effective_range=(0, np.inf))
-    rounded = nearest(data.layer, {})[0]
-    active = data.inputs.exact[0] @ data.layer.weights.T + data.layer.bias > 0
-    expected = np.average(dense_errors(data, rounded), axis=0, weights=np.where(active, 1, 0.1))
-    np.testing.assert_allclose(correct_bias(data, rounded).bias - data.layer.bias, expected, rtol=3e-3)
 
 
 def test_a_layer_without_a_bias_gets_none():

@@ -243,11 +243,11 @@ def tokens_of_uneven_size(seed):
 def test_a_norm_moves_as_a_whole_and_the_weights_stay_integer(seed):
     model, draw = tokens_of_uneven_size(seed)
     calib = draw(64)
-    done = quantized(model, calib, min_sqnr=28)
+    done = quantized(model, calib, min_sqnr=28, mode="static")
     assert worst_sqnr(model, done.model, draw(32)) > 27
     assert "FULLY_CONNECTED" not in in_float(done.model)
     assert min(trial.sqnr_db for trial in done.trials) > done.trials[0].sqnr_db - 1
-    assert len(done.model) < 1.15 * len(quantized(model, calib).model)
+    assert len(done.model) < 1.15 * len(quantized(model, calib, mode="static").model)
 
 
 def test_int16_inputs_are_the_last_resort_and_can_be_forbidden():

@@ -62,9 +62,17 @@ def test_the_error_of_saturated_weights_is_compensated():
 
 def test_blockwise_scales_follow_their_inputs_through_the_reordering():
     weights, hessian = problem(64)
-    scales = np.abs(weights).reshape(1, 4, 4, 16).max(axis=3).repeat(16, axis=2) / 7
+    scales = np.abs(weights).reshape(1, 4, 4, 16).max(axis=3) / 7
     integers, _ = GPTQRounding(hessian, INT4_LIMITS).round(weights, scales)
-    np.testing.assert_array_equal(integers, by_the_paper(weights, hessian, scales, INT4_LIMITS))
+    np.testing.assert_array_equal(integers, by_the_paper(weights, hessian, scales.repeat(16, axis=2), INT4_LIMITS))
+
+
+def test_outputs_that_are_rounded_in_batches_get_the_same_integers(monkeypatch):
+    weights, hessian = problem(40, 2, outputs=7)
+    scales, mask = min_max_scales(weights, 7), np.abs(weights) > 0.3
+    monkeypatch.setattr("fqtool.core.algorithms.gptq.rounding._BATCH_WEIGHTS", 2 * 80)
+    integers, _ = GPTQRounding(hessian, INT4_LIMITS, mask).round(weights, scales)
+    np.testing.assert_array_equal(integers, by_the_paper(weights, hessian, scales, INT4_LIMITS, mask))
 
 
 def test_pruned_weights_stay_zero_for_each_of_several_scales():
@@ -168,6 +176,7 @@ def test_without_gptq_trials_int4_scales_lower_the_weighted_error_of_rounding_to
     weights, hessian = problem(64, outputs=8)
     precision = OpPrecision(weights=INT4, granularity=granularity, block_size=32 * (granularity == "block"))
     scales, _ = searched(weights, hessian, precision, np.ones(8), work=0)
+    scales = scales.repeat(width, axis=2)
     plain = np.abs(weights).reshape(1, 8, -1, width).max(axis=3).repeat(width, axis=2) / 7
     errors = (np.clip(np.rint(weights / each), *INT4_LIMITS) * each - weights for each in (scales, plain))
     found, floor = ((each**2 * np.diag(hessian[0])).reshape(-1, width).sum(axis=1) for each in errors)

@@ -1,14 +1,20 @@
 import numpy as np
 import pytest
 
+from fqtool import verify_models
 from fqtool.core.algorithms.candidate import Candidate
+from fqtool.core.algorithms.integer_forms import with_integer_forms
 from fqtool.core.algorithms.layer_norm import fuse_layer_norms
 from fqtool.core.base.choices import InferenceType, Mode, TargetName
 from fqtool.core.graph.edit import is_rewritten
+from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.compatibility import obstacles
+from fqtool.core.passes.pipeline import prepare
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
+from support import transformers
 from support.candidates import calibrated
+from support.judging import in_float, quantized, said
 from support.models import Net
 from support.oracle import operators, worst_sqnr
 
@@ -67,7 +73,7 @@ def _int8(job, recipe):
 def test_any_spelling_becomes_one_kernel_that_computes_the_same(norm, spike, reads_source):
     graph, samples = _block(norm, spike=spike, reads_source=reads_source)
     source = serialize(graph)
-    fused = fuse_layer_norms(_calibrated(graph, samples), Recipe())
+    fused, _ = fuse_layer_norms(_calibrated(graph, samples), Recipe())
     assert serialize(graph) == source
     known = {tensor.name for tensor in graph.tensors()}
     assert all(is_rewritten(tensor) != (tensor.name in known) for tensor in fused.graph.tensors())
@@ -82,7 +88,7 @@ def test_any_spelling_becomes_one_kernel_that_computes_the_same(norm, spike, rea
 def test_huge_values_in_one_channel_no_longer_ruin_the_rest():
     graph, samples = _block(_as_tensorflow, spike=150)
     job, recipe = _calibrated(graph, samples), Recipe(target=TargetName.MICRO)
-    before, after = _int8(job, recipe), _int8(fuse_layer_norms(job, recipe), recipe)
+    before, after = _int8(job, recipe), _int8(fuse_layer_norms(job, recipe)[0], recipe)
     assert obstacles(after, recipe.runtime) == []
     sqnr = [worst_sqnr(serialize(graph), serialize(each), samples) for each in (before, after)]
     assert sqnr[1] > sqnr[0] + 10
@@ -98,7 +104,7 @@ def test_huge_values_in_one_channel_no_longer_ruin_the_rest():
     ids=["an epsilon that matters", "another axis", "only the norm"],
 )
 def test_what_the_kernel_does_not_compute_is_left_alone(norm):
-    assert fuse_layer_norms(_calibrated(*_block(norm)), Recipe()) is None
+    assert fuse_layer_norms(_calibrated(*_block(norm)), Recipe())[0] is None
 
 
 @pytest.mark.parametrize(
@@ -111,4 +117,46 @@ def test_what_the_kernel_does_not_compute_is_left_alone(norm):
     ids=["int16", "dynamic", "kept in float"],
 )
 def test_only_plain_int8_is_rebuilt(recipe):
-    assert fuse_layer_norms(_calibrated(*_block(_as_tensorflow)), recipe) is None
+    assert fuse_layer_norms(_calibrated(*_block(_as_tensorflow)), recipe) == (None, {})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_vision_transformer_is_centred_in_its_weights_and_computes_the_same(seed):
+    model, net = transformers.vision(seed)
+    samples, recipe = net.samples(16), Recipe(fully_quantize=True)
+    job, _ = with_integer_forms(calibrated(prepare(read_model(model))[0], samples["x"]), recipe)
+    fused, left = fuse_layer_norms(job, recipe)
+    kinds = [op.kind for op in fused.graph.operators()]
+    assert (left, kinds.count("L2_NORMALIZATION"), {"MEAN", "SUB", "SELECT_V2"} & {*kinds}) == ({}, 5, set())
+    assert sum(op.kind == "FULLY_CONNECTED" and op.key.endswith("centred") for op in fused.graph.operators()) == 4
+    assert worst_sqnr(model, serialize(fused.graph), {"x": net.samples(8)["x"] * 2 + 1}) > 50
+
+
+def test_an_all_integer_vision_transformer_is_sound_and_verifies():
+    model, net = transformers.vision()
+    calib, unseen = net.samples(32), net.samples(32)
+    spelled_out, done = (quantized(model, calib, fully_quantize=True, rewrites=each) for each in (False, True))
+    assert in_float(done.model) == []
+    for xnnpack in (True, False):
+        sqnr = [worst_sqnr(model, each.model, unseen, xnnpack) for each in (spelled_out, done)]
+        assert sqnr[1] > max(sqnr[0] + 6, 22)
+    report = verify_models(model, done.model, unseen)
+    assert (report.passed, report.matched.unmatched) == (True, ())
+    assert min(tensor.sqnr_db for tensor in report.tensors) > 8  # None that was centred is held to its source.
+
+
+def test_a_stream_that_something_else_reads_keeps_its_values():
+    model, net = transformers.vision(shows_stream=True)
+    fused, _ = fuse_layer_norms(calibrated(prepare(read_model(model))[0], net.samples(16)["x"]), Recipe())
+    assert worst_sqnr(model, serialize(fused.graph), net.samples(8)) > 50
+
+
+@pytest.mark.parametrize(
+    ("channels", "epsilon", "reason"), [(CHANNELS, 0.5, "or a large epsilon"), (1100, 1e-9, "over 1,024 channels")]
+)
+def test_a_note_says_why_a_norm_stayed(channels, epsilon, reason):
+    net = Net()
+    model = net.model(transformers.pytorch_norm(net, net.dense(net.input("x", 1, 12, 8), channels), epsilon))
+    notes = said(quantized(model, net.samples(8), fully_quantize=True))
+    assert "1 layer norm stayed spelled out" in notes
+    assert reason in notes

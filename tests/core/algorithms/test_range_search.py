@@ -156,18 +156,25 @@ def test_an_output_loses_its_low_tail_but_never_its_largest_values(distribution)
         assert values.min() < low < 0.999 * values.max() < high
 
 
-def test_with_one_run_the_search_takes_the_range_by_mse():
-    _, candidate, context = identity_layer("laplace")
-    assert RangeSearch(most_runs=1).apply(candidate, context).ranges["y"] == estimated("laplace")[1].by_mse()
-
-
 def test_the_interpreter_overrules_the_mse_for_outliers_that_no_output_depends_on():
     net = Net()
     hidden = net.dense(net.input("x", 1, 256, 4), 4, None, np.eye(4), np.zeros(4), "hidden")
     graph, values = net.graph(net.op("TANH", [hidden])), net.samples(16)["x"]
     values[:, 0, 0, 0] = net.rng.uniform(30, 60, 16) * np.resize([1, -1], 16)
     candidate, context = min_max_candidate(graph, values)
-    by_mse, judged = (RangeSearch(most_runs=runs).apply(candidate, context) for runs in (1, 5))
+    ranges = {t.key: each.by_mse() for each in estimate_costs(candidate, context) for t in each.group.tensors}
+    by_mse, judged = candidate.replanned(ranges=ranges), RangeSearch().apply(candidate, context)
     assert np.ptp(judged.ranges["hidden"]) < np.ptp(by_mse.ranges["hidden"]) / 4
     before, after = (worst_sqnr(serialize(graph), serialize(c.build().graph), {"x": values}) for c in (by_mse, judged))
     assert after > before + 10
+
+
+def test_the_interpreter_overrules_the_mse_for_outliers_that_the_output_is_made_of():
+    net = Net()
+    hidden = net.dense(net.input("x", 1, 16384, 4), 4, None, np.eye(4), np.zeros(4), "hidden")
+    first = net.op("SLICE", [hidden, [0, 0, 0], [1, 1, 4]], (1, 1, 4))
+    graph, values = net.graph(net.dense(first, 4)), net.samples(16)["x"]
+    values[:, 0, 0] = net.rng.uniform(5, 7, (16, 4))  # As in the class token of a vision transformer.
+    candidate, context = min_max_candidate(graph, values)
+    (by_mse,) = (each.by_mse() for each in estimate_costs(candidate, context) if hidden in each.group.tensors)
+    assert by_mse[1] < RangeSearch().apply(candidate, context).ranges["hidden"][1]

@@ -10,6 +10,7 @@ from hypothesis import given, settings, strategies as st
 import fqtool
 from fqtool.core.algorithms.efforts import EFFORTS, Schedule
 from fqtool.core.algorithms.equalization.algorithm import CrossLayerEqualization
+from fqtool.core.algorithms.gptq.algorithm import GPTQ
 from fqtool.core.algorithms.layerwise.fitting import fit_layers
 from fqtool.core.base.choices import Effort
 from fqtool.core.graph.dtypes import INT64
@@ -98,6 +99,28 @@ def test_a_trained_model_gains(options, least):
     assert worst_sqnr(model, tuned, unseen) - worst_sqnr(model, fast, unseen) > least
     assert operators(tuned) == operators(fast)
     assert len(tuned) < len(fast) + 2048
+
+
+def _transposed_convolution(net, x):
+    inputs, options = [[1, 12, 12, 8], net.random(8, 4, 4, 32), x], {"strideH": 2, "strideW": 2}
+    return net.op("TRANSPOSE_CONV", inputs, (1, 12, 12, 8), "TransposeConvOptions", **options)
+
+
+def _product(net, x):
+    return net.op("BATCH_MATMUL", [x, net.random(32, 8)], (1, 6, 6, 8), "BatchMatMulOptions")
+
+
+@pytest.mark.parametrize("layer", [_transposed_convolution, _product])
+@pytest.mark.parametrize("options", [{"mode": "weight-only"}, {"fully_quantize": True}], ids=str)
+def test_transposed_and_matrix_weights_are_fitted(layer, options):
+    net = Net(8)
+    model = net.model(layer(net, net.input("x", 1, 6, 6, 32)))
+    calib, unseen = ({"x": net.random(64, 1, 6, 6, 2) @ Net().random(2, 32)} for _ in range(2))
+    with mock.patch.dict(EFFORTS, {Effort.BALANCED: Schedule(algorithms=(GPTQ(),))}):
+        fast, tuned = (quantized(model, calib, effort=each, **options).model for each in ("fast", "balanced"))
+    assert operators(tuned) == operators(fast)
+    least = 6 if "mode" in options else 0.1  # With integer activations, their rounding is most of the error.
+    assert worst_sqnr(model, tuned, unseen) > worst_sqnr(model, fast, unseen) + least
 
 
 def test_blockwise_and_very_wide_layers_are_fitted():

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from fqtool.core.kernels.reductions import Storage, channel_min_max, error_sums, histogram, min_max, stored_errors
+from fqtool.core.kernels.reductions import (
+    Storage,
+    channel_min_max,
+    channel_moments,
+    error_sums,
+    histogram,
+    min_max,
+    stored_errors,
+)
 from support.kernels import (
     CPU_BACKENDS,
     LARGE_SHAPES,
@@ -73,6 +81,19 @@ class TestOnEachBackend:
     def test_histogram_equals_numpys_within_the_range(self):
         x = np.random.default_rng(0).uniform(-2, 6, 100_000).astype(np.float32)
         assert_same_bits(histogram(x, -2, 6, 2048), np.histogram(x.astype(float), 2048, (-2, 6))[0].astype(np.int64))
+
+    def test_channel_moments(self):
+        table = np.float32([[9, 9], [1, 0], [9, 9], [9, 9], [NAN, 6], [9, 9], [9, 9], [2, -INF]])
+        sums, rows = channel_moments(table, 3)
+        assert rows == 3
+        np.testing.assert_allclose(sums, [[3, -1e15], [5, 1e30], [2, 1]], rtol=1e-6)
+
+    @pytest.mark.parametrize("shape", [(1, 1), (300, 1), (5, 67), (200, 33)])
+    def test_channel_moments_are_numpys_to_the_bit(self, shape):
+        table = some_values(np.random.default_rng(0), shape)
+        with using("numpy"):
+            expected = channel_moments(table, 16)
+        np.testing.assert_array_equal(channel_moments(table, 16)[0], expected[0])
 
     @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32, np.float16, np.float32])
     def test_error_sums(self, dtype):

@@ -33,7 +33,7 @@ def test_the_default_is_whole_and_no_worse_than_all_integer(make, effort):
 
 def test_a_transformer_converts_only_around_its_layers():
     model, net = networks.transformer(blocks=2)
-    done = quantized(model, net.samples(), effort="fast")
+    done = quantized(model, net.samples(), effort="fast", mode="static")
     assert {kind for kind, dtype in operators(done.model) if dtype == "int8"} == {"QUANTIZE", "FULLY_CONNECTED"}
     assert conversions(done.model) == 2 * 14 - 2 * 2  # The query, the key and the value share their input.
 

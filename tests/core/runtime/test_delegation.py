@@ -89,7 +89,11 @@ def test_an_operator_that_float_leaves_outside_too_is_not_blamed_on_quantization
 
 
 def test_many_float_operators_are_counted_under_their_reasons(summaries):
-    lines = [line for line in summaries(networks.transformer)[0].stdout.splitlines() if "In float" in line]
+    lines = [
+        line
+        for line in summaries(networks.transformer, "--mode", "static")[0].stdout.splitlines()
+        if "In float" in line
+    ]
     assert len(lines) == 3
     assert any("4 BATCH_MATMUL, 2 SOFTMAX, 2 GELU: XNNPACK takes it in float" in line for line in lines)
 

@@ -34,7 +34,7 @@ def test_the_shortcut_to_the_steps_finds_the_largest(seed, channels, rescaled, t
     local = (rng.standard_normal(tensor.shape) * spread).astype(np.float32)
     steps = adjustment.rescale(local) / 0.05
     stored = np.clip(np.round(steps + rng.normal(0, 2, steps.shape)), -128, 127).astype(np.int8)
-    run = SubgraphRun({}, {pair: local}, DequantizedValues({pair: stored}), {pair: local})
+    run = SubgraphRun({}, [pair], {pair: local}, DequantizedValues({pair: stored}), {pair: local})
     expected = np.abs(stored - (steps.clip(-128, 127) if trimmed else steps)).max()
     assert errors_of(pair, run, False).max_lsb == pytest.approx(expected, abs=0.01)
 
