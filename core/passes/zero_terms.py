@@ -14,13 +14,19 @@ from fqtool.core.passes.rewriter import dynamic_shape
 
 
 def drop_zero_terms(graph: Graph) -> list[Note]:
-    """Only for a mask that the model computes. A RESHAPE keeps the sum's name and shape."""
+    """A RESHAPE keeps the sum's name and shape."""
     links, names, count = Links(graph), Names(graph.tensors()), 0
     for subgraph in graph.subgraphs:
         computed = constant_results(subgraph, links)
-        sums = [(op, data, term) for op in subgraph.operators for data, term in _orders(op) if term in computed]
-        sums = [(op, data, term) for op, data, term in sums if data not in computed and _has_all_values(data, op)]
-        zeros = {term for term in {term for _, _, term in sums} if not evaluate(graph, subgraph, [term])[0].any()}
+        sums = [
+            (op, data, term)
+            for op in subgraph.operators
+            for data, term in _orders(op)
+            if math.prod(term.shape[:-1]) > 1 and (term.data is not None or term in computed)
+            if data.data is None and data not in computed and _has_all_values(data, op)
+        ]
+        masks = {t: evaluate(graph, subgraph, [t])[0] if t.data is None else t.data for t in {t for _, _, t in sums}}
+        zeros = {term for term, values in masks.items() if not values.any()}
         for op, data, _ in (each for each in sums if each[2] in zeros):
             shape = Tensor.constant(names.fresh(f"{op.key}/shape"), np.array(op.outputs[0].shape, np.int32))
             op.kind, op.version, op.options, op.inputs, count = "RESHAPE", 1, None, [data, shape], count + 1

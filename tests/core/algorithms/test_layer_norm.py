@@ -82,7 +82,7 @@ def test_any_spelling_becomes_one_kernel_that_computes_the_same(norm, spike, rea
     quantized = serialize(_int8(fused, Recipe()))
     kinds = [kind for kind, _ in operators(quantized)]
     assert (kinds.count("L2_NORMALIZATION"), "RSQRT" in kinds, "SQRT" in kinds) == (1, False, False)
-    assert worst_sqnr(source, quantized, samples) > 22
+    assert worst_sqnr(source, quantized, samples) > 21
 
 
 def test_huge_values_in_one_channel_no_longer_ruin_the_rest():

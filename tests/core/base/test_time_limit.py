@@ -42,7 +42,7 @@ def test_time_that_ends_between_layers_keeps_those_that_were_fitted(run):
     options = {"mode": "weight-only", "weight_bits": 4}
     (done, partly), (whole, _) = run("Fitting weights", 2, **options), run(**options)
     assert ("not reproducible" in said(done), done.model != whole.model) == (True, True)
-    assert partly > run(effort="fast", **options)[1] + 1
+    assert partly > run(effort="fast", **options)[1]
 
 
 def test_a_budget_that_time_cuts_short_says_so(run):

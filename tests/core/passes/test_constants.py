@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
 from fqtool.core.passes.pipeline import prepare
@@ -19,13 +20,15 @@ def kinds_after(model, samples, **options):
 
 def test_resized_position_embeddings_are_folded_through_their_indices():
     model, net = transformers.vision()
-    assert {"TILE", "GATHER", "SELECT_V2"} & {*kinds_after(model, net.samples(2), rewrites=False)} == {"SELECT_V2"}
+    assert {"TILE", "GATHER"}.isdisjoint(kinds_after(model, net.samples(2), rewrites=False))
 
 
-@pytest.mark.parametrize(("masked", "expected"), [(0, ["RESHAPE"]), (1, ["SELECT_V2", "ADD"])])
+@pytest.mark.parametrize(("masked", "expected"), [(0, ["RESHAPE"]), (1, ["BROADCAST_TO", "SELECT_V2", "ADD"])])
 def test_only_a_mask_of_zeros_is_dropped(masked, expected):
     net = Net()
-    mask = net.op("SELECT_V2", [np.arange(16).reshape(1, 4, 4) >= masked, 0.0, -9.0], (1, 4, 4))
+    visible = net.op("BROADCAST_TO", [np.arange(4) >= masked, [1, 4, 4]], (1, 4, 4), dtype=DType.BOOL)
+    net.operators[-1].version = 2
+    mask = net.op("SELECT_V2", [visible, 0.0, -9.0], (1, 4, 4))
     model = net.model(net.op("ADD", [mask, net.input("x", 4, 4)], (1, 4, 4), "AddOptions"))
     assert kinds_after(model, net.samples(2)) == expected
 
@@ -34,4 +37,4 @@ def test_zeros_that_broadcast_the_other_term_stay():
     net = Net()
     mask = net.op("SELECT_V2", [np.ones((4, 4), bool), 0.0, -9.0], (4, 4))
     model = net.model(net.add(mask, net.input("x", 1, 4)))
-    assert kinds_after(model, net.samples(2)) == ["SELECT_V2", "ADD"]
+    assert kinds_after(model, net.samples(2)) == ["ADD"]
