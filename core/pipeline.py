@@ -181,11 +181,11 @@ def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, li
     named = {name.upper() for name in (*as_list(options.keep_float), *(rule.op for rule in stored.rules)) if name}
     inline = wanted.computes_in_integers and wanted.rewrite_set > 1 and COMPOSITE not in named
     graph, notes = prepare(source, rewrites=wanted.rewrites, inline=inline)
-    recipe, recipe_notes = resolve_recipe(graph, stored, options.recipe, options.keep_float, settings)
     is_named = options.mode or options.inference_type or (options.recipe and names_mode(options.recipe))
-    if not is_named and not options.enable_numeric_verify and prefers_dynamic(graph, recipe):
+    if not is_named and not options.enable_numeric_verify and prefers_dynamic(graph, wanted):
         graph, recipe, notes = _rewrite(replace(options, mode=Mode.DYNAMIC), source)
         return graph, recipe, [DYNAMIC_NOTE, *notes]
+    recipe, recipe_notes = resolve_recipe(graph, stored, options.recipe, options.keep_float, settings)
     if options.enable_numeric_verify and CUSTOM_CODE not in recipe.runtime.custom:
         raise InputError(f"--target {recipe.target} has no {CUSTOM_CODE} kernel. Drop --target for the debug model.")
     if recipe.external_normalization and options.output is not None:

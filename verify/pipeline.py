@@ -71,10 +71,11 @@ def evaluate(options: VerifyOptions) -> Outcome:
     pairing = Pairing(models.reference, models.quantized, models.output_ranges, with_tensors=not options.outputs_only)
     limits = Limits(options, models, pairing)
 
-    measured, paired, conditions, data_notes = measure(options, models, pairing, limits.custom)
-    # A large model's inner tensors take most of the time, so they come after the verdict unless a gate needs them.
     is_held = baseline is not None and not options.update_baseline
-    tensor_notes = list(measured.run_pieces(paired, options.on_progress)) if limits.needs_tensors or is_held else []
+    gates_tensors = limits.needs_tensors or options.baseline is not None
+    measured, paired, conditions, data_notes = measure(options, models, pairing, limits.custom, gates_tensors)
+    if gates_tensors:  # Otherwise a large model's inner tensors, which take most of the time, come after the verdict.
+        measured.run_pieces(paired, options.on_progress)
     gates, waivers = judge(measured, limits)
     if options.max_slowdown is not None:
         gates.append(slowdown_gate(models, measured, options.max_slowdown, options.on_progress))
@@ -105,15 +106,19 @@ def evaluate(options: VerifyOptions) -> Outcome:
 
     if options.on_verdict and paired.in_pieces and pairing.with_tensors:
         options.on_verdict(report(results(), [], []))
-    tensor_notes += measured.run_pieces(paired, options.on_progress)
+    measured.run_pieces(paired, options.on_progress)
     found = results()
     findings, diagnosis_notes = diagnose(measured, paired, gates, options.on_progress)
-    final = report(found, findings, [*tensor_notes, *diagnosis_notes])
+    final = report(found, findings, [*measured.notes(), *diagnosis_notes])
     return Outcome(final, paths, baseline, Baseline.of(found), options.baseline if options.update_baseline else None)
 
 
 def measure(
-    options: VerifyOptions, models: Models, pairing: Pairing, custom: Sequence[CustomMetric]
+    options: VerifyOptions,
+    models: Models,
+    pairing: Pairing,
+    custom: Sequence[CustomMetric],
+    gates_tensors: bool = False,
 ) -> tuple[Measurements, PairedRunner, Conditions, list[Note]]:
     reference, data = models.reference, cast(Data, options.data)
     stream = open_samples(data, entries(reference), options=options, metadata=reference.metadata)
@@ -128,7 +133,8 @@ def measure(
     measured = Measurements(pairing, evaluation, options.atol, options.rtol)
     if options.device_outputs is not None:
         measured.device = DeviceOutputs(options.device_outputs, list(measured.outputs))
-    measured.run(paired, chain(examples.samples, stream.samples), stream.count, options.on_progress)
+    samples = chain(examples.samples, stream.samples)
+    measured.run(paired, samples, stream.count, options.on_progress, gates_tensors=gates_tensors)
     kernels, device = models.runtime.kernels, measured.device.name if measured.device else None
     conditions = Conditions(stream.name, measured.data_digest, runtime_version(kernels), str(kernels), device)
     return measured, paired, conditions, [*label_notes, *stream.notes]

@@ -103,7 +103,7 @@ def verify(
 def _verify_pair(
     original: Path, quantized: Path | None, config: Path | None, as_json: bool, quiet: bool, keywords: dict[str, Any]
 ) -> ExitCode:
-    from fqtool.cli.render.verify import show_diagnosis, show_summary, show_verdict
+    from fqtool.cli.render.verify import show_diagnosis, show_figures, show_summary, show_verdict
     from fqtool.verify.pipeline import verify_models
     from fqtool.verify.reports import wording
     from fqtool.verify.reports.as_json import as_json as json_text
@@ -117,7 +117,8 @@ def _verify_pair(
             show_notes([Note(f"{wording.verdict_of(report.passed)}  {wording.headline(report)}")])
         else:
             show_verdict(report)
-        show_notes([Note("That verdict is final. The diagnosis follows; --outputs-only leaves it out.")])
+            show_figures(report)
+        show_notes([Note("The diagnosis follows, and can only add warnings. --outputs-only leaves it out.")])
 
     with progress() as advance:
         result = verify_models(original, quantized, config=config, on_progress=advance, on_verdict=announce, **keywords)
@@ -126,6 +127,8 @@ def _verify_pair(
         stdout.out(json_text(result), end="")
     else:
         (show_diagnosis if early else show_summary)(result)
+        if early and wording.verdict(result) != wording.verdict(early[0]):
+            show_verdict(result)
         for path in keywords.get("report", ()):
             say(f"  Wrote {path}")
     if quiet:

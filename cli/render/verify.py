@@ -24,12 +24,16 @@ _STYLES = {"error": "bold red", "warning": "bold yellow", "info": "bold"}
 
 def show_summary(report: Report) -> None:
     show_verdict(report)
+    show_figures(report)
     show_diagnosis(report)
 
 
 def show_verdict(report: Report) -> None:
     verdict = (wording.verdict(report), VERDICT_STYLES[wording.tone(report.passed, wording.warnings(report))])
     stdout.print(Text.assemble(verdict, "  ", plain(wording.headline(report))), soft_wrap=True)
+
+
+def show_figures(report: Report) -> None:
     _show_tasks(report)
     _show_gates(report)
 

@@ -16,6 +16,7 @@ from fqtool.core.base.errors import listing
 from fqtool.core.base.notes import Note, counted, with_progress
 from fqtool.core.graph.dtypes import INT4
 from fqtool.core.graph.links import Links
+from fqtool.core.metrics.reference import Reference
 from fqtool.core.planning.recipe import Rule
 from fqtool.core.quantization.weights import Layer
 
@@ -51,16 +52,18 @@ class EightBitLayers:
         if not recipe.block_size or recipe.held_out or any(rule.weight_bits for rule in recipe.rules):
             return candidate
         alike = _alike(candidate, context)
-        room = _SHARE * sum(_size(each) for members in alike for each in members)
+        total = sum(_size(each) for members in alike for each in members)
+        room = _SHARE * total
         if not (alike := [members for members in alike if _size(members[0]) <= room][:_MOST_GROUPS]):
             return candidate
-        groups = self._measured(candidate, context, alike, room)
-        chosen, least = list[str](), _ABOVE_AVERAGE * sum(g.noise for g in groups) / sum(g.size for g in groups)
-        for group in sorted(groups, key=lambda each: -each.density):
+        rows = max(math.prod(each.tensor.shape[:-1]) for each in context.reference.outputs)
+        reference = context.reference.first(-(-self.rows // max(rows, 1)))
+        chosen, least = list[str](), _ABOVE_AVERAGE * sum(reference.noise(candidate.build().graph).values()) / total
+        for group in sorted(self._measured(candidate, reference, alike, room), key=lambda each: -each.density):
             if group.size <= room and group.density > least:
                 chosen += [layer.op.key for each in group.members for layer in each]
                 room -= group.size
-        if not chosen:
+        if not chosen or candidate.model.time_limit.is_up():
             return candidate
         reason = f"kept 8 bits in the {counted(len(chosen), 'layer')} that 4 would harm most: {listing(chosen, 2)}."
         rule = Rule(tensors=frozenset(chosen), weight_bits=8, reason=reason)
@@ -68,12 +71,11 @@ class EightBitLayers:
         return candidate.replanned(recipe=recipe.with_rules(rule)).with_notes(note)
 
     def _measured(
-        self, candidate: Candidate, context: Context, alike: list[list[_Weights]], room: float
+        self, candidate: Candidate, reference: Reference, alike: list[list[_Weights]], room: float
     ) -> list[_Group]:
-        rows = max(math.prod(each.tensor.shape[:-1]) for each in context.reference.outputs)
-        reference = context.reference.first(-(-self.rows // max(rows, 1)))
-
         def measured(members: list[_Weights]) -> _Group:
+            if candidate.model.time_limit.is_up():
+                return _Group(members, 0.0)
             graph = isolated(candidate, {}, {layer.op for each in members for layer in each})
             return _Group(members, sum(reference.noise(graph).values()))
 

@@ -24,13 +24,16 @@ class Note:
 
 
 def folded(notes: Iterable[Note]) -> Iterator[Note]:
-    """Where many differ only in their quoted names and their numbers, the first stands for all."""
+    """Where many differ only in their quoted names and their numbers, the first stands for all.
+
+    Warnings stay whole, since each asks for something.
+    """
     alike: dict[Note, list[Note]] = defaultdict(list)
     for note in notes:
         alike[replace(note, text=_PARTICULARS.sub("", note.text))].append(note)
     for first, *others in alike.values():
         names = [found[0] for each in others if (found := re.search(_QUOTED, each.text))]
-        if len(others) < _FEWEST_FOLDED or len(names) < len(others):
+        if first.warning or len(others) < _FEWEST_FOLDED or len(names) < len(others):
             yield from (first, *others)
         else:
             yield replace(first, text=f"{first.text} Likewise for {len(others)} more, from {names[0]} to {names[-1]}.")

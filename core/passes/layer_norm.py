@@ -18,6 +18,7 @@ from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
 _ROOTS = frozenset({"RSQRT", "SQRT", "POW"})
 # All are smooth, so what they compute together on the samples they compute on any input.
 _SMOOTH = _ROOTS | {"ADD", "SUB", "MUL", "DIV", "MEAN", "SUM", "SQUARE", "SQUARED_DIFFERENCE", "RESHAPE"}
+_NEGLIGIBLE = 2e-3  # Of a gain, which is under half its LSB.
 
 OpTest = Callable[[Operator], bool]
 
@@ -58,7 +59,7 @@ def find_norm_regions(graph: Graph, links: Links) -> Iterator[NormRegion]:
 
 
 def _is_near(values: Array, wanted: float) -> bool:
-    return bool(np.abs(values - wanted).max() <= 2e-3)  # Under half an LSB of a gain of 1.
+    return bool(np.abs(values - wanted).max() <= _NEGLIGIBLE)
 
 
 @dataclass(eq=False)
@@ -129,6 +130,7 @@ class NormBuilder:
         else:
             unit = self._op("L2_NORMALIZATION", [data], "unit")
         pending = dict(zip(region.exits, affines, strict=True))
+        lift = 1.0  # Of the gains, over those of a norm with a variance of 1.
         if len(pending) > 1 or (divisors > 1).any():
             plain = next(
                 (t for t, (gain, offset) in pending.items() if _is_near(gain, 1) and _is_near(offset, 0)), None
@@ -138,10 +140,11 @@ class NormBuilder:
                 del pending[plain]
                 self._new[-1].outputs[0] = unit = plain
         else:
-            pending = {tensor: (gain * channels**0.5, offset) for tensor, (gain, offset) in pending.items()}
+            lift = channels**0.5
+            pending = {tensor: (gain * lift, offset) for tensor, (gain, offset) in pending.items()}
         for tensor, (gain, offset) in pending.items():
             scaled = self._op("MUL", [unit, gain], "scaled")
-            if not _is_near(offset / np.abs(gain).max(), 0):
+            if (np.abs(offset) > _NEGLIGIBLE * np.abs(gain) / lift).any():
                 self._op("ADD", [scaled, offset], "shifted")
             self._new[-1].outputs[0] = tensor
         operators, first = region.subgraph.operators, region.subgraph.operators.index(region.operators[0])

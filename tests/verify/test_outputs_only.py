@@ -25,11 +25,9 @@ def test_each_report_is_written(case, tmp_path, suffix):
     assert "Matched 0" not in (tmp_path / f"report.{suffix}").read_text("utf-8")
 
 
-@pytest.mark.parametrize(
-    "gate", [{"tolerance": 5}, {"tensor_tolerance": {"stem": 5}}, {"tensor_min_sqnr": {"stem": 5}}]
-)
+@pytest.mark.parametrize("gate", [{"tolerance": 5}, {"tensor_tolerance": {"stem": 5}}, {"tensor_min_sqnr": {"^s": 5}}])
 def test_a_gate_on_inner_tensors_is_refused(case, gate):
-    with pytest.raises(InputError, match=r"--outputs-only|fits no tensor"):
+    with pytest.raises(InputError, match="--outputs-only cannot go with"):
         verify_models(*case, outputs_only=True, **gate)
 
 
@@ -50,3 +48,10 @@ def test_a_baseline_gates_the_outputs_and_keeps_its_tensors(case, tmp_path):
 def test_the_settings_can_ask_for_it(case, tmp_path):
     (tmp_path / "fqtool.toml").write_text("version = 1\noutputs-only = true\n")
     assert verify_models(*case, config=tmp_path / "fqtool.toml").tensors == ()
+
+
+def test_so_is_a_debug_model_with_a_tolerance_but_not_a_floor_for_an_output(case):
+    debug = quantized(case[0], case[2], effort="fast", enable_numeric_verify=True, log_if_failed=True).model
+    with pytest.raises(InputError, match="a debug model's own"):
+        verify_models(debug, data=case[2], outputs_only=True)
+    assert not verify_models(*case, outputs_only=True, tensor_min_sqnr={"scores": 90}).passed

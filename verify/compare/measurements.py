@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -57,7 +57,8 @@ class Measurements:
         self.one_of_each: dict[int, Sample] = {}  # By signature, to time the models on.
         self.calibrated_on: set[int] = set()
         self._calibration = set(QuantizationMetadata.of(pairing.quantized.graph).calibration)
-        self._worst, self._for_pieces = WorstSamples(), list[Sample]()
+        self._worst = WorstSamples()
+        self._for_pieces, self._in_pieces = list[Sample](), 0  # Those that wait, and how many have gone through.
         self._hash = hashlib.sha256()
 
     @property
@@ -73,8 +74,19 @@ class Measurements:
         """About how much of the calibration data was among the samples."""
         return len(self.calibrated_on) / max(len(self._calibration), 1)
 
-    def run(self, paired: PairedRunner, samples: Iterable[Sample], count: int | None, on_progress: Progress) -> None:
-        """Models that are compared in pieces get only their outputs measured here. `run_pieces` does the rest."""
+    def run(
+        self,
+        paired: PairedRunner,
+        samples: Iterable[Sample],
+        count: int | None,
+        on_progress: Progress,
+        *,
+        gates_tensors: bool = False,
+    ) -> None:
+        """Models that are compared in pieces get only their outputs measured here, and `run_pieces` does the rest.
+
+        That has the samples that memory can keep. If a gate needs the tensors, it is called whenever memory is full.
+        """
 
         def observe(runners: Runners, item: tuple[int, Sample]) -> _Observation:
             index, sample = item
@@ -96,26 +108,36 @@ class Measurements:
             if paired.in_pieces and room > 0:
                 self._for_pieces.append(seen.sample)
                 room -= sum(value.nbytes for value in seen.sample.values)
+            if room <= 0 and gates_tensors:
+                self.run_pieces(paired, on_progress)
+                room = _PIECEWISE_BYTES
             on_progress("Comparing", self.samples, count)
         self.evaluation.check_labels()
         if self.device:
             self.device.finish()
 
-    def run_pieces(self, paired: PairedRunner, on_progress: Progress) -> Iterator[Note]:
-        """Measure the tensors that `run` left."""
-        samples, self._for_pieces = self._for_pieces, []
+    def run_pieces(self, paired: PairedRunner, on_progress: Progress) -> None:
+        """Measure the tensors on the samples that `run` kept for that."""
+        samples, self._for_pieces, before = self._for_pieces, [], dict(self.tensors)
+        first, self._in_pieces = self._in_pieces, self._in_pieces + len(samples)
         if not samples or not self.pairing.pairs:
             return
+
+        def take(number: int, run: SubgraphRun) -> _Errors:
+            return _errors(first + number, run)
+
         workers, on_piece = min(worker_count(), _MOST_WORKERS), partial(on_progress, "Comparing tensors")
         try:
-            for errors in piecewise_runs(paired, samples, _errors, workers=workers, on_piece=on_piece):
+            for errors in piecewise_runs(paired, samples, take, workers=workers, on_piece=on_piece):
                 self._add_tensors(errors)
-        except RuntimeRefusalError as error:
-            yield Note(
-                f"Some inner tensors were not compared, as the models do not run in pieces: {error.reason}", True
-            )
-        if len(samples) < self.samples:
-            yield Note(f"Inner tensors were compared on the first {len(samples)} samples, and the outputs on all.")
+        except RuntimeRefusalError:  # A piece cannot start at a tensor whose shape the file leaves out.
+            self.tensors, runners = before, (whole := paired.whole()).start()
+            for number, run in ((n, run) for n, each in enumerate(samples) for run in whole.passes(runners, each)):
+                self._add_tensors(take(number, run))
+
+    def notes(self) -> list[Note]:
+        text = f"Inner tensors were compared on the first {self._in_pieces} samples, and the outputs on all."
+        return [Note(text)] if self.tensors and 0 < self._in_pieces < self.samples else []
 
     def worst_samples(self) -> list[BadSample]:
         return self._worst.ranked(self.evaluation)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import islice
 
@@ -61,17 +62,26 @@ class PairedRunner:
         self.in_pieces = (
             runtime.kernels is not Kernels.MICRO and needs_pieces(reference) and can_run_in_pieces(quantized)
         )
-        self._watched = [] if self.in_pieces else pairing.pairs
-        self._reference = Probe(reference, [*self.read, *(pair.reference for pair in self._watched)], self.host)
-        self._quantized = Probe(quantized, (pair.tensor for pair in self._watched), runtime) if self._watched else None
         self.unmodified = Program(quantized, runtime)  # Probing could change how the runtime fuses operators.
         self._most_passes = 1 if runtime.kernels is Kernels.MICRO else None
         self._subgraph_of = {pair.reference: pair.subgraph for pair in pairing.pairs}
         self._quantized_subgraph_of = {pair.tensor: pair.subgraph for pair in pairing.pairs}
         self.shapes = self._shapes(first)
-        self._isolated = self.isolated_layers(pairing.by_subgraph if self._watched else {})
-        self._isolated_program = self._isolated.program()
         self.notes: list[Note] = []
+        self._watch([] if self.in_pieces else pairing.pairs)
+
+    def _watch(self, pairs: list[TensorPair]) -> None:
+        reference, quantized = self.pairing.reference.graph, self.pairing.quantized.graph
+        self._reference = Probe(reference, [*self.read, *(pair.reference for pair in pairs)], self.host)
+        self._quantized = Probe(quantized, (pair.tensor for pair in pairs), self.runtime) if pairs else None
+        self._isolated = self.isolated_layers(self.pairing.by_subgraph if pairs else {})
+        self._isolated_program = self._isolated.program()
+
+    def whole(self) -> "PairedRunner":
+        """One whose runners give every tensor, whatever memory that takes."""
+        other = copy(self)
+        other._watch(self.pairing.pairs)
+        return other
 
     def _shapes(self, sample: Sample) -> dict[Tensor, tuple[int, ...]]:
         graph, watched = self.pairing.reference.graph, [pair.reference for pair in self.pairing.pairs]

@@ -59,7 +59,7 @@ def diagnose(
     if not measured.pairing.with_tensors:
         weak, notes = [], [Note("For the cause, verify again without --outputs-only.")] * bool(failed)
     elif weak and paired.in_pieces and not failed and not broken_operators(measured):
-        text = f"The task's SQNR is {weak[0].worst_db:.1f} dB. So large a model is traced only if a gate fails"
+        text = f"The task's SQNR is {weak[0].worst_db:.1f} dB. So large a model is traced only if an output fails"
         weak, notes = [], [Note(f"{text}: a stricter --min-metric or --min-sqnr shows where its error comes from.")]
     for call in weak:
         try:

@@ -21,6 +21,8 @@ from fqtool.verify.gates.interface import interface_gates
 from fqtool.verify.gates.tasks import default_gates, required_gates
 from fqtool.verify.options import PerTensor, VerifyOptions
 
+_EXAMPLE = "conv2/relu=20"
+
 
 class Limits:
     """The options, checked, with the limits for single tensors resolved to the names of the report."""
@@ -28,18 +30,20 @@ class Limits:
     def __init__(self, options: VerifyOptions, models: Models, pairing: Pairing) -> None:
         self.options, self.xnnpack_refusal = options, models.xnnpack_refusal
         self.min_sqnr = POOR_DB if options.min_sqnr is None else options.min_sqnr
-        if options.outputs_only and (options.tolerance is not None or options.tensor_tolerance):
-            raise InputError(
-                "--outputs-only measures no per-layer errors. Drop it, or --tolerance and --tensor-tolerance."
-            )
-        built_in = None if options.outputs_only else models.tolerance
-        self.tolerance = built_in if options.tolerance is None else options.tolerance
+        self.tolerance = models.tolerance if options.tolerance is None else options.tolerance
         names = {n: each.name for call in pairing.calls for each in call.outputs for n in (*each.aliases, each.name)}
+        floors = list(named_numbers(options.tensor_min_sqnr, "--tensor-min-sqnr", _EXAMPLE))
+        has_tolerance = self.tolerance is not None or bool(options.tensor_tolerance)
+        self.needs_tensors = has_tolerance or any(name not in names for name, _ in floors)
+        if options.outputs_only and self.needs_tensors:
+            raise InputError(
+                "--outputs-only cannot go with a gate on inner tensors: --tolerance or a debug model's own, "
+                "--tensor-tolerance, or --tensor-min-sqnr for anything but an output's exact name. Drop one."
+            )
         names |= {pair.name: pair.name for pair in pairing.pairs if pair.listed}
         quantized = {pair.name: pair.name for pair in pairing.pairs if pair.listed and pair.scale}
-        self.tensor_min_sqnr = _per_tensor("tensor-min-sqnr", options.tensor_min_sqnr, names)
+        self.tensor_min_sqnr = _per_tensor("tensor-min-sqnr", dict(floors), names)
         self.tensor_tolerance = _per_tensor("tensor-tolerance", options.tensor_tolerance, quantized)
-        self.needs_tensors = self.tolerance is not None or bool(self.tensor_min_sqnr or self.tensor_tolerance)
         self.custom = load_metrics(options.metric)
         self.requirements = requirements(options.min_metric, options.max_metric, self.custom, models.reference)
         check_number("min-sqnr", self.min_sqnr)
@@ -60,7 +64,7 @@ def check_number(flag: str, value: float | None, least: float = -math.inf, most:
 def _per_tensor(flag: str, given: PerTensor | None, names: Mapping[str, str]) -> dict[str, float]:
     """Limits by the report's names. `names` maps all that a user may write to those. An exact name beats a pattern."""
     by_pattern, by_name = {}, {}
-    for pattern, limit in named_numbers(given, f"--{flag}", "conv2/relu=20"):
+    for pattern, limit in named_numbers(given, f"--{flag}", _EXAMPLE):
         check_number(flag, limit, least=0 if "tolerance" in flag else -math.inf)
         if pattern in names:
             by_name[names[pattern]] = limit

@@ -34,7 +34,7 @@ def forms_for(target: Target) -> list[Form]:
     if "dynamic" in target.refused_modes:  # A microcontroller, on which float is slow or absent.
         return [_all_integer("all-integer", {}), _all_integer("int16", _INT16), _all_integer("4-bit", _FOUR_BITS)]
     return [
-        Form("int8", ({},)),
+        Form("int8", ({"mode": "static"},)),
         _all_integer("all-integer", {}),
         Form("int16", (_INT16,)),
         Form("dynamic", ({"mode": "dynamic"},), needs_calib=False),

@@ -75,3 +75,11 @@ def test_the_layer_that_needs_8_bits_gets_them_unless_a_rule_says_otherwise(tmp_
     assert worst_sqnr(model, mixed.model, unseen) > worst_sqnr(model, plain.model, unseen) + 2
     rule.write_text(mixed.recipe)
     assert quantized(model, calib, recipe=rule).model == mixed.model
+
+
+def test_a_small_layer_among_large_ones_gets_them_too():
+    net = Net()
+    x = net.dense(net.dense(net.input("x", 1, 16, 32), 32, name="first"), 256, weights=np.eye(256, 32))
+    for _ in range(4):
+        x = net.add(x, net.dense(x, 256, weights=net.random(256, 256, spread=0.002)))
+    assert '1 layer that 4 would harm most: "first"' in said(quantized(net.model(x), net.samples(16), **FOUR_BITS))

@@ -160,3 +160,17 @@ def test_a_note_says_why_a_norm_stayed(channels, epsilon, reason):
     notes = said(quantized(model, net.samples(8), fully_quantize=True))
     assert "1 layer norm stayed spelled out" in notes
     assert reason in notes
+
+
+def test_small_offsets_stay_beside_one_large_gain():
+    def norm(net, x):
+        gains = np.r_[600, np.ones(CHANNELS - 1)]
+        return net.mul(net.op("RELU", [net.add(net.mul(_root_mean_square(net, x), gains), 0.1)]), 1 / gains)
+
+    graph, samples = _block(norm)
+    assert (
+        worst_sqnr(
+            serialize(graph), serialize(fuse_layer_norms(_calibrated(graph, samples), Recipe())[0].graph), samples
+        )
+        > 80
+    )

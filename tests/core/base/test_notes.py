@@ -32,5 +32,6 @@ def test_notes_that_differ_in_names_and_numbers_are_folded():
     ]
 
 
-def test_a_few_notes_stay_whole():
-    assert list(folded(narrowed(3))) == narrowed(3)
+def test_a_few_notes_and_all_warnings_stay_whole():
+    for notes in (narrowed(3), narrowed(9, warning=True)):
+        assert list(folded(notes)) == notes

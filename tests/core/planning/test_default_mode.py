@@ -61,3 +61,7 @@ def test_a_budget_starts_from_dynamic_kernels():
     reached = min(quantized(model, calib := net.samples(64)).sqnr_db.values())
     done = quantized(model, calib, min_sqnr=reached + 4)
     assert worst_sqnr(model, done.model, net.samples()) > reached + 2
+
+
+def test_blockwise_weights_then_need_no_mode():
+    assert set(quantized(transformers.language_model(), weight_bits=4, block_size=32).weights) == {"int4"}

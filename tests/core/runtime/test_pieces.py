@@ -12,7 +12,7 @@ from fqtool.core.graph.links import activations
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
 from fqtool.core.runtime.probe import watch
-from fqtool.core.runtime.program import Runtime
+from fqtool.core.runtime.program import Runtime, RuntimeRefusalError
 from support import networks, transformers
 from support.judging import quantized, said
 from support.models import small_cnn
@@ -123,3 +123,24 @@ def test_the_command_prints_that_verdict_once(broken, fqtool, tmp_path, flags):
         done = fqtool("verify", *models, "--data", tmp_path / "data.npz", "--no-config", *flags)
     assert (done.returncode, (done.stdout + done.stderr).count("FAILED"), "project" in done.stdout) == (1, 1, True)
     assert done.stdout.startswith("{" if flags else "FAILED")
+
+
+def test_a_gate_on_inner_tensors_sees_every_sample(monkeypatch):
+    model, net = small_cnn()
+    done, samples = quantized(model, calib := net.samples(), effort="fast"), calib["image"][:12].copy()
+    samples[-1] *= 4
+    monkeypatch.setattr("fqtool.verify.compare.measurements._PIECEWISE_BYTES", 2000)
+    with in_pieces():
+        reports = [verify_models(model, done.model, each, tolerance=3) for each in (samples[:-1], samples)]
+    assert [gate.passed for report in reports for gate in report.gates if gate.kind == "tolerance"] == [True, False]
+
+
+def test_models_that_do_not_run_in_pieces_are_compared_whole(broken, monkeypatch):
+    whole = verify_models(*broken)
+
+    def refuse(piece):
+        raise RuntimeRefusalError(read_model(broken[0]), "load", ValueError("no shape"))
+
+    monkeypatch.setattr("fqtool.core.runtime.pieces.Piece.start", refuse)
+    with in_pieces():
+        assert verify_models(*broken).tensors == whole.tensors
