@@ -55,7 +55,7 @@ def _show_figures(done: Quantized) -> None:
     which = "that tuning did not see" if done.held_out else "of the calibration data"
     say(f"  On {counted(done.checked_samples, 'sample')} {which}:")
     detections = {name for each in done.tasks if each.task == TaskKind.DETECTION for name in each.outputs}
-    for each in done.tasks[:_MOST_OUTPUTS]:
+    for each in sorted(done.tasks, key=lambda each: each.task == TaskKind.REGRESSION)[:_MOST_OUTPUTS]:
         figures = ", ".join(metric_text(name, each.metrics[name]) for name in main_metrics(each.task, each.metrics))
         say(f"    {', '.join(each.outputs)}: {figures} ({each.task}, since {each.reason})")
     # A detector's plain SQNR is that of values which nothing reads.

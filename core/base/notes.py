@@ -8,7 +8,7 @@ from typing import TypeVar
 
 _Item = TypeVar("_Item")
 _QUOTED = r'"[^"]*"'
-_PARTICULARS = re.compile(rf"{_QUOTED}|(?<![\w.])-?(?:\d[\d.]*(?:e[-+]\d+)?|inf)")
+_PARTICULARS = rf"{_QUOTED}|(?<![\w.])-?(?:\d[\d.]*(?:e[-+]\d+)?|inf)"
 _FEWEST_FOLDED = 3
 
 Progress = Callable[[str, int, int | None], None]
@@ -26,14 +26,14 @@ class Note:
 def folded(notes: Iterable[Note]) -> Iterator[Note]:
     """Where many differ only in their quoted names and their numbers, the first stands for all.
 
-    Warnings stay whole, since each asks for something.
+    Warnings must have the same numbers, so that the worst is never hidden.
     """
     alike: dict[Note, list[Note]] = defaultdict(list)
     for note in notes:
-        alike[replace(note, text=_PARTICULARS.sub("", note.text))].append(note)
+        alike[replace(note, text=re.sub(_QUOTED if note.warning else _PARTICULARS, "", note.text))].append(note)
     for first, *others in alike.values():
         names = [found[0] for each in others if (found := re.search(_QUOTED, each.text))]
-        if first.warning or len(others) < _FEWEST_FOLDED or len(names) < len(others):
+        if len(others) < _FEWEST_FOLDED or len(names) < len(others):
             yield from (first, *others)
         else:
             yield replace(first, text=f"{first.text} Likewise for {len(others)} more, from {names[0]} to {names[-1]}.")

@@ -16,6 +16,7 @@ from fqtool.core.metrics.tasks.detection_lists import DetectionList
 from fqtool.core.metrics.tasks.embedding import Embedding
 from fqtool.core.metrics.tasks.examples import Examples, Output
 from fqtool.core.metrics.tasks.keypoints import Keypoints
+from fqtool.core.metrics.tasks.kv_cache import KVCache
 from fqtool.core.metrics.tasks.language_model import LanguageModel
 from fqtool.core.metrics.tasks.regression import Regression
 from fqtool.core.metrics.tasks.segmentation import Segmentation
@@ -27,6 +28,7 @@ TASKS: tuple[type[Task], ...] = (
     RawAnchors,
     Segmentation,
     LanguageModel,
+    KVCache,
     Keypoints,
     Classification,
     Embedding,

@@ -27,17 +27,8 @@ class LanguageModel(Classification):
 
     @classmethod
     def find(cls, examples: Examples, outputs: list[Output], declared: bool) -> Iterator[Classification]:
-        lookups = [op for op in examples.graph.graph.operators() if op.kind in ("GATHER", "EMBEDDING_LOOKUP")]
-        tables = [table.shape for op in lookups for table in examples.graph.constants(op) if len(table.shape) == 2]
-        sizes = {rows for rows, width in tables if rows >= _SMALLEST_VOCABULARY and rows > width}
-        widths = {width for _, width in tables}
         for output in outputs:
-            shape = examples.shape(output)
-            if not output.spec.is_real or len(shape) not in (2, 3) or shape[-1] < 2:
-                continue
-            tokens = [tensor.shape for tensor in examples.inputs(output) if tensor.dtype.name in ("INT32", "INT64")]
-            # A score for each position, as in question answering, is as wide as the table of positions.
-            if declared or (tokens and shape not in tokens and shape[-1] in sizes - widths):
+            if scores_tokens(examples, output, declared):
                 yield replace(cls.of(examples, output, "it scores each token of the vocabulary", -1), temperature=1.0)
 
     def measure(self, answers: Answers) -> Tally:
@@ -64,6 +55,20 @@ class LanguageModel(Classification):
 
     def caveat(self, tally: Tally) -> str:
         return ""
+
+
+def scores_tokens(examples: Examples, output: Output, declared: bool = False) -> bool:
+    shape = examples.shape(output)
+    if not output.spec.is_real or len(shape) not in (2, 3) or shape[-1] < 2:
+        return False
+    tokens = [tensor.shape for tensor in examples.inputs(output) if tensor.dtype.name in ("INT32", "INT64")]
+    # A score for each position, as in question answering, is as wide as the table of positions.
+    if declared or not tokens or shape in tokens:
+        return declared
+    lookups = [op for op in examples.graph.graph.operators() if op.kind in ("GATHER", "EMBEDDING_LOOKUP")]
+    tables = [table.shape for op in lookups for table in examples.graph.constants(op) if len(table.shape) == 2]
+    sizes = {rows for rows, width in tables if rows >= _SMALLEST_VOCABULARY and rows > width}
+    return shape[-1] in sizes - {width for _, width in tables}
 
 
 def _next_tokens(answers: Answers, rows: int, vocabulary: int) -> Array | None:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from fqtool import verify_models
+from fqtool.core.graph.reader import read_model
+from fqtool.core.graph.writer import serialize
 from support import transformers
 from support.judging import quantized, said
 from support.models import Net
@@ -83,3 +85,17 @@ def test_a_small_layer_among_large_ones_gets_them_too():
     for _ in range(4):
         x = net.add(x, net.dense(x, 256, weights=net.random(256, 256, spread=0.002)))
     assert '1 layer that 4 would harm most: "first"' in said(quantized(net.model(x), net.samples(16), **FOUR_BITS))
+
+
+@pytest.mark.parametrize(("noise", "passes"), [(0.3, True), (1.5, False)])
+def test_a_cache_may_be_noisier_than_other_outputs_but_not_wrong(noise, passes):
+    model = transformers.cached_language_model()
+    graph = read_model(model).copy()
+    prefill = graph.subgraphs[0]
+    cache, net = prefill.outputs[-1], Net(prefix="noise_")
+    prefill.outputs[-1] = net.mul(cache, 1 + noise * net.rng.choice([-1, 1], cache.shape[1:]), name="cache")
+    prefill.operators += net.operators
+    report = verify_models(model, serialize(graph), cached_samples(model, 16, 0), ignore_interface=True)
+    (output,) = (each for each in report.outputs if each.name == cache.name)
+    assert (report.passed, output.task_reason) == (passes, "it is a language model's cache")
+    assert output.metrics["sqnr_about_mean_db"] < 10

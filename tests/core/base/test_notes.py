@@ -32,6 +32,11 @@ def test_notes_that_differ_in_names_and_numbers_are_folded():
     ]
 
 
-def test_a_few_notes_and_all_warnings_stay_whole():
+def test_a_few_notes_and_warnings_with_other_numbers_stay_whole():
     for notes in (narrowed(3), narrowed(9, warning=True)):
         assert list(folded(notes)) == notes
+
+
+def test_warnings_that_differ_in_names_alone_are_folded():
+    (note,) = folded(Note(f'Input "cache_{n}" is always 0.', True) for n in range(60))
+    assert (note.warning, "Likewise for 59 more" in note.text) == (True, True)
