@@ -21,6 +21,7 @@ from fqtool.core.metrics.tasks.anchors import RawAnchors
 from fqtool.core.metrics.tasks.task import POOR_DB
 from fqtool.core.operators.compatibility import obstacles
 from fqtool.core.planning.recipe import Recipe
+from fqtool.core.runtime.pieces import needs_pieces
 from fqtool.core.runtime.program import Program, Runtime, RuntimeRefusalError
 
 CHECKED_SAMPLES = 32
@@ -71,6 +72,8 @@ def check_outputs(
         model.held_out[:_MOST_HELD_OUT] or model.samples[: min(max(_CHECKED_BYTES // max(size, 1), 4), CHECKED_SAMPLES)]
     )
     samples = comparable_samples(source, samples)
+    if needs_pieces(source, with_activations=False):
+        source = source.copy()  # The file itself would be loaded whole.
     try:
         reference = Reference(source, samples, model.runtime, recipe.output_range, model.tasks)
     except RuntimeRefusalError:  # The runtime has no kernel for some forms of FAKE_QUANT.

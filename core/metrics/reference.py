@@ -21,7 +21,7 @@ from fqtool.core.metrics.tasks.task import Answers, Task
 from fqtool.core.metrics.truth import Truth
 from fqtool.core.runtime.pieces import bytes_of
 from fqtool.core.runtime.probe import outputs_in_bounded_memory
-from fqtool.core.runtime.program import Program, Runtime
+from fqtool.core.runtime.program import Runtime
 
 _HELD_BYTES = 96 << 20
 
@@ -50,12 +50,7 @@ class Reference:
         return list(self._stream(graph))
 
     def _stream(self, graph: Graph) -> Iterator[Values]:
-        """A graph that stands for a file runs whole, as that very file."""
-        if graph.source:
-            outputs = Program(graph, self.runtime).outputs(self.samples)
-        else:
-            outputs = outputs_in_bounded_memory(graph, self.samples, self.runtime)
-        rows = zip(self.samples, outputs, strict=True)
+        rows = zip(self.samples, outputs_in_bounded_memory(graph, self.samples, self.runtime), strict=True)
         return (dict(zip(self._keys[sample.entry], row, strict=True)) for sample, row in rows)
 
     def values(self, output: Output) -> list[Array]:

@@ -57,9 +57,9 @@ def _in_pieces(
 
 
 def outputs_in_bounded_memory(graph: Graph, samples: Iterable[Sample], runtime: Runtime) -> Iterator[list[Array]]:
-    """As `Program.outputs`, but a large graph runs in pieces."""
+    """As `Program.outputs`, but a large graph runs in pieces, unless it stands for a file."""
     ports = [graph.subgraphs[call.subgraph].outputs for call in calls(graph)]
-    if not needs_pieces(graph, with_activations=False):
+    if graph.source or not needs_pieces(graph, with_activations=False):
         yield from Program(graph, runtime).outputs(samples)
         return
 

@@ -81,6 +81,14 @@ class Classification(Task):
         """Of each model, for an output of scores."""
         return [class_rows(each, self.form, self.axis) for each in answers.of(self.output)]
 
+    def probabilities(self, answers: Answers, temperature: float = 1.0) -> list[Array]:
+        if self.form is not Form.LOGITS:
+            return self.rows(answers)
+        if (self, temperature) not in answers.derived:
+            rows = (each if temperature == 1 else each / temperature for each in self.rows(answers))
+            answers.derived[self, temperature] = list(map(softmax, rows))
+        return list(answers.derived[self, temperature])
+
     def decisions(self, answers: Answers) -> list[Array]:
         if self.form is Form.DECISIONS:
             return [np.nan_to_num(each).ravel().astype(np.int64) for each in answers.of(self.output)]
@@ -93,7 +101,7 @@ class Classification(Task):
         if self.form is Form.DECISIONS:
             same = np.equal(*self.decisions(answers)).astype(np.float32)
             return {self.output.name: (np.ones_like(same), same)}
-        wanted, got = map(self._signal, self.rows(answers))
+        wanted, got = map(self._signal, self.probabilities(answers, self.temperature))
         plain = {f"{self.output.name} (values)": answers.of(self.output)} if self.keeps_sqnr else {}
         return {self.output.name: (wanted, got)} | plain
 
@@ -101,8 +109,7 @@ class Classification(Task):
         """Probabilities, measured from what says nothing. That no class applies is an answer too."""
         if self.form is Form.SIGMOID:
             return rows if rows.shape[1] == 2 else np.column_stack([rows, 1 - rows.max(axis=1)])
-        probabilities = softmax(rows / self.temperature) if self.form is Form.LOGITS else rows
-        return probabilities - np.float32(1 / rows.shape[1])
+        return rows - np.float32(1 / rows.shape[1])
 
     def _gaps(self, answers: Answers, wanted: Array, picked: Array) -> Array | None:
         """How far under its best the float model scores each picked class, as a share of the range of its scores."""
@@ -122,8 +129,8 @@ class Classification(Task):
             clear &= ~(gaps <= (_TIE_OF_PROBABILITIES if self.form in (Form.SOFTMAX, Form.SIGMOID) else _TIE_OF_LOGITS))
         tally: Tally = {"pairs": pair_counts(wanted, picked), "clear": pair_counts(wanted[clear], picked[clear])}
         if self.form is not Form.DECISIONS:
-            ours, theirs = self.rows(answers)
-            error = Error.between(self._signal(ours), self._signal(theirs))
+            ours, theirs = self.probabilities(answers)
+            error = Error.between(*map(self._signal, self.probabilities(answers, self.temperature)))
             is_multi_label = self.form is Form.SIGMOID and ours.size == answers.expected[self.output.key].size
             tally |= {"errors": [(error, bool(clear.any()))], **self._divergences(ours, theirs, is_multi_label)}
             if is_multi_label:
@@ -136,8 +143,6 @@ class Classification(Task):
         return tally
 
     def _divergences(self, ours: Array, theirs: Array, is_multi_label: bool) -> Tally:
-        if self.form is Form.LOGITS:
-            ours, theirs = softmax(ours), softmax(theirs)
         moved = np.abs(ours - theirs).sum(dtype=np.float64) / 2
         if is_multi_label:
             ours, theirs = (np.hstack([each, 1 - each]) for each in (ours, theirs))

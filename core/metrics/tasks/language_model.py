@@ -11,7 +11,6 @@ from fqtool.core.base.choices import TaskKind
 from fqtool.core.graph.model import Array
 from fqtool.core.metrics.tasks.classification import Classification
 from fqtool.core.metrics.tasks.examples import Examples, Output
-from fqtool.core.metrics.tasks.scores import Form, softmax
 from fqtool.core.metrics.tasks.task import Answers, Limit, Tally, wrong_samples_limit
 
 _SMALLEST_VOCABULARY = 24
@@ -32,10 +31,10 @@ class LanguageModel(Classification):
                 yield replace(cls.of(examples, output, "it scores each token of the vocabulary", -1), temperature=1.0)
 
     def measure(self, answers: Answers) -> Tally:
-        tally, tables = super().measure(answers), self.rows(answers)
+        tally, tables = super().measure(answers), self.probabilities(answers)
         if (following := _next_tokens(answers, *tables[0].shape)) is not None:
             places = np.arange(len(following)), following
-            chances = [(softmax(each) if self.form is Form.LOGITS else each)[places] for each in tables]
+            chances = [each[places] for each in tables]
             tally |= {"tokens": len(following), "surprise": -np.log(np.maximum(chances, 1e-37)).sum(axis=1)}
         return tally
 

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,6 +33,7 @@ class Answers:
     expected: Values
     actual: Values
     labels: Array | None = None
+    derived: dict[Hashable, Any] = field(default_factory=dict)  # What a task computes once and needs again.
 
     @property
     def batch_size(self) -> int:
