@@ -56,7 +56,6 @@ PARTS = {
     "Fallbacks": schedule(fallbacks=()),
     "Exact pixels": constant("range_search.costs._pixel_range", lambda *_: None),
     "Costs after a softmax": constant("range_search.costs._logits", lambda *_: None),
-    "Least damping": constant("gptq.hessian._DAMPING", 0),
     "Floor on an input's power": constant("gptq.algorithm._POWER_FLOOR", 0),
     "Floor on sensitivity": constant("analysis.sensitivity._FLOOR", 1e-12),
 }
@@ -84,7 +83,7 @@ def task_db(job):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--only", nargs="+", default=["ad_autoencoder", "ic_resnet8", "kws_dscnn", "wakeword"])
+    parser.add_argument("--only", nargs="+", default=["ad_autoencoder", "ic_resnet8", "kws_dscnn"])
     parser.add_argument("--constants", action="store_true")
     arguments = parser.parse_args()
     folders = [arguments.shared / "corpus" / name for name in arguments.only]

@@ -5,8 +5,6 @@ import numpy as np
 from fqtool.core.graph.model import Array
 from fqtool.core.runtime.workers import parallel_map
 
-_DAMPING = 0.003  # More keeps the weights nearer their float values, and corrects less.
-
 
 def hessian_and_correction(inputs: Array, residual: Array | None, power: Array) -> tuple[Array, Array | None]:
     """The Hessian, and the change of weights that makes up for the `residual` of the outputs.
@@ -14,7 +12,7 @@ def hessian_and_correction(inputs: Array, residual: Array | None, power: Array) 
     The change is solved on each half of the rows, and shrunk to the part that holds on the other half.
     """
     # With few rows for the inputs, most of their correlation is chance.
-    damping = (_DAMPING + inputs.shape[2] / inputs.shape[1]) * power + 1e-30
+    damping = inputs.shape[2] / inputs.shape[1] * power + 1e-30
     if residual is None:
         return _damped(inputs.swapaxes(1, 2) @ inputs, damping), None
     middle = inputs.shape[1] // 2

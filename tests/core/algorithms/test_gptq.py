@@ -119,7 +119,7 @@ def ridge(inputs, residual, penalty):
 def test_the_hessian_is_the_gram_matrix_with_more_damping_for_fewer_rows(rows):
     inputs, residual, power, _ = regression(rows, 1, 0)
     hessian, _ = hessian_and_correction(inputs, residual, power)
-    damping = (0.003 + 12 / rows) * power[:, None] * np.eye(12)
+    damping = 12 / rows * power[:, None] * np.eye(12)
     np.testing.assert_allclose(hessian, gram(inputs) + damping, atol=1e-5 * power.max())
 
 
