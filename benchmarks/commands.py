@@ -1,6 +1,6 @@
 """Time `fqtool quantize` beside TensorFlow and litert-quantizer: whole commands, imports included, taking turns.
 
-python benchmarks/commands.py --peers /path/to/python-with-both-peers [--shared ../shared] [--case NAME]
+python benchmarks/commands.py --peers /path/to/python-with-both-peers [--shared ../shared] [--only NAME...]
 """
 
 import argparse
@@ -14,37 +14,39 @@ from pathlib import Path
 from processes import FQTOOL, measure
 
 
+def measured(case, peers, count):
+    """The median seconds and the peak megabytes of TensorFlow, litert-quantizer, `fast` and `balanced`."""
+    scripts = case.parent.parent / "peers"
+    with tempfile.TemporaryDirectory() as work:
+        subprocess.run([sys.executable, "-B", case.parent / "load.py", case, work], check=True, capture_output=True)
+        model, calib, result = case / "model.tflite", Path(work, "calib.npz"), Path(work, "int8.tflite")
+        ours = [FQTOOL, "quantize", model, "--calib", calib, "--fully-quantize", "-o", result, "--effort"]
+        commands = [[peers, scripts / f"{name}_quantize.py", model, calib, result] for name in ("tf", "litert")]
+        commands += [[*ours, effort] for effort in ("fast", "balanced")]
+        # The first round is not counted, so that nobody pays for compiling modules.
+        _, *rounds = ([measure(*command) for command in commands] for _ in range(count + 1))
+    return [(statistics.median(s for s, _ in runs), max(mb for _, mb in runs)) for runs in zip(*rounds, strict=True)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peers", type=Path, required=True)
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--case", default="efficientnet_lite0")
+    parser.add_argument("--only", nargs="+", default=["efficientnet_lite0", "hand_landmark", "vww_mobilenet"])
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    case, peers = arguments.shared / "corpus" / arguments.case, arguments.shared / "peers"
-    if not case.is_dir():
-        print(f"Skipped: {case} is absent, and with it the models and the peers' commands.")
+    if not (arguments.shared / "corpus").is_dir():
+        print(f"Skipped: {arguments.shared} is absent, and with it the models and the peers' commands.")
         return
-    with tempfile.TemporaryDirectory() as work:
-        subprocess.run([sys.executable, "-B", case.parent / "load.py", case, work], check=True)
-        model, calib, result = case / "model.tflite", Path(work, "calib.npz"), Path(work, "int8.tflite")
-        ours = [FQTOOL, "quantize", model, "--calib", calib, "--fully-quantize", "-o", result, "--effort"]
-        commands = {
-            "TensorFlow": [arguments.peers, peers / "tf_quantize.py", model, calib, result],
-            "litert-quantizer": [arguments.peers, peers / "litert_quantize.py", model, calib, result],
-            "fqtool, `fast`": [*ours, "fast"],
-            "fqtool, `balanced`": [*ours, "balanced"],
-        }
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        for command in commands.values():  # Once unmeasured, so that nobody pays for compiling modules.
-            measure(*command)
-        rounds = [[measure(*command) for command in commands.values()] for _ in range(arguments.rounds)]
-    seconds = [statistics.median(each[0] for each in runs) for runs in zip(*rounds, strict=True)]
-    print("| Command | Seconds | Speed against TensorFlow | Against litert-quantizer | Peak MB |")
-    print("| --- | ---: | ---: | ---: | ---: |")
-    for name, taken, runs in zip(commands, seconds, zip(*rounds, strict=True), strict=True):
-        peak = max(each[1] for each in runs)
-        print(f"| {name} | {taken:.2f} | {seconds[0] / taken:.1f} | {seconds[1] / taken:.1f} | {peak:.0f} |")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    titles = ["TensorFlow", "litert-quantizer", "`fast`", "`balanced`"]
+    titles += ["`fast` over litert-quantizer", "`balanced` over TensorFlow"]
+    print("| Model |", " | ".join(titles), "|\n| --- |" + " ---: |" * len(titles))
+    for name in arguments.only:
+        found = measured(arguments.shared / "corpus" / name, arguments.peers, arguments.rounds)
+        (tensorflow, _), (litert, _), (fast, _), (balanced, _) = found
+        cells = [f"{seconds:.1f} s, {peak:.0f} MB" for seconds, peak in found]
+        print(f"| `{name}` |", " | ".join(cells), f"| {fast / litert:.2f} | {balanced / tensorflow:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
