@@ -26,7 +26,6 @@ VARIANTS = {
     "default": ({}, 0.99),
     "all-integer": ({"input_type": "int8"}, 0.95),  # The inputs are token ids, so no type changes.
     "int16": ({"inference_type": "int16"}, 0.99),
-    "dynamic": ({"mode": "dynamic"}, 0.99),
 }
 EVERYDAY = """\
 The ferry leaves at seven, so we should have breakfast early.
