@@ -29,7 +29,7 @@ WITH_A_MEAN = {"corpus", "accuracy", "per-tensor", "tasks", "tasks-auto", "accur
 MEAN = "mean-gain"
 
 # The cases that are known to miss, by table and cause. One that starts to hold fails until it is removed here.
-MISSES = {"tasks": {"the mean gain is 0.1 dB short": MEAN}}
+MISSES = {"tasks": {"the mean gain is 0.3 dB short": MEAN}}
 
 
 class MissError(AssertionError):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from fqtool.cli.options import AsJson, ExitCode, Quiet, RunFlags, SourceFlags, TaskFlags, flag, with_flags
-from fqtool.cli.render.console import progress, say, show_notes, stdout
+from fqtool.cli.render.console import progress, progress_paused, say, show_notes, stdout
 from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
@@ -116,8 +116,9 @@ def _verify_pair(
         if as_json:
             show_notes([Note(f"{wording.verdict_of(report.passed)}  {wording.headline(report)}")])
         else:
-            show_verdict(report)
-            show_figures(report)
+            with progress_paused():
+                show_verdict(report)
+                show_figures(report)
         show_notes([Note("The diagnosis follows, and can only add warnings. --outputs-only leaves it out.")])
 
     with progress() as advance:

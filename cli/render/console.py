@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -24,6 +25,7 @@ def _console(*, stderr: bool) -> Console:
 
 stdout = _console(stderr=False)
 stderr = _console(stderr=True)
+_bars: list[Any] = []  # The one that is shown, if any is.
 
 
 def plain(text: str) -> str:
@@ -70,4 +72,18 @@ def progress() -> Iterator[Progress]:
                 tasks[stage] = bar.add_task(stage, total=total)
             bar.update(tasks[stage], completed=done, total=total)
 
-        yield advance
+        _bars.append(bar)
+        try:
+            yield advance
+        finally:
+            _bars.pop()
+
+
+@contextmanager
+def progress_paused() -> Iterator[None]:
+    """Take the bar off the screen, so that results can be printed before the work is done."""
+    for bar in _bars:
+        bar.stop()
+    yield
+    for bar in _bars:
+        bar.start()
