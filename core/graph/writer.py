@@ -20,6 +20,7 @@ from fqtool.core.graph.schema import IDENTIFIER, OPERATOR_CODES, OPTION_2_TYPES,
 FLATBUFFER_LIMIT = 2**31 - 2**26  # The format ends at 2 GiB; this leaves room for the tables.
 _ALIGNMENT = 16
 _LAST_OLD_CODE = 127
+_FEWEST_SHARED = 16  # Channels. Shorter vectors save little.
 
 
 def serialize(graph: Graph) -> bytes:
@@ -147,8 +148,8 @@ class _Writer:
         if quantization.detail_tensors:
             details.scales, details.zeroPoints = (numbers[t] if t else -1 for t in quantization.detail_tensors)
         fields = {
-            "Scale": self._vector(quantization.scale, np.float32) if quantization.scale.size else None,
-            "ZeroPoint": self._vector(quantization.zero_point, np.int64) if quantization.scale.size else None,
+            "Scale": self._per_channel(quantization.scale, np.float32),
+            "ZeroPoint": self._per_channel(quantization.zero_point, np.int64),
             "Details": details and details.Pack(self._builder),
             "QuantizedDimension": quantization.axis,
             "DetailsType": details and getattr(schema.QuantizationDetails, _table_name(details)),
@@ -216,8 +217,12 @@ class _Writer:
         return self._vector([-1 if tensor is None else numbers[tensor] for tensor in tensors])
 
     def _vector(self, values: Any, dtype: type = np.int32) -> int | None:
-        if values is None:
-            return None
+        return None if values is None else int(self._builder.CreateNumpyVector(np.asarray(values, dtype)))
+
+    def _per_channel(self, values: Array, dtype: type) -> int | None:
+        """Only these are shared, as a tool that edits a vector in place changes it for every tensor that has it."""
+        if values.size < _FEWEST_SHARED:
+            return self._vector(values, dtype) if values.size else None
         array: Array = np.asarray(values, dtype)
         return self._once((dtype, array.tobytes()), lambda: self._builder.CreateNumpyVector(array))
 
@@ -225,7 +230,6 @@ class _Writer:
         return self._once(text, lambda: self._builder.CreateString(text.encode("utf-8", "surrogateescape")))
 
     def _once(self, content: Hashable, write: Callable[[], int]) -> int:
-        """Identical vectors are stored once. Per-channel zero points, long runs of zeros, gain the most."""
         if content not in self._written:
             self._written[content] = write()
         return self._written[content]

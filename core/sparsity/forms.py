@@ -14,7 +14,7 @@ from fqtool.core.sparsity.weights import WeightTensor
 _XNNPACK_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 _LAST_CLAMP = 3  # Of the fused activations: none, ReLU, ReLU from -1 to 1, and ReLU6.
 _MOST_HYBRID_BLOCKS = 255  # That kernel counts a row's blocks in one byte.
-_OPERATOR_BYTES = 120  # About what an operator and its output take in the file.
+_OPERATOR_BYTES = 165  # About what an operator and its output take in the file.
 
 
 class Route(IntEnum):
