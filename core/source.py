@@ -9,6 +9,7 @@ from fqtool.core.base.notes import Note, Progress, no_progress
 from fqtool.core.base.options import as_list
 from fqtool.core.graph.model import Graph
 from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.graph.vela import refuse_compiled
 
 TensorNames = Iterable[str] | str | None
 
@@ -25,4 +26,6 @@ def read_source(
             return replace(read_model(converted.model), name=str(model)), converted.notes
     if inputs or outputs:
         raise InputError("--inputs and --outputs name tensors of a frozen GraphDef. Drop them for a .tflite model.")
-    return read_model(model), ()
+    graph = read_model(model)
+    refuse_compiled(graph, "Give the float model that it was made from.")
+    return graph, ()

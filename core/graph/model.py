@@ -137,6 +137,7 @@ class Graph:
     learned: dict[str, Quantization] = field(default_factory=dict)  # Constants' scales from QAT, by key. Not stored.
     name: str = "the model"  # For messages.
     source: Path | bytes | None = field(default=None, repr=False)  # What it was read from; a copy has none.
+    file_tensors: list[Tensor] = field(default_factory=list, repr=False)  # All that `source` lists, in its order.
 
     @property
     def source_bytes(self) -> int:
@@ -163,6 +164,6 @@ class Graph:
             operators = [copy_op(op) for op in each.operators]
             return replace(each, inputs=mapped(each.inputs), outputs=mapped(each.outputs), operators=operators)
 
-        graph = replace(self, subgraphs=[copy_subgraph(each) for each in self.subgraphs], source=None)
+        graph = replace(self, subgraphs=list(map(copy_subgraph, self.subgraphs)), source=None, file_tensors=[])
         graph.signatures, graph.metadata, graph.learned = list(self.signatures), dict(self.metadata), dict(self.learned)
         return graph

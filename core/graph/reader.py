@@ -24,7 +24,7 @@ from fqtool.core.graph.validate import limits
 from fqtool.core.graph.validate.flow import check_flow
 from fqtool.core.graph.validate.limits import DamageError, UnsupportedError
 from fqtool.core.graph.validate.operators import check_operator
-from fqtool.core.graph.validate.tensors import check_tensor
+from fqtool.core.graph.validate.tensors import check_parameters, check_tensor
 
 Model = PathLike | bytes
 """A .tflite file, by its path or its content."""
@@ -71,6 +71,8 @@ def _read(content: Any, file: BinaryIO, name: str, source: Path | bytes) -> Grap
         graph = _ModelReader(flatbuffer).graph()
         check_flow(graph)
         graph.files = read_files(file, flatbuffer.read_limit)
+        for tensor in graph.file_tensors:
+            check_parameters(tensor)
     except (DamageError, struct.error) as error:
         reason = error if isinstance(error, DamageError) else "it points past its own end"
         raise InputError(f"{name} is damaged or cut off: {reason}. Copy or export it again.") from None
@@ -103,6 +105,7 @@ class _ModelReader:
     def __init__(self, file: Flatbuffer) -> None:
         self._file, self._model = file, file.root()
         self._keys: set[str] = set()
+        self._tensors: list[Tensor] = []
         if (version := self._model.number(0, "I")) != VERSION:
             raise _unknown(f"version {version} of the format")
         self._subgraphs = self._model.tables(2, limits.SUBGRAPHS)
@@ -120,6 +123,7 @@ class _ModelReader:
             signatures=[self._signature(raw) for raw in model.tables(7, limits.ENTRIES)],
             metadata={entry.text(0): self._bytes(self._buffer(entry.number(1, "I"))) for entry in named},
             description=model.text(3),
+            file_tensors=self._tensors,
             unnamed_metadata=[self._bytes(self._buffer(index)) for index in model.integers(5, limits.ENTRIES)],
         )
 
@@ -139,6 +143,7 @@ class _ModelReader:
         tensors = [self._tensor(each, f"{number}:{index}") for index, each in enumerate(raw_tensors)]
         for tensor, each in zip(tensors, raw_tensors, strict=True):
             tensor.quantization = self._quantization(each.table(4), tensor, tensors)
+        self._tensors += tensors
         for tensor in tensors:
             check_tensor(tensor)
             if tensor.data is not None and tensor.dtype.is_plain:

@@ -17,6 +17,7 @@ from fqtool.core.graph.pages import release_heap
 from fqtool.core.graph.reader import port_indices
 from fqtool.core.graph.signatures import calls
 from fqtool.core.graph.values import to_real, to_stored
+from fqtool.core.graph.vela import refuse_compiled
 from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.float_fallbacks import with_float_fallbacks
 from fqtool.core.operators.target import Target
@@ -61,6 +62,7 @@ class Program:
     """A graph in the form that interpreters load. One that was read from a file runs from that very file."""
 
     def __init__(self, graph: Graph, runtime: Runtime = Runtime()) -> None:
+        refuse_compiled(graph, "Give the quantized model from before Vela.")
         graph = with_float_fallbacks(graph, runtime.host) if runtime.host else graph
         self.graph, self.runtime = graph, runtime
         self.content = graph.source or serialize(graph)

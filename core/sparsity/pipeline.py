@@ -20,6 +20,7 @@ from fqtool.core.graph.model import Graph
 from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.graph.signatures import entries
 from fqtool.core.graph.sparse import densify
+from fqtool.core.graph.vela import refuse_compiled
 from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.passes.densify import expand
@@ -83,6 +84,7 @@ def sparsify(options: SparsifyOptions) -> Sparsified:
     if options.output is not None:
         check_output(options.output, options.model, data, options.custom_op_library)
     source, runtime = read_model(options.model), Runtime(registerers=load_libraries(options.custom_op_library))
+    refuse_compiled(source, "Give the model from before Vela.")
     stream = None if data is None else open_samples(data, entries(source), options=options, metadata=source.metadata)
     trial = [*islice(stream.samples, _TRIAL_SAMPLES)] if stream else random_samples(source)
 

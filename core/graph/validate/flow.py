@@ -5,6 +5,7 @@ import math
 from fqtool.core.graph.model import Graph, Operator, Subgraph, Tensor
 from fqtool.core.graph.validate.limits import CALLED_OPERATORS, NESTING, DamageError
 from fqtool.core.graph.validate.tensors import UNSIZED
+from fqtool.core.graph.vela import ETHOS_U
 
 _CALLEE_LISTS = ("branchSubgraphIndices", "calledComputations")
 
@@ -39,7 +40,7 @@ def _check_order(subgraph: Subgraph) -> None:
     for op in subgraph.operators:
         # Old converters leave a RESHAPE's second input without data, and put the shape in its options.
         inputs = op.present[:1] if op.kind == "RESHAPE" and op.options else op.present
-        for tensor in inputs:
+        for tensor in () if op.custom_code == ETHOS_U else inputs:  # The NPU's scratch memory is among its inputs.
             read(tensor)
         for tensor in op.outputs:
             write(tensor)

@@ -11,7 +11,7 @@ class DamageError(Exception):
 
 
 class UnsupportedError(Exception):
-    """The file may be valid, but fqtool does not support it. The message follows the file's name, and gives advice."""
+    """The file may be whole, but fqtool cannot use it. The message follows the file's name, and gives advice."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.model import Quantization, Tensor
 from fqtool.core.graph.sparse import levels
-from fqtool.core.graph.validate.limits import TENSOR_BYTES, DamageError
+from fqtool.core.graph.validate.limits import TENSOR_BYTES, DamageError, UnsupportedError
 
 UNSIZED = (DType.STRING, DType.RESOURCE, DType.VARIANT)
 _PACKED_BITS = {DType.INT2: 2, DType.INT4: 4, DType.UINT4: 4, DType.BFLOAT16: 16}
@@ -26,6 +26,21 @@ def check_tensor(tensor: Tensor) -> None:
             _check_quantization(tensor, tensor.quantization)
     except ValueError as error:
         raise DamageError(f'tensor "{tensor.name}": {error}') from None
+
+
+def check_parameters(tensor: Tensor) -> None:
+    """For a file that is otherwise whole. The tool that wrote it made such values, so a new copy would not help."""
+    if not (found := tensor.quantization) or not found.scale.size:
+        return
+    limit = 1 << 8 * min(tensor.dtype.numpy.itemsize, 2)  # Signed or not: converters have mixed them up.
+    scales = found.scale[~(np.isfinite(found.scale) & (found.scale >= 0))]
+    zero_points = found.zero_point[(found.zero_point < -limit // 2) | (found.zero_point >= limit)]
+    for what, invalid in (("scale", scales), ("zero point", zero_points)):
+        if invalid.size:
+            raise UnsupportedError(
+                f'has an invalid {what}, {invalid[0]:g}, in its {tensor.dtype} tensor "{tensor.name}". Quantize the '
+                "float model again, and check its weights and the calibration data for NaN and infinities."
+            )
 
 
 def _check_size(tensor: Tensor) -> None:
@@ -62,12 +77,7 @@ def _stored_count(tensor: Tensor) -> int:
 
 
 def _check_quantization(tensor: Tensor, quantization: Quantization) -> None:
-    scale, count = quantization.scale, quantization.scale.size
-    if count and not 0 <= scale.min() <= scale.max() < np.inf:
-        raise ValueError("a scale is negative or not a number")
-    limit = 1 << 8 * min(tensor.dtype.numpy.itemsize, 2)  # Signed or not: converters have mixed them up.
-    if count and not -limit // 2 <= int(quantization.zero_point.min()) <= int(quantization.zero_point.max()) < limit:
-        raise ValueError("a zero point is out of range")
+    count = quantization.scale.size
     if count > 1 and not (0 <= quantization.axis < len(tensor.shape) and tensor.shape[quantization.axis] == count):
         raise ValueError(f"it has {count} scales for axis {quantization.axis} of its shape {list(tensor.shape)}")
     if quantization.detail_tensors:

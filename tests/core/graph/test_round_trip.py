@@ -2,12 +2,14 @@
 
 import io
 import zipfile
+from itertools import combinations
 
 import numpy as np
 import pytest
+from ai_edge_litert.tools import flatbuffer_utils
 from hypothesis import given, strategies as st
 
-from fqtool.core.base.errors import InputError
+from fqtool import quantize
 from fqtool.core.graph.dtypes import FLOAT32, INT4, INT8
 from fqtool.core.graph.model import Quantization, Signature, Tensor
 from fqtool.core.graph.reader import read_model
@@ -155,17 +157,8 @@ def test_block_scales_survive_although_no_operator_lists_them():
     np.testing.assert_allclose(interpret(assert_survives(net.model(y)), samples)["y"], expected, atol=1)
 
 
-UNREADABLE = {"ethos_u/compiled": "Vela's scratch tensors have no producer, which the reader takes for damage"}
-
-
-def real_model(path):
-    name = f"{path.parent.name}/{path.stem}"
-    known = pytest.mark.xfail(name in UNREADABLE, reason=UNREADABLE.get(name, ""), raises=InputError, strict=True)
-    return pytest.param(path, id=name, marks=known)
-
-
 @pytest.mark.shared
-@pytest.mark.parametrize("path", [real_model(path) for path in sorted(SHARED.rglob("*.tflite"))])
+@pytest.mark.parametrize("path", sorted(SHARED.rglob("*.tflite")), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_real_models_survive(path):
     content = path.read_bytes()
     again = serialize(read_model(path))
@@ -185,7 +178,7 @@ def test_constants_are_aligned_to_16_bytes():
     assert [(each.data.ctypes.data - start) % 16 for each in parse(content).buffers[1:]] == [0] * 8
 
 
-def test_identical_vectors_are_stored_once_and_others_are_not_merged():
+def test_equal_constants_and_long_vectors_are_stored_once_and_others_are_not_merged():
     net = Net()
     same, x = net.random(64, 64), net.input("x", 1, 64)
     almost = same.copy()
@@ -199,6 +192,16 @@ def test_identical_vectors_are_stored_once_and_others_are_not_merged():
         return net.model(*tensors).count(bytes(8 * 512))
 
     assert zero_points(3) == 1
+
+
+def test_editing_one_tensor_in_place_changes_no_other(tmp_path):
+    source, net = small_cnn()
+    quantize(source, tmp_path / "q.tflite", calib=net.samples(), fully_quantize=True, effort="fast")
+    main = flatbuffer_utils.read_model(str(tmp_path / "q.tflite")).subgraphs[0]
+    grids = [t.quantization for t in main.tensors if t.quantization and len(t.quantization.scale) == 1]
+    vectors = [*(t.shape for t in main.tensors), *(q.zeroPoint for q in grids), *(q.scale for q in grids)]
+    vectors += [each for op in (main, *main.operators) for each in (op.inputs, op.outputs)]
+    assert not any(np.shares_memory(*pair) for pair in combinations(vectors, 2))
 
 
 def test_past_the_inline_limit_constants_are_stored_by_offset(tmp_path):

@@ -91,10 +91,11 @@ def changed(model, path, value):
         ("cnn", "signatureDefs.0.inputs.0.tensorIndex", 1, "no input or output"),
         ("cnn", "signatureDefs.0.subgraphIndex", 1, "subgraph 1 of 1"),
         ("cnn", "signatureDefs", lambda signatures: signatures * 2, "same name"),
-        ("int8", f"{TENSOR}.0.quantization.scale.0", np.nan, "not a number"),
-        ("int8", f"{TENSOR}.1.quantization.scale.3", -1, "negative"),
-        ("int8", f"{TENSOR}.0.quantization.zeroPoint.0", -(2**63), "zero point is out of range"),
-        ("int8", f"{TENSOR}.0.quantization.zeroPoint.0", 256, "zero point is out of range"),
+        ("int8", f"{TENSOR}.0.quantization.scale.0", np.nan, "(?<=^the model )has an invalid scale, nan,.*Quantize"),
+        ("int8", f"{TENSOR}.0.quantization.scale.0", np.inf, "(?<=^the model )has an invalid scale, inf,"),
+        ("int8", f"{TENSOR}.1.quantization.scale.3", -1, "(?<=^the model )has an invalid scale, -1,"),
+        ("int8", f"{TENSOR}.0.quantization.zeroPoint.0", -(2**63), "(?<=^the model )has an invalid zero point"),
+        ("int8", f"{TENSOR}.0.quantization.zeroPoint.0", 256, "(?<=^the model )has an invalid zero point"),
         ("int8", f"{TENSOR}.1.quantization.zeroPoint", [0, 0], "16 scales and 2 zero points"),
         ("int8", f"{TENSOR}.1.quantization.quantizedDimension", 1, "16 scales for axis 1"),
         ("int8", f"{TENSOR}.1.quantization.quantizedDimension", -4, "16 scales for axis -4"),
@@ -169,7 +170,12 @@ def test_tables_that_share_a_long_vector_cannot_multiply_the_work(monkeypatch):
     monkeypatch.setattr(limits, "CONNECTIONS", limits.Limit(5000, "connections"))
     net = Net()
     parts = [net.input("x", 1)] * 1000
-    content = net.model(*(net.concat(parts) for _ in range(6)))
+    first = net.concat(parts)
+    content = bytearray(net.model(first, *(net.concat(parts[:1]) for _ in range(5))))
+    main = schema.Model.GetRootAs(content).Subgraphs(0)
+    fields = [table.Pos + table.Offset(6) for table in (main.Operators(n)._tab for n in range(6))]
+    for field in fields[1:]:  # Each operator's inputs become the first's.
+        struct.pack_into("<I", content, field, fields[0] + struct.unpack_from("<I", content, fields[0])[0] - field)
     assert len(content) < 6000
     with pytest.raises(InputError, match="connections, and the limit is 5,000"):
         read_model(content)
