@@ -1,4 +1,4 @@
-"""Describe a model without running it: its inputs, outputs, operators, scales, size, delegation and compatibility."""
+"""Describe a model without running it: its inputs, outputs, operators, scales, size, memory and compatibility."""
 
 import math
 from collections import Counter
@@ -9,13 +9,18 @@ import numpy as np
 
 from fqtool.core.base.choices import TargetName
 from fqtool.core.base.errors import InputError
+from fqtool.core.base.options import parse_bytes
 from fqtool.core.graph.links import is_stateful
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.graph.signatures import calls
+from fqtool.core.graph.vela import is_compiled
 from fqtool.core.operators import compatibility
-from fqtool.core.operators.targets import TARGETS
+from fqtool.core.operators.arena import estimate_arena
+from fqtool.core.operators.macs import model_macs, operator_macs
+from fqtool.core.operators.target import Target
+from fqtool.core.operators.targets import TARGETS, microcontroller_for, recorded_target
 from fqtool.core.runtime.delegation import Delegation, find_delegation
 
 SCHEMA = 1
@@ -54,6 +59,7 @@ class OperatorInfo:
     count: int
     version: int  # The highest among them.
     bytes: int  # Of the constants that they are the first to read.
+    macs: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,16 @@ class TargetInfo:
     runs: bool  # Nothing known stops it from loading and computing right.
     obstacles: tuple[str, ...]
     cautions: tuple[str, ...]
+    arena_bytes: int | None = None  # For a microcontroller: an estimate of the tensor arena that the model uses,
+    arena_needed_bytes: int | None = None  # and of the one to give it, as loading may take more.
+
+
+@dataclass(frozen=True)
+class MemoryLimit:
+    kind: str  # "max-ram", for the arena, or "max-flash", for the file.
+    measured: int
+    limit: int
+    passed: bool
 
 
 @dataclass(frozen=True)
@@ -83,16 +99,41 @@ class Inspection:
     target: TargetInfo | None
     normalized_inputs: tuple[str, ...] = ()  # Those that the application must normalise.
     delegation: Delegation | None = None
+    macs: int | None = None  # In one run of the first subgraph. None if a compiler has hidden the layers.
+    compiled_by: str | None = None
+    limits: tuple[MemoryLimit, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        """Whether it runs on the target, if one was given, and keeps within the limits."""
+        return (not self.target or self.target.runs) and all(each.passed for each in self.limits)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `fqtool inspect --json`."""
         return {"schema": SCHEMA, **asdict(self)}
 
 
-def inspect_model(model: Model, *, target: TargetName | str | None = None) -> Inspection:
-    """Describe a .tflite file, given by its path or its content. With a `target`, also check compatibility with it."""
-    name = None if target is None else TargetName.parse(target, "target")
+def inspect_model(
+    model: Model,
+    *,
+    target: TargetName | str | None = None,
+    max_ram: int | str | None = None,
+    max_flash: int | str | None = None,
+) -> Inspection:
+    """Describe a .tflite file, given by its path or its content. With a `target`, also check compatibility with it.
+
+    `max_ram` limits the tensor arena and `max_flash` the file, in bytes or as a text such as "256K". See `.passed`.
+    """
+    runtime = None if target is None else TARGETS[TargetName.parse(target, "target")]
+    most_ram, most_flash = parse_bytes(max_ram, "--max-ram"), parse_bytes(max_flash, "--max-flash")
     graph = read_model(model)
+    if most_ram is not None and not (runtime := runtime or microcontroller_for(graph)).memory:
+        known = ", ".join(each.name for each in TARGETS.values() if each.memory)
+        raise InputError(f"--max-ram limits a tensor arena, which {runtime.name} lacks. Give --target one of {known}.")
+    verdict = _verdict(graph, runtime) if runtime else None
+    arena = verdict.arena_needed_bytes if verdict else None
+    sizes = {"max-ram": (arena, most_ram), "max-flash": (graph.source_bytes, most_flash)}
+    limits = [MemoryLimit(kind, n, most, n <= most) for kind, (n, most) in sizes.items() if n and most is not None]
     size, record = graph.source_bytes, _record(graph)
     tensors = {t: _tensor(t, number) for number, each in enumerate(graph.subgraphs) for t in each.tensors()}
     called = [graph.subgraphs[number] for number in dict.fromkeys(call.subgraph for call in calls(graph))]
@@ -109,9 +150,12 @@ def inspect_model(model: Model, *, target: TargetName | str | None = None) -> In
         tensors=tuple(tensors.values()),
         metadata={key: len(content) for key, content in graph.metadata.items()},
         files={key: len(content) for key, content in graph.files.items()},
-        target=None if name is None else _verdict(graph, name),
+        target=verdict,
         normalized_inputs=tuple(each.name for each in record.normalizations),
-        delegation=_delegation(graph, name or record.settings.get("target", TargetName.LITERT)),
+        delegation=_delegation(graph, runtime or recorded_target(record.settings)),
+        macs=None if is_compiled(graph) else model_macs(graph),
+        compiled_by="Vela" if is_compiled(graph) else None,
+        limits=tuple(limits),
     )
 
 
@@ -122,9 +166,9 @@ def _record(graph: Graph) -> QuantizationMetadata:
         return QuantizationMetadata()
 
 
-def _delegation(graph: Graph, target: str) -> Delegation | None:
+def _delegation(graph: Graph, target: Target | None) -> Delegation | None:
     """This loads the model, which takes memory, and can abort the process where the target has an obstacle."""
-    if target != TargetName.LITERT:
+    if not target or not target.delegate or is_compiled(graph):
         return None
     values = sum(math.prod(tensor.shape) for tensor in graph.tensors())
     is_safe = values <= _MOST_LOADED_VALUES and not compatibility.obstacles(graph, TARGETS[TargetName.LITERT])
@@ -186,7 +230,9 @@ def _operators(graph: Graph) -> list[OperatorInfo]:
         dtype = op.outputs[0].dtype if op.kind == "QUANTIZE" else compatibility.data_type(op)
         groups.setdefault((op.label, str(dtype), str(matrices[0].dtype) if matrices else None), []).append(op)
     rows = [
-        OperatorInfo(*key, len(ops), max(op.version for op in ops), sum(sizes[op] for op in ops))
+        OperatorInfo(
+            *key, len(ops), max(op.version for op in ops), sum(sizes[op] for op in ops), sum(map(operator_macs, ops))
+        )
         for key, ops in groups.items()
     ]
     return sorted(rows, key=lambda row: (-row.bytes, -row.count, row.op))
@@ -210,7 +256,10 @@ def _bytes(graph: Graph, size: int) -> dict[str, int]:
     return {part: count for part, count in parts.most_common() if count}
 
 
-def _verdict(graph: Graph, name: TargetName) -> TargetInfo:
-    target = TARGETS[name]
-    found = (*compatibility.obstacles(graph, target), *compatibility.unregistered(graph, target))
-    return TargetInfo(target.name, not found, found, tuple(compatibility.cautions(graph, target)))
+def _verdict(graph: Graph, target: Target) -> TargetInfo:
+    checks = (compatibility.obstacles, compatibility.unregistered, compatibility.cpu_fallbacks)
+    found, cautions = [each for check in checks for each in check(graph, target)], compatibility.cautions(graph, target)
+    if target.cpu and not is_compiled(graph):
+        cautions.append("the arena and the file's size are those on the CPU. For the NPU's, inspect what Vela writes")
+    used, needed = estimate_arena(graph, target.memory) if target.memory else (None, None)
+    return TargetInfo(target.name, not found, tuple(found), tuple(cautions), used, needed)

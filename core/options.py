@@ -64,6 +64,7 @@ class QuantizeOptions(DataOptions):
     rewrites: bool | None = None
     external_normalization: bool | None = None
     time_limit: float | None = None
+    strip_names: bool | None = None
 
     @property
     def budget(self) -> Budget:

@@ -14,6 +14,7 @@ from fqtool.core.algorithms.float_ends import with_float_ends
 from fqtool.core.algorithms.implied_ranges import with_implied_ranges
 from fqtool.core.algorithms.integer_forms import with_integer_forms
 from fqtool.core.algorithms.tuning import Tuner
+from fqtool.core.algorithms.wide_norms import with_wide_norms
 from fqtool.core.base.choices import Effort, Mode, Objective, TargetName
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike, write_files
@@ -28,6 +29,7 @@ from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph, Tensor
 from fqtool.core.graph.normalization import Normalization, normalization_text
 from fqtool.core.graph.signatures import calls
+from fqtool.core.graph.stripping import strip_names
 from fqtool.core.graph.value_graph import ValueGraph
 from fqtool.core.graph.writer import serialize
 from fqtool.core.metrics.custom import load_metrics
@@ -42,14 +44,14 @@ from fqtool.core.options import DEFAULT_TOLERANCE, QuantizeOptions
 from fqtool.core.passes.composites import COMPOSITE
 from fqtool.core.passes.pipeline import prepare
 from fqtool.core.planning.default_mode import DYNAMIC_NOTE, prefers_dynamic
-from fqtool.core.planning.recipe import Recipe
+from fqtool.core.planning.recipe import LayerType, Recipe
 from fqtool.core.planning.recipe_file import names_mode, read_recipe, recipe_text
 from fqtool.core.planning.settings import given_settings, resolve_recipe
 from fqtool.core.quantization.apply import Applied
 from fqtool.core.quantization.numeric_verify import CUSTOM_CODE, add_numeric_verify
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.delegation import Delegation, delegation_notes, find_delegation
-from fqtool.core.runtime.interpreter import runtime_name
+from fqtool.core.runtime.interpreter import host_target
 from fqtool.core.runtime.program import Runtime
 from fqtool.core.source import read_source
 
@@ -122,6 +124,7 @@ def quantize(options: QuantizeOptions) -> Quantized:
         time_limit=time_limit,
     )
     model, form_notes = with_integer_forms(model, recipe)
+    recipe, norm_notes = with_wide_norms(model.graph, recipe)
     model = _hold_out(model, recipe)
     recipe, range_notes = with_implied_ranges(model, recipe)
     if options.has_budget:
@@ -132,15 +135,17 @@ def quantize(options: QuantizeOptions) -> Quantized:
     applied = candidate.build()
     metadata = _metadata(candidate, statistics, normalizations)
     metadata.store(applied.graph)
-    target_notes, content = check_target(applied.graph, recipe, strict=options.check), serialize(applied.graph)
+    target_notes = check_target(applied.graph, recipe, strict=options.check)
+    content = serialize(strip_names(applied.graph, source) if recipe.strip_names else applied.graph)
     figures, check_notes, delegation = Figures(), list[Note](), None
     if options.check:  # On the very bytes that are written.
         options.on_progress("Checking", 0, None)
         result = replace(applied.graph, name=f"the quantized {source.name.removeprefix('the ')}", source=content)
         figures, check_notes = check_outputs(graph if normalizations else source, result, model, recipe, custom, labels)
         delegation = find_delegation(result, runtime) if recipe.runtime.delegate else None
-    notes = [*read_notes, *rewrite_notes, *form_notes, *data_notes, *label_notes, *range_notes, *candidate.plan.notes]
+    notes = [*read_notes, *rewrite_notes, *form_notes, *norm_notes, *data_notes, *label_notes, *range_notes]
     notes += [
+        *candidate.plan.notes,
         *input_notes,
         *applied.notes,
         *candidate.notes,
@@ -188,14 +193,11 @@ def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, li
     recipe, recipe_notes = resolve_recipe(graph, stored, options.recipe, options.keep_float, settings)
     if options.enable_numeric_verify and CUSTOM_CODE not in recipe.runtime.custom:
         raise InputError(f"--target {recipe.target} has no {CUSTOM_CODE} kernel. Drop --target for the debug model.")
+    if options.enable_numeric_verify and recipe.strip_names:
+        raise InputError("the debug model reports its errors by the tensors' names. Drop --strip-names for it.")
     if recipe.external_normalization and options.output is not None:
         options.check_beside(normalization_path(options.output))
     return graph, recipe, recipe_notes + notes
-
-
-def host_target() -> TargetName:
-    """The runtime that runs models here."""
-    return TargetName.TFLITE_RUNTIME if runtime_name() == "tflite-runtime" else TargetName.LITERT
 
 
 def _calibrate(
@@ -267,11 +269,8 @@ def _metadata(candidate: Candidate, statistics: Statistics, moved: list[Normaliz
     settings |= {} if recipe.target is TargetName.LITERT else {"target": str(recipe.target)}
     settings |= {"default-form": "true"} if recipe.delegate and not any(rule.type for rule in recipe.rules) else {}
     settings |= {} if recipe.rewrites else {"no-rewrites": "true"}
-    settings |= (
-        {"float-ends": "true"}
-        if any(rule.reason and rule.type for rule in recipe.rules) and not recipe.held_out
-        else {}
-    )
+    has_float_ends = any(rule.reason and rule.type is LayerType.FLOAT32 for rule in recipe.rules)
+    settings |= {"float-ends": "true"} if has_float_ends and not recipe.held_out else {}
     ranges, digests = dict(recipe.output_range), tuple(statistics.digests)
     return QuantizationMetadata(candidate.adjustments(), ranges, digests, recipe.task, tuple(moved), settings)
 

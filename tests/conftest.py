@@ -31,6 +31,8 @@ NEEDS = {
     "torch": ("litert-torch", lambda: find_spec("litert_torch")),
     "tflite_runtime": ("tflite-runtime", lambda: find_spec("tflite_runtime")),
     "micro": ("tflite-micro", lambda: find_spec("tflite_micro")),
+    "vela": ("ethos-u-vela", lambda: find_spec("ethosu")),
+    "mediapipe": ("mediapipe and unshare", lambda: find_spec("mediapipe") and shutil.which("unshare")),
     "cc": ("a C compiler", lambda: shutil.which("cc")),
     "nvcc": ("nvcc", lambda: shutil.which("nvcc")),
     "cupy": ("CuPy and NVRTC", lambda: find_spec("cupy")),

@@ -28,7 +28,8 @@ def ops(
         listed = {"schema": SCHEMA, "target": runtime.name, "operators": [asdict(row) for row in rows]}
         print(json.dumps(listed | {"refused_modes": dict(runtime.refused_modes)}, indent=2))
         return
-    say(f"{len(rows)} operators can be quantized for {runtime.title}. All others stay in float.", "bold")
+    rest = "All others run on the CPU." if runtime.cpu else "All others stay in float."
+    say(f"{len(rows)} operators can be quantized for {runtime.title}. {rest}", "bold")
     table = Table("Operator", "Types", "Scales", "Weights", "Weights with --mode dynamic", box=None)
     if runtime.delegate:
         table.add_column(f"In {runtime.delegate.name}")

@@ -16,6 +16,9 @@ _TYPES, _BUDGET, _RECIPE, _DEBUG = "Types", "Accuracy", "Recipes", "Checking"
 class QuantizeFlags:
     calib: Annotated[str | None, flag(None, "Calibration samples, or a file from `fqtool calibrate`.", "DATA")] = None
     target: Annotated[TargetName | None, flag(None, "The runtime that will load it.", show_default="litert")] = None
+    strip_names: Annotated[
+        bool, flag(None, "Drop the names of inner tensors, to save flash.", None, "--strip-names")
+    ] = False
     inference_type: Annotated[
         InferenceType | None, flag(_TYPES, "int16 has 8-bit weights; uint8 is int8 inside.", show_default="int8")
     ] = None

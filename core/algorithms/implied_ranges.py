@@ -6,10 +6,10 @@ from fqtool.core.algorithms.candidate import CalibratedModel
 from fqtool.core.base.choices import Effort, Objective
 from fqtool.core.base.intervals import Interval
 from fqtool.core.base.notes import Note
-from fqtool.core.data.fitting.metadata import stated_normalisation
 from fqtool.core.graph.dtypes import FLOAT32, UINT8
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Tensor
+from fqtool.core.graph.pixels import image_inputs, pixel_range
 from fqtool.core.metrics.tasks.examples import FloatModel, Values
 from fqtool.core.planning.recipe import Recipe, Rule
 
@@ -34,17 +34,9 @@ def with_implied_ranges(model: CalibratedModel, recipe: Recipe) -> tuple[Recipe,
 
 
 def _pixel_ranges(model: CalibratedModel, recipe: Recipe) -> Iterator[_Implied]:
-    """MediaPipe and the Task Library copy pixels into a uint8 input, whatever its scale and zero point."""
-    for position, tensor in enumerate(model.graph.subgraphs[0].inputs):
-        stated = stated_normalisation(model.graph.metadata, 0, position)
-        if stated and tensor.dtype is FLOAT32 and recipe.port_type(recipe.input_type) is UINT8:
-            mean, std = (sum(each) / len(each) for each in stated)
-            if 0 <= mean <= 255 and std > 0:
-                yield (
-                    tensor,
-                    (-mean / std, (255 - mean) / std),
-                    "the metadata's normalisation gives that for raw pixels",
-                )
+    for tensor, stated in image_inputs(model.graph):
+        if tensor.dtype is FLOAT32 and recipe.port_type(recipe.input_type) is UINT8 and (found := pixel_range(stated)):
+            yield tensor, found, "the metadata's normalisation gives that for raw pixels"
 
 
 def _task_ranges(model: CalibratedModel, recipe: Recipe) -> Iterator[_Implied]:

@@ -27,7 +27,7 @@ def with_integer_forms(model: CalibratedModel, recipe: Recipe) -> tuple[Calibrat
         dict(ranges),
         given.precision,
         recipe.runtime,
-        fully_quantize=recipe.fully_quantize,
+        fully_quantize=recipe.avoids_float,
         may_widen=recipe.fully_quantize and bool(recipe.held_out),
         delegate=recipe.delegate,
         fixed_range=lambda op: given.fixed_range(op.label, op.outputs[0]),

@@ -61,7 +61,10 @@ class Effort(Choice):
 class TargetName(Choice):
     LITERT = "litert"
     TFLITE_RUNTIME = "tflite-runtime"
+    MEDIAPIPE = "mediapipe"
     MICRO = "micro"
+    CMSIS_NN = "cmsis-nn"
+    ETHOS_U = "ethos-u"
 
 
 class Objective(Choice):

@@ -1,6 +1,7 @@
 """A public function's keywords are the fields of one options dataclass, so each is declared once."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import wraps
@@ -65,3 +66,15 @@ def _named_number(text: str, flag: str, example: str) -> tuple[str, float]:
         if name:
             return name, float(value)
     raise InputError(f'{flag} "{text}" is not NAME=NUMBER. Write it like {example}.')
+
+
+def parse_bytes(given: object, flag: str) -> int | None:
+    """A size such as 262144, 0x40000, "256K" or "1.5 MiB". As in a linker script, K is 1,024."""
+    if given is None:
+        return None
+    text = re.sub(r"_|,(?=[0-9]{3}\b)", "", str(given)).strip()
+    if re.fullmatch(r"0x[0-9a-f]{1,12}", text, re.I):
+        return int(text, 16)
+    if found := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+(?= ?[kmg]))?) ?(?:([kmg])i?)?(?:b|bytes)?", text, re.I):
+        return int(float(found[1]) * 1024 ** " kmg".index((found[2] or " ").lower()))
+    raise InputError(f"{flag} is {given!r}. Give a number of bytes, such as 262144, 256K or 1M.")

@@ -14,7 +14,7 @@ from fqtool.core.graph.model import Array, Graph
 from fqtool.core.graph.normalization import Normalization
 
 METADATA_NAME = "fqtool"
-VERSION = 2  # Written only with a normalisation, which a reader of version 1 would not apply.
+VERSION = 3  # A model gets the least that it needs: 2 with a normalisation, and 3 with stripped names.
 FACTOR_STEPS = 8  # Channel factors are 2 ** (n / 8), so that each is stored exactly as one small integer.
 _LONGEST = 1 << 26
 
@@ -61,6 +61,7 @@ class QuantizationMetadata:
     tasks: tuple[str, ...] = ()  # What --task declared.
     normalizations: tuple[Normalization, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)  # The choices that advice must respect, by flag.
+    names: tuple[str, ...] = ()  # With --strip-names: each tensor's, abbreviated as the keys of `adjustments` then are.
 
     @classmethod
     def of(cls, graph: Graph) -> "QuantizationMetadata":
@@ -76,6 +77,7 @@ class QuantizationMetadata:
                     tuple(map(str, stored.get("tasks", ()))),
                     tuple(_normalization(each, graph) for each in stored.get("normalizations", ())),
                     {str(name): str(value) for name, value in stored.get("settings", {}).items()},
+                    tuple(map(str, stored.get("names", ()))),
                 )
         except (zlib.error, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             raise InputError(f'the "{METADATA_NAME}" metadata of {graph.name} is damaged. Quantize it again.') from None
@@ -83,13 +85,14 @@ class QuantizationMetadata:
 
     def store(self, graph: Graph) -> None:
         stored = {
-            "version": VERSION if self.normalizations else 1,
+            "version": 3 if self.names else 2 if self.normalizations else 1,
             "tensors": {key: _fields(each) for key, each in self.adjustments.items()},
             "output_ranges": {key: _range_to_json(interval) for key, interval in self.output_ranges.items()},
             "calibration": self.calibration,
             **({"tasks": self.tasks} if self.tasks else {}),
             **({"normalizations": [*map(asdict, self.normalizations)]} if self.normalizations else {}),
             "settings": self.settings,
+            **({"names": self.names} if self.names else {}),
         }
         graph.metadata[METADATA_NAME] = zlib.compress(json.dumps(stored, separators=(",", ":")).encode(), 9)
 

@@ -9,7 +9,9 @@ from fqtool.core.base.errors import listing
 from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from fqtool.core.graph.links import Links, callees
 from fqtool.core.graph.model import Graph, Operator, Tensor
+from fqtool.core.graph.vela import ETHOS_U, is_compiled
 from fqtool.core.operators.file_facts import file_facts
+from fqtool.core.operators.ports import port_cautions, port_obstacles
 from fqtool.core.operators.spec import OpSpec, Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.core.operators.target import Granularity, Target
@@ -22,8 +24,8 @@ _DATA_INPUT = {"SPLIT": 1, "SELECT": 1, "SELECT_V2": 1, "FILL": 1, "EMBEDDING_LO
 def obstacles(graph: Graph, target: Target) -> list[str]:
     """One sentence for each incompatibility. Custom operators are not among them: see `unregistered`."""
     links = Links(graph)
-    found = _grouped(graph, lambda op: _unloadable(op, target) or _sparse(op, links, target) or _fault(op, target))
-    uncalled_with_scratch = {op for op in _uncalled(graph) if target.needs_scratch(op)}
+    found = [*port_obstacles(graph, target), *_grouped(graph, lambda op: _obstacle(op, links, target))]
+    uncalled_with_scratch = {op for op in _uncalled(graph) if target.memory and target.memory(op).scratch}
     crash = f"it crashes {target.name} from a subgraph that the first never calls, such as a second signature's"
     found += _grouped(graph, lambda op: crash if op in uncalled_with_scratch else None)
     if graph.source:
@@ -46,15 +48,42 @@ def unregistered(graph: Graph, target: Target) -> list[str]:
     def missing(op: Operator) -> str | None:
         if op.kind != "CUSTOM" or op.custom_code in target.custom:
             return None
+        if op.custom_code == ETHOS_U:
+            return "Vela compiled it for an Ethos-U NPU"
         flex = op.label.startswith("Flex")
         return "it needs TensorFlow's Flex delegate" if flex else "the application must register this custom operator"
 
     return _grouped(graph, missing)
 
 
+def cpu_fallbacks(graph: Graph, target: Target) -> list[str]:
+    """One sentence for each kind of operator that an NPU leaves to the CPU. In a compiled model, that is all others."""
+
+    def left(op: Operator) -> str | None:
+        reason = _off_npu(op, target) or ("it was not compiled" if compiled and op.custom_code != ETHOS_U else None)
+        return reason and f"it runs on the CPU, as {reason}"
+
+    compiled = is_compiled(graph)
+    return _grouped(graph, left) if target.cpu else []
+
+
+def vendor_obstacles(graph: Graph, target: Target) -> list[str]:
+    """What the target's own kernels compute right, and those of a vendor do not."""
+    links = Links(graph)
+
+    def refused(op: Operator) -> str | None:
+        reasons = {each.name: _obstacle(op, links, each) for each in target.vendor_kernels}
+        found = [why if name in why else f"with {name}, {why}" for name, why in reasons.items() if why]
+        return "; ".join(found) if found and not _obstacle(op, links, target) else None
+
+    return _grouped(graph, refused) if target.vendor_kernels else []
+
+
 def cautions(graph: Graph, target: Target) -> list[str]:
     """What loads and runs, but perhaps not as the model's author meant."""
-    found = _grouped(graph, _narrow_accumulator)
+    found = [*_grouped(graph, _narrow_accumulator), *vendor_obstacles(graph, target), *port_cautions(graph, target)]
+    particular = {kind: text for each in (*target.vendor_kernels, target) for kind, text in each.cautions.items()}
+    found += _grouped(graph, lambda op: particular.get(op.kind))
     if len(graph.signatures) > 1 and not target.has_signatures:
         found.append(f"{target.name} knows no signatures, and runs only the first subgraph")
     dynamic = [t.name for each in graph.subgraphs for t in each.inputs if -1 in (t.shape_signature or ())[1:]]
@@ -84,6 +113,23 @@ def _grouped(graph: Graph, judge: Callable[[Operator], str | None]) -> list[str]
         if reason := judge(op):
             groups.setdefault((op.label, reason), []).append(op.key)
     return [f"{label} {listing(keys, 1)}: {reason}" for (label, reason), keys in groups.items()]
+
+
+def _obstacle(op: Operator, links: Links, target: Target) -> str | None:
+    target = target.cpu if target.cpu and _off_npu(op, target) else target
+    return _unloadable(op, target) or _sparse(op, links, target) or _fault(op, target)
+
+
+def _off_npu(op: Operator, npu: Target) -> str | None:
+    """Why the NPU does not take the operator."""
+    if op.custom_code == ETHOS_U:
+        return None
+    if op.kind not in npu.versions:
+        return "the NPU does not have this operator"
+    dtype = data_type(op) if op.kind != "QUANTIZE" else op.present[0].dtype
+    if dtype not in (INT8, UINT8, INT16) or op.kind in npu.lacks.get(dtype, ()):
+        return f"the NPU does not take it in {dtype}"
+    return npu.limit(op, dtype)
 
 
 def _uncalled(graph: Graph) -> Iterator[Operator]:
@@ -200,7 +246,9 @@ def _weight_form(op: Operator, compute: DType, weights: Tensor, target: Target) 
     if not known or target.takes_weights(op, compute, weights.dtype, granularity) or installed_is_newer(target):
         return None
     how = "" if op.kind == "DEQUANTIZE" else f" with {compute} data in this shape"
-    return f"{target.name} refuses or misreads per-{granularity} {weights.dtype} weights{how}"
+    is_curable = granularity == "channel" and target.takes_weights(op, compute, weights.dtype, "tensor")
+    cure = " (--disable-per-channel cures it)" if is_curable else ""
+    return f"{target.name} refuses or misreads per-{granularity} {weights.dtype} weights{how}{cure}"
 
 
 def _scale(tensor: Tensor) -> float:

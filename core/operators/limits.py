@@ -58,6 +58,14 @@ def rank(most: int) -> Obstacle:
     return check
 
 
+def output_rank(least: int, most: int) -> Obstacle:
+    def check(op: Operator, dtype: DType) -> str | None:
+        fits = not op.outputs[0].shape or least <= len(op.outputs[0].shape) <= most  # No shape may mean unknown.
+        return None if fits else f"the kernel takes outputs of {least} to {most} axes"
+
+    return check
+
+
 def broadcast_rank(most: int) -> Obstacle:
     def check(op: Operator, dtype: DType) -> str | None:
         broadcasts = len({tensor.shape for tensor in op.present}) > 1

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from fqtool.core.graph.dtypes import DType
 from fqtool.core.graph.model import Operator
 from fqtool.core.operators.delegate import Delegate
+from fqtool.core.operators.kernel_memory import KernelMemory
 from fqtool.core.operators.spec import Obstacle, OpSpec
 from fqtool.core.operators.table import OPERATORS
 
@@ -31,6 +32,7 @@ class Target:
     absent_types: Collection[DType] = ()
     changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Columns that differ here, by row.
     limits: Mapping[str, tuple[Obstacle, ...]] = field(default_factory=dict)  # They hold for float operators too.
+    cautions: Mapping[str, str] = field(default_factory=dict)  # By row, where a kernel works but behaves differently.
     weights: Mapping[str, WeightForms]
     conversions: Collection[tuple[DType, DType]]  # What one QUANTIZE does.
     layer_gain: float = inf  # Input scale x weight scale / output scale must stay under this.
@@ -40,8 +42,11 @@ class Target:
     reads_offset_buffers: bool = True
     resizes_tensors: bool = True
     has_signatures: bool = True
-    # Whether an operator needs scratch memory, which crashes the runtime in a subgraph that subgraph 0 never calls.
-    needs_scratch: Callable[[Operator], bool] = lambda op: False
+    refused_ports: Collection[DType] = ()  # The types that a model's inputs and outputs cannot have.
+    copies_pixels: bool = False  # It fills a uint8 input with raw pixels, whatever its scale, and with nothing else.
+    memory: Callable[[Operator], KernelMemory] | None = None  # For a microcontroller: a kernel's part of the arena.
+    vendor_kernels: tuple["Target", ...] = ()  # They may replace its own, so weights get a form that all of them read.
+    cpu: "Target | None" = None  # For an NPU: what runs the operators that it does not take.
     delegate: Delegate | None = None  # The one that it applies by default, if that takes int8.
     refused_modes: Mapping[str, str] = field(default_factory=dict)  # "dynamic", "float16", "sparse"...: the reason.
 
@@ -62,6 +67,10 @@ class Target:
             return f"{self.name} has no {dtype} kernel for it"
         return self.limit(op, dtype) or (spec.obstacle and spec.obstacle(op, dtype))
 
+    def placed(self, op: Operator, dtype: DType) -> "Target":
+        """What runs this float operator in that type: the target itself, or an NPU's CPU."""
+        return self.cpu if self.cpu and self.obstacle(op, dtype) else self
+
     def limit(self, op: Operator, dtype: DType) -> str | None:
         """Why the kernel of that type cannot run this operator's shapes or options, if it cannot."""
         return next(filter(None, (check(op, dtype) for check in self.limits.get(op.kind, ()))), None)
@@ -70,6 +79,10 @@ class Target:
         """Whether the operator reads weights in that form. `compute` is float32 for a hybrid kernel or a DEQUANTIZE."""
         fits = self.weights.get(op.kind, {}).get((compute, stored, granularity))
         return fits is not None and fits(op)
+
+    def is_safe_form(self, op: Operator, compute: DType, stored: DType, granularity: Granularity) -> bool:
+        """Whether the vendors' kernels take such weights too."""
+        return all(each.takes_weights(op, compute, stored, granularity) for each in (self, *self.vendor_kernels))
 
     def converts(self, source: DType, result: DType) -> bool:
         """Whether one QUANTIZE turns the one type into the other."""

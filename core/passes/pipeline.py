@@ -24,7 +24,7 @@ from fqtool.core.passes.densify import densify_weights
 from fqtool.core.passes.exponentials import stable_selu, stable_softplus
 from fqtool.core.passes.fusion import fold_into_layers, fuse_activations
 from fqtool.core.passes.log_softmax import stable_log_softmax
-from fqtool.core.passes.powers import lower_powers, use_rsqrt
+from fqtool.core.passes.powers import lower_powers, lower_squared_differences, use_rsqrt
 from fqtool.core.passes.qdq import fold_conversions, replace_fake_quant
 from fqtool.core.passes.rewriter import Rewriter
 from fqtool.core.passes.zero_terms import drop_zero_terms
@@ -40,6 +40,7 @@ REWRITES: tuple[Pass, ...] = (use_rsqrt, drop_zero_terms)
 
 INTEGER_FORMS: dict[Callable[[Rewriter], list[Note]], int] = {
     lower_powers: 1,
+    lower_squared_differences: 2,
     lower_casts: 2,
     lower_zeros: 2,
     lower_conv3d: 2,

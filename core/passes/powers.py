@@ -7,7 +7,7 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import Names, new_options
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph
-from fqtool.core.passes.rewriter import Rewriter
+from fqtool.core.passes.rewriter import Replacement, Rewriter
 
 _POWERS = {2.0: "MUL", 0.5: "SQRT", -0.5: "RSQRT"}
 
@@ -20,6 +20,18 @@ def use_rsqrt(graph: Graph) -> list[Note]:
 def lower_powers(rewriter: Rewriter) -> list[Note]:
     count = _replace_powers(rewriter.graph, _POWERS) if rewriter.fully_quantize else 0
     return [Note(f"wrote {count} powers as MUL or SQRT, which have integer kernels.")] if count else []
+
+
+def lower_squared_differences(rewriter: Rewriter) -> list[Note]:
+    """For an NPU, whose layer norms are int16. LiteRT, which verifies the model, has no such int16 operator."""
+    for op in rewriter.find("SQUARED_DIFFERENCE") if rewriter.target.cpu else ():
+        if squares := rewriter.ranges.get(op.key):
+            new, reach = Replacement(rewriter, op.outputs[0]), max(squares[1], 0.0) ** 0.5
+            difference = new.op("SUB", op.present, (-reach, reach))
+            new.op("MUL", [difference, difference])
+            rewriter.replace(op, new, rewriter.compute(op))
+    count = rewriter.finish()
+    return [Note(f"wrote {count} SQUARED_DIFFERENCE as SUB and MUL, which have int16 kernels.")] if count else []
 
 
 def _replace_powers(graph: Graph, exponents: Collection[float]) -> int:

@@ -126,12 +126,14 @@ def _check(graph: Graph, precisions: Precisions, recipe: Recipe, *, calibrated: 
     if stuck and recipe.fully_quantize:
         left = [f'  {op.label} "{op.key}": {precisions[op].reason}' for op in stuck[:_MOST_LISTED]]
         more = [f"  and {len(stuck) - _MOST_LISTED} more"] if len(stuck) > _MOST_LISTED else []
-        heading = f"{graph.name} cannot be fully quantized, because these operators stay in float:"
+        fate = "would run on the CPU" if recipe.runtime.cpu else "stay in float"
+        heading = f"{graph.name} cannot be fully quantized, because these operators {fate}:"
         raise InputError("\n".join([heading, *left, *more, *_ways_out(graph, stuck, recipe)]))
 
 
 def _ways_out(graph: Graph, stuck: list[Operator], recipe: Recipe) -> Iterator[str]:
-    yield "Drop --fully-quantize to leave them in float. --input-type and --output-type can still be integer."
+    where = "there" if recipe.runtime.cpu else "in float"
+    yield f"Drop --fully-quantize to leave them {where}. --input-type and --output-type can still be integer."
     before = [op for each in graph.subgraphs for op in upstream(each, (t for op in stuck for t in op.outputs))]
     if any(map(recipe.names_type, stuck)):
         return

@@ -9,7 +9,7 @@ from fqtool.core.base.errors import listing
 from fqtool.core.base.intervals import union, width
 from fqtool.core.base.notes import Note
 from fqtool.core.calibration.statistics import TensorStats
-from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, DType
+from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16, DType
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Graph, Operator
 from fqtool.core.graph.params import QuantParams
@@ -22,20 +22,19 @@ from fqtool.core.operators.roles import (
     floats,
     is_conversion,
     spec_of,
-    takes_weights_as_data,
 )
 from fqtool.core.operators.spec import Flow
-from fqtool.core.operators.target import Granularity, Target
+from fqtool.core.operators.target import Target
 from fqtool.core.planning.mixed_scale_outputs import joining_operators
 from fqtool.core.planning.placement import Placement, with_large_constants
 from fqtool.core.planning.plan import OpPrecision, Precisions
 from fqtool.core.planning.ranges import Ranges
 from fqtool.core.planning.recipe import Recipe
 from fqtool.core.planning.shared_precision import SharedPrecisionGroup
+from fqtool.core.planning.weight_forms import with_weight_forms
 
 UNREACHED = "no calibration sample reached it"
 _LARGEST = 1e30
-_DEQUANTIZE = Operator("DEQUANTIZE", [], [])
 
 
 def choose_precisions(
@@ -69,7 +68,8 @@ def choose_precisions(
     if unreached := [op.key for op, precision in precisions.items() if precision.reason == UNREACHED]:
         text = f"no calibration sample reached {listing(unreached, 3)}, so the ranges after it may be too narrow."
         notes.append(Note(f"{text} Add samples for every branch and signature.", warning=True))
-    return {op: _weight_form(op, precision, recipe.runtime) for op, precision in precisions.items()}, notes
+    forms, form_notes = with_weight_forms(precisions, recipe.runtime)
+    return forms, notes + form_notes
 
 
 def _precision(op: Operator, ranges: Ranges, recipe: Recipe) -> OpPrecision:
@@ -78,18 +78,22 @@ def _precision(op: Operator, ranges: Ranges, recipe: Recipe) -> OpPrecision:
         delegate, is_free = recipe.runtime.delegate, recipe.rewrite_set > 1 and not recipe.names_type(op)
         is_slow = delegate and op.kind in delegate.no_hybrid and precision.weights is INT8 and is_free
         return replace(precision, hybrid=False) if is_slow else precision
-    reason = _obstacle(op, precision.compute, ranges, recipe)
+    target = recipe.runtime
+    reason = _obstacle(op, precision.compute, ranges, recipe, target)
     other = INT8 if precision.compute is INT16 else INT16
     is_lookup = (found := constant_weights(op)) and found[0].data is None  # In float its table would not shrink.
-    if reason and (recipe.fully_quantize or is_lookup) and not _obstacle(op, other, ranges, recipe):
+    if reason and (recipe.avoids_float or is_lookup) and not _obstacle(op, other, ranges, recipe, target):
         return replace(precision, compute=other)
+    if reason and target.cpu and not recipe.fully_quantize:
+        for dtype in (precision.compute, other):
+            if not _obstacle(op, dtype, ranges, recipe, target.placed(op, dtype)):
+                return replace(precision, compute=dtype)
     if reason == UNREACHED:  # Its weights may be those of another signature, and should not be stored twice.
         return _in_float(precision, reason, recipe)
     return OpPrecision(reason=reason) if reason else precision
 
 
-def _obstacle(op: Operator, dtype: DType, ranges: Ranges, recipe: Recipe) -> str | None:
-    target = recipe.runtime
+def _obstacle(op: Operator, dtype: DType, ranges: Ranges, recipe: Recipe, target: Target) -> str | None:
     if reason := target.obstacle(op, dtype):
         return reason
     spec, outputs = target.spec(op.kind) or spec_of(op), [tensor for tensor in op.outputs if tensor.dtype is FLOAT32]
@@ -234,34 +238,3 @@ def _may_be_idle(op: Operator, recipe: Recipe) -> bool:
     is_special = spec.weights or spec.recurrent or spec.control or spec.accesses_variable
     wants_integers = {recipe.port_type(recipe.input_type), recipe.port_type(recipe.output_type)} != {FLOAT32}
     return spec.flow is Flow.MOVES or not (is_special or wants_integers or recipe.names_type(op))
-
-
-def _weight_form(op: Operator, precision: OpPrecision, target: Target) -> OpPrecision:
-    """The nearest form of the weights that the target takes."""
-    found = constant_weights(op)
-    if precision.weights in (FLOAT32, FLOAT16) or not found or takes_weights_as_data(op, precision.compute):
-        return precision
-    if precision.is_integer and not found[0].required:
-        return replace(precision, weights=INT8, granularity="tensor")
-    weights = found[1]
-    if len(weights.shape) < 2:
-        return precision if precision.is_integer else OpPrecision(reason=precision.reason)
-    can_be_hybrid = not found[0].hybrid_needs_shape or bool(op.present[0].shape)
-    granularities: list[Granularity] = ["tensor"] if precision.granularity == "tensor" else ["channel", "tensor"]
-    if precision.granularity == "block" and len(weights.shape) == 2 and weights.shape[1] % precision.block_size == 0:
-        granularities.insert(0, "block")
-    for stored in (INT4, INT8) if precision.weights is INT4 else (INT8,):
-        for granularity in granularities:
-            form = replace(precision, weights=stored, granularity=granularity, hybrid=False)
-            if precision.is_integer or (can_be_hybrid and (precision.hybrid or granularity == "block")):
-                form = replace(form, hybrid=not precision.is_integer)
-                if target.takes_weights(op, precision.compute, stored, granularity):
-                    return form
-                repeats = granularity == "tensor" and found[0].repeats_scale
-                if repeats and target.takes_weights(op, precision.compute, stored, "channel"):
-                    return replace(form, repeat_scale=True)
-                if granularity == "channel" and target.takes_weights(op, precision.compute, stored, "tensor"):
-                    continue
-            if not precision.is_integer and target.takes_weights(_DEQUANTIZE, FLOAT32, stored, granularity):
-                return replace(form, hybrid=False)
-    return OpPrecision(reason=precision.reason or f"{target.name} cannot read its weights as integers")

@@ -84,6 +84,7 @@ class Recipe:
     rewrites: bool = True
     rewrite_set: int = REWRITE_SET
     external_normalization: bool = False
+    strip_names: bool = False
     held_out: float = 0.0  # The share of the kept samples that tuning leaves for judging a budget.
     output_range: Mapping[str, Interval] = field(default_factory=dict)
     task: tuple[str, ...] = ()  # As --task takes them.
@@ -104,6 +105,11 @@ class Recipe:
     @property
     def computes_in_integers(self) -> bool:
         return self.layer_type in _COMPUTE
+
+    @property
+    def avoids_float(self) -> bool:
+        """Whether any integer form of an operator is better than its float one."""
+        return self.fully_quantize or self.runtime.cpu is not None
 
     @property
     def delegate(self) -> Delegate | None:
@@ -180,6 +186,9 @@ class Recipe:
         for message, found in faults.items():
             if found:
                 raise InputError(message)
+        for flag, given in (("--input-type", self.input_type), ("--output-type", self.output_type)):
+            if given and DType[given.name] in self.runtime.refused_ports:
+                raise InputError(f"--target {self.target} cannot take {flag} {given}. Give uint8 or float32.")
         for kind in (self.layer_type, *(rule.type for rule in self.rules)):
             if reason := self.runtime.refused_modes.get(str(kind)):
                 raise InputError(

@@ -41,7 +41,7 @@ def recipe_text(recipe: Recipe) -> str:
     """Every setting is written out, so that the file means the same if a default changes."""
     given = {"rules": None, "output_range": recipe.output_range or None, "task": recipe.task or None}
     settings = _written(asdict(recipe) | given)
-    # A run finds its float ends again, but with a budget's share held out it relies on the rules.
+    # A run finds its float ends and int16 norms again, but with a budget's share held out it relies on the rules.
     kept = [replace(rule, reason=None) for rule in recipe.rules if recipe.held_out or not rule.reason]
     rules = [f"\n[[rule]]\n{tomli_w.dumps(_written(asdict(rule)))}" for rule in kept]
     return tomli_w.dumps({"version": VERSION} | settings) + "".join(rules)

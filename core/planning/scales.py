@@ -62,7 +62,9 @@ class Scales:
         self._delegate = recipe.delegate
         self.notes: dict[str, Note] = {}
         integer = [op for op, precision in precisions.items() if precision.is_integer]
-        self._specs = {op: recipe.runtime.spec(op.kind) or spec_of(op) for op in integer}
+        self._specs = {
+            op: recipe.runtime.placed(op, precisions[op].compute).spec(op.kind) or spec_of(op) for op in integer
+        }
         for each in shared:
             self._tie_shared(each)
         for op in sorted(integer, key=lambda op: len(data_inputs(op)) > 1):

@@ -18,6 +18,7 @@ from fqtool.core.graph.schema import OPERATOR_CODES
 from fqtool.core.metrics.tasks.inference import declarations
 from fqtool.core.passes.patterns import find_patterns
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
+from fqtool.core.planning.target_ports import with_target_ports
 
 LIKE = "like:"
 
@@ -66,7 +67,8 @@ def resolve_recipe(
         recipe.check()
     except InputError as error:
         raise InputError(f"with the recipe {path}: {error}" if path else str(error)) from None
-    return recipe, notes
+    recipe, port_notes = with_target_ports(graph, recipe)
+    return recipe, notes + port_notes
 
 
 def _keep_float(text: str, graph: Graph) -> Rule:

@@ -20,7 +20,8 @@ from fqtool.core.operators.spec import WeightSpec
 from fqtool.core.planning.plan import OpPlan, OpPrecision, QuantizedWeights
 from fqtool.core.planning.scales import MOST_RATIO
 
-_BIAS_BITS = {INT8: 30, INT16: 44}  # One bit short of the accumulator, for the sum that joins the bias.
+# One bit short of the accumulator, for the sum that joins the bias. An Ethos-U holds a 16x8 bias in 40 bits.
+_BIAS_BITS = {INT8: 30, INT16: 38}
 _FINEST_RATIO = 2.0**-30  # Of an accumulator's scale to the output's; kernels flush smaller multipliers to zero.
 _FAR = 16
 _LEAST_SCALE = 1e-20

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fqtool.core.base.choices import Kernels
+from fqtool.core.base.choices import Kernels, TargetName
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.supervision import DEADLINES
 from fqtool.core.graph.model import Array
@@ -64,10 +64,19 @@ def runtime_name() -> str:
     return "tflite-runtime" if usable else "ai-edge-litert"
 
 
+def host_target() -> TargetName:
+    """The runtime that runs models here."""
+    return TargetName.TFLITE_RUNTIME if runtime_name() == "tflite-runtime" else TargetName.LITERT
+
+
 def runtime_version(kernels: Kernels = Kernels.XNNPACK) -> str:
     """Such as "ai-edge-litert 2.4.1"."""
     name = "tflite-micro" if kernels is Kernels.MICRO else runtime_name()
     return f"{name} {metadata.version(name)}"
+
+
+def has_micro() -> bool:
+    return util.find_spec("tflite_micro") is not None
 
 
 def load(model: Path | bytes, ports: Ports, kernels: Kernels, registerers: Sequence[Any] = ()) -> Interpreter:

@@ -10,11 +10,11 @@ from PIL import Image
 from fqtool.core.base.choices import Effort
 from fqtool.core.base.documents import read_json, read_toml, typed_table
 from fqtool.core.base.errors import InputError
-from fqtool.core.data.fitting.metadata import stated_normalisation
 from fqtool.core.data.labels import read_labels
 from fqtool.core.data.options import DataOptions
 from fqtool.core.data.targets import holds_classes, read_targets
 from fqtool.core.graph.signatures import EntryPoint
+from fqtool.core.graph.tflite_metadata import stated_normalisation
 from support.data_files import metadata_with, model, ramp, read, spec, takes
 
 MODELS = [

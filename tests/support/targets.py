@@ -10,7 +10,8 @@ from fqtool.core.base.choices import Kernels, TargetName
 from fqtool.core.operators.targets import TARGETS
 from fqtool.core.runtime.interpreter import runtime_name
 
-LITERT, TFLITE_RUNTIME, MICRO = (TARGETS[name] for name in TargetName)
+LITERT, TFLITE_RUNTIME, MEDIAPIPE, MICRO, CMSIS_NN, ETHOS_U = (TARGETS[name] for name in TargetName)
+RUNTIMES = (LITERT, TFLITE_RUNTIME, MICRO)  # The others are built on these, and have tests for what differs.
 KERNELS = {
     LITERT.name: (Kernels.XNNPACK, Kernels.BUILTIN),
     TFLITE_RUNTIME.name: (Kernels.XNNPACK, Kernels.BUILTIN),
@@ -29,7 +30,7 @@ def on(target, *values):
     return pytest.param(target, *values, marks=_MARKS[target.name], id="-".join([target.name, *names]))
 
 
-EACH_TARGET = [on(target) for target in TARGETS.values()]
+EACH_TARGET = [on(target) for target in RUNTIMES]
 
 
 def pretend(monkeypatch, target, **fields):

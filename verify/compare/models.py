@@ -13,6 +13,7 @@ from fqtool.core.graph.model import Graph
 from fqtool.core.graph.normalization import with_normalizations
 from fqtool.core.graph.output_ranges import resolve_output_ranges
 from fqtool.core.graph.reader import Model, read_model
+from fqtool.core.graph.stripping import restore_names
 from fqtool.core.metrics.tasks.inference import declarations
 from fqtool.core.operators.target import Target
 from fqtool.core.passes.composites import has_composites, inline_composites
@@ -61,6 +62,8 @@ def open_models(options: VerifyOptions, host: Target | None = None) -> Models:
         candidate = debug_model.without_rescaling(debug_model.quantized_half(reference))
         reference = debug_model.float_half(reference)
     else:
+        restore_names(candidate, reference)
+        restore_names(reference, candidate)
         reference, candidate = (
             debug_model.quantized_half(each) if debug_model.is_debug_model(each) else each
             for each in (reference, candidate)

@@ -12,6 +12,7 @@ from fqtool.core.operators.delegate import INT16_COST
 from fqtool.core.operators.roles import spec_of
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
+from fqtool.core.operators.targets import recorded_target
 from fqtool.core.passes.normalization import has_normalization
 from fqtool.core.passes.pipeline import may_have_stable_form
 from fqtool.core.planning.settings import LIKE
@@ -55,7 +56,7 @@ class Advice:
         text += f" If that is not enough: {shlex.join(second)}" if second else ""
         if is_all_integer(pairing) and (in_float := next((f for f in options if f[:1] == (_KEEP_FLOAT,)), None)):
             text += f"{'.' * bool(second)} Without --fully-quantize: {shlex.join(in_float)}"
-        if SIXTEEN_BITS in (first, second) and "target" not in pairing.settings:
+        if SIXTEEN_BITS in (first, second) and (target := recorded_target(pairing.settings)) and target.delegate:
             text += f"{'' if text.endswith('.') else '.'} {INT16_COST}"
         return text, first, second
 

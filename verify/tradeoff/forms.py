@@ -8,6 +8,7 @@ from typing import Any
 
 from fqtool.core.base.choices import fold
 from fqtool.core.base.options import as_items
+from fqtool.core.graph.dtypes import INT4, INT8
 from fqtool.core.operators.target import Target
 
 Keywords = Mapping[str, Any]
@@ -32,10 +33,11 @@ def _all_integer(name: str, keywords: Keywords) -> Form:
 
 def forms_for(target: Target) -> list[Form]:
     if "dynamic" in target.refused_modes:  # A microcontroller, on which float is slow or absent.
-        return [_all_integer("all-integer", {}), _all_integer("int16", _INT16), _all_integer("4-bit", _FOUR_BITS)]
+        four_bits = [] if INT4 in target.absent_types else [_all_integer("4-bit", _FOUR_BITS)]
+        return [_all_integer("all-integer", {}), _all_integer("int16", _INT16), *four_bits]
     return [
         Form("int8", ({"mode": "static"},)),
-        _all_integer("all-integer", {}),
+        _all_integer("all-integer", {"inference_type": "uint8"} if INT8 in target.refused_ports else {}),
         Form("int16", (_INT16,)),
         Form("dynamic", ({"mode": "dynamic"},), needs_calib=False),
         Form("float16", ({"inference_type": "float16"},), needs_calib=False),

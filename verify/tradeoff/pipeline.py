@@ -16,8 +16,8 @@ from fqtool.core.calibration.pipeline import Calibration, calibrate
 from fqtool.core.data.options import DataOptions
 from fqtool.core.graph.reader import Model
 from fqtool.core.operators.targets import TARGETS
-from fqtool.core.pipeline import host_target, quantize
-from fqtool.core.runtime.interpreter import runtime_version
+from fqtool.core.pipeline import quantize
+from fqtool.core.runtime.interpreter import host_target, runtime_version
 from fqtool.core.runtime.timing import latencies
 from fqtool.core.source import read_source
 from fqtool.verify.options import VerifyOptions

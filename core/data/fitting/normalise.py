@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.data.fitting.metadata import stated_normalisation
 from fqtool.core.data.fitting.shapes import image_axes
 from fqtool.core.data.stacks import Array, Request, Stack
 from fqtool.core.graph.signatures import InputSpec
+from fqtool.core.graph.tflite_metadata import stated_normalisation
 
 Transform = Callable[[Array], Array]
 

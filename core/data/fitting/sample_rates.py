@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.data.fitting.metadata import stated_sample_rate
+from fqtool.core.graph.tflite_metadata import stated_sample_rate
 
 
 class SampleRateCheck:

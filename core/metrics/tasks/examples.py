@@ -10,10 +10,10 @@ import numpy as np
 from fqtool.core.base.choices import TaskKind
 from fqtool.core.base.intervals import UNBOUNDED, Interval
 from fqtool.core.data.fingerprint import digest
-from fqtool.core.data.fitting.metadata import stated_output_name
 from fqtool.core.data.spec import Sample
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.signatures import calls, output_names
+from fqtool.core.graph.tflite_metadata import stated_output_name
 from fqtool.core.graph.value_graph import RESHAPES, ValueGraph
 from fqtool.core.metrics.error import as_numbers
 from fqtool.core.metrics.spec import OutputSpec

@@ -9,7 +9,7 @@ from support.models import Net, small_cnn
 @pytest.fixture
 def model(tmp_path):
     source, net = small_cnn()
-    quantize(source, tmp_path / "int8.tflite", calib=net.samples(8), fully_quantize=True)
+    quantize(source, tmp_path / "int8.tflite", calib=net.samples(8), fully_quantize=True, target="micro")
     return tmp_path / "int8.tflite"
 
 
@@ -26,7 +26,29 @@ def test_json(fqtool, model):
     found = json.loads(fqtool("inspect", model, "--json", "--target", "micro").stdout)
     assert (found["schema"], found["file_bytes"]) == (1, model.stat().st_size)
     assert (found["outputs"][0]["scale"], found["outputs"][0]["zero_point"]) == (1 / 256, -128)
-    assert found["target"] == {"name": "micro", "runs": True, "obstacles": [], "cautions": []}
+    assert found["target"].items() >= {"name": "micro", "runs": True, "obstacles": [], "cautions": []}.items()
+    assert found["macs"] == 8 * 8 * 16 * (27 + 9 + 16) + 16 * 5
+    assert 3 * 8 * 8 * 16 < found["target"]["arena_bytes"] <= found["target"]["arena_needed_bytes"]
+
+
+def test_memory_limits_fail_the_command(fqtool, model):
+    arena = json.loads(fqtool("inspect", model, "--json", "--target", "micro").stdout)["target"]["arena_bytes"]
+    for flag, size in (("--max-ram", arena), ("--max-flash", model.stat().st_size)):
+        fits, exceeds = (fqtool("inspect", model, flag, limit) for limit in (size, size - 1))
+        assert (fits.returncode, exceeds.returncode) == (0, 1)
+        assert f"{size:,} bytes, and {flag} is {size - 1:,}" in exceeds.stdout
+
+
+@pytest.mark.parametrize("size", ["262144", "262,144", "262_144", "0x40000", "256K", "256 kB", "256KiB", "0.25M"])
+def test_sizes_as_people_write_them(fqtool, model, size):
+    (limit,) = json.loads(fqtool("inspect", model, "--max-flash", size, "--json").stdout)["limits"]
+    assert (limit["kind"], limit["limit"], limit["passed"]) == ("max-flash", 262144, True)
+
+
+@pytest.mark.parametrize("size", ["", "-1", "lots", "1,5M", "1e9", "256.000", "2.5"])
+def test_what_is_no_size(fqtool, model, size):
+    done = fqtool("inspect", model, f"--max-ram={size}")
+    assert (done.returncode, "--max-ram" in done.stderr) == (2, True)
 
 
 def test_obstacle_comes_first_and_fails_the_command(fqtool, tmp_path):

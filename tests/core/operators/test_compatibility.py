@@ -15,12 +15,11 @@ from fqtool.core.graph.schema import schema
 from fqtool.core.graph.writer import serialize, write_model
 from fqtool.core.operators.compatibility import cautions, obstacles, unregistered
 from fqtool.core.operators.float_fallbacks import with_float_fallbacks
-from fqtool.core.operators.targets import TARGETS
 from fqtool.core.sparsity.pipeline import sparsify
 from support.models import Net
 from support.operator_cases import goes_wrong, quantized, worst_sqnr
 from support.operator_catalog import CASES
-from support.targets import KERNELS, LITERT, MICRO, TFLITE_RUNTIME, on
+from support.targets import KERNELS, LITERT, MICRO, RUNTIMES, TFLITE_RUNTIME, on
 
 NAMED = {str(case): case for case in CASES}
 DENSE = NAMED["FULLY_CONNECTED"]
@@ -109,7 +108,7 @@ def test_newer_litert_gets_the_benefit_of_the_doubt():
     assert obstacles(graph, replace(LITERT, release=(1, 0))) == []
 
 
-@pytest.mark.parametrize("target", [on(target) for target in TARGETS.values()])
+@pytest.mark.parametrize("target", [on(target) for target in RUNTIMES])
 def test_constants_stored_by_offset(target, tmp_path):
     file = io.BytesIO()
     write_model(read_model(DENSE.model), file, inline_limit=0)

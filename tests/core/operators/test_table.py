@@ -8,14 +8,13 @@ from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.schema import OPERATOR_CODES
 from fqtool.core.operators.compatibility import obstacles
 from fqtool.core.operators.table import OPERATORS
-from fqtool.core.operators.targets import TARGETS
 from support.operator_cases import operator_of, quantized, worst_sqnr
 from support.operator_catalog import CASES
-from support.targets import KERNELS, LITERT, on
+from support.targets import KERNELS, LITERT, RUNTIMES, on
 
 FLOOR_DB = {INT8: 33, INT16: 60}
 FLOOR_WITH_INT8_WEIGHTS_DB = 42
-RUNNABLE = [(target, case) for target in TARGETS.values() for case in CASES if not obstacles(case.graph(), target)]
+RUNNABLE = [(target, case) for target in RUNTIMES for case in CASES if not obstacles(case.graph(), target)]
 
 
 def _types(target, case):

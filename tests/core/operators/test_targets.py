@@ -14,11 +14,10 @@ from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.compatibility import installed_is_newer, obstacles
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
-from fqtool.core.operators.targets import TARGETS
 from fqtool.core.runtime.interpreter import _module
 from support.operator_cases import Values, case, const, goes_wrong, mask, quantized, run, worst_sqnr, x
 from support.operator_catalog import CASES
-from support.targets import EACH_TARGET, KERNELS, LITERT, MICRO, TFLITE_RUNTIME, on, pretend
+from support.targets import EACH_TARGET, KERNELS, LITERT, MICRO, RUNTIMES, TFLITE_RUNTIME, on, pretend
 
 FIRST = {each.kind: each for each in reversed(CASES) if each.variant != "table"}
 NAMED = {str(each): each for each in CASES}
@@ -53,7 +52,7 @@ def _lacking(target):
         yield from (on(target, FIRST[kind], dtype) for kind in sorted(kinds) if dtype in OPERATORS[kind].versions)
 
 
-@pytest.mark.parametrize(("target", "each", "dtype"), [p for target in TARGETS.values() for p in _lacking(target)])
+@pytest.mark.parametrize(("target", "each", "dtype"), [p for target in RUNTIMES for p in _lacking(target)])
 def test_lacking_kernel_goes_wrong(target, each, dtype, monkeypatch):
     if installed_is_newer(target):
         pytest.skip("a newer runtime may have the kernel")
@@ -131,7 +130,7 @@ RANKS = {
 
 @pytest.mark.parametrize(
     ("target", "kind", "most"),
-    [on(target, *entry.split(":")) for target in TARGETS.values() for entry in RANKS[target.name].split()],
+    [on(target, *entry.split(":")) for target in RUNTIMES for entry in RANKS[target.name].split()],
 )
 def test_rank_limit_is_the_kernels_own(target, kind, most):
     fits, exceeds = _of_rank(kind, int(most)), _of_rank(kind, int(most) + 1)

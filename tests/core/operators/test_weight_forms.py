@@ -7,12 +7,12 @@ from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Operator
 from fqtool.core.graph.reader import read_model
-from fqtool.core.operators.compatibility import granularity_of, obstacles
+from fqtool.core.operators.compatibility import granularity_of, obstacles, vendor_obstacles
 from fqtool.core.operators.table import OPERATORS
-from fqtool.core.operators.targets import TARGETS
+from fqtool.core.operators.target import Target
 from support.operator_cases import goes_wrong, quantized, worst_sqnr
 from support.operator_catalog import CASES
-from support.targets import KERNELS, LITERT, MICRO, TFLITE_RUNTIME, on, pretend
+from support.targets import KERNELS, LITERT, MICRO, RUNTIMES, TFLITE_RUNTIME, on, pretend
 
 FLOOR_DB = {INT4: 15, INT8: 33, FLOAT16: 60}
 WAYS = {
@@ -45,7 +45,7 @@ def _forms():
             yield from ((case, way, INT4, per) for per in ("tensor", "channel", *blocks * (way == "dynamic")))
 
 
-FORMS = [(target, *form) for target in TARGETS.values() for form in _forms() if form[1] not in target.refused_modes]
+FORMS = [(target, *form) for target in RUNTIMES for form in _forms() if form[1] not in target.refused_modes]
 
 
 def _options(way, stored, per):
@@ -53,13 +53,13 @@ def _options(way, stored, per):
     return WAYS[way][0] | bits | {"tensor": {"disable_per_channel": True}, "block": {"block_size": 16}}.get(per, {})
 
 
-def _is_taken(target, case, way, stored, per):
+def _is_taken(target, case, way, stored, per, by=Target.takes_weights):
     op = Operator("DEQUANTIZE", [], []) if way == "weight-only" else _weights(case.graph(), case.kind)[0]
     if case.variant == "keep-dims" and op.outputs:
         op.outputs[0].shape = (1, 1, 1)
     elif op.kind == "FULLY_CONNECTED":
         op.outputs[0].shape = (1, 1)
-    return target.takes_weights(op, WAYS[way][1], stored, per)
+    return by(target, op, WAYS[way][1], stored, per)
 
 
 @pytest.mark.parametrize(("target", "case", "way", "stored", "per"), [on(*form) for form in FORMS])
@@ -67,9 +67,10 @@ def test_weights_get_the_asked_form_or_another_that_is_right(target, case, way, 
     model = quantized(case, target, **_options(way, stored, per))
     graph = read_model(model)
     _, weights, widened = _weights(graph, case.kind)
-    if _is_taken(target, case, way, stored, per):
+    if _is_taken(target, case, way, stored, per, Target.is_safe_form):
         assert (weights.dtype, granularity_of(weights), widened) == (stored, per, way == "weight-only")
     assert obstacles(graph, target) == []
+    assert [each for each in vendor_obstacles(graph, target) if "weights" in each] == []
     assert worst_sqnr(case, model, KERNELS[target.name]) > FLOOR_DB[weights.dtype]
 
 
@@ -83,7 +84,7 @@ class _AnyForm(dict):
     [on(*form) for form in FORMS if not _is_taken(*form) and form[1].kind != "GATHER"],
 )
 def test_refused_form_goes_wrong_and_is_reported(target, case, way, stored, per, monkeypatch):
-    pretend(monkeypatch, target, weights=_AnyForm())
+    pretend(monkeypatch, target, weights=_AnyForm(), vendor_kernels=())
     model = quantized(case, target, **_options(way, stored, per))
     assert obstacles(read_model(model), target)
     assert goes_wrong(model, case, KERNELS[target.name], FLOOR_DB[stored])
@@ -109,7 +110,7 @@ def test_table_is_int8_where_there_is_no_int16_lookup(target):
 DENSE = next(case for case in CASES if case.kind == "FULLY_CONNECTED")
 
 
-@pytest.mark.parametrize("target", [on(target) for target in TARGETS.values() if "float16" not in target.refused_modes])
+@pytest.mark.parametrize("target", [on(target) for target in RUNTIMES if "float16" not in target.refused_modes])
 def test_float16_weights_are_right(target):
     model = quantized(DENSE, target, inference_type="float16")
     assert _weights(read_model(model), DENSE.kind)[1].dtype is FLOAT16

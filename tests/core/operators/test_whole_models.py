@@ -6,11 +6,10 @@ import pytest
 from fqtool import quantize
 from fqtool.core.graph.reader import read_model
 from fqtool.core.operators.compatibility import obstacles
-from fqtool.core.operators.targets import TARGETS
 from support.operator_cases import run
 from support.oracle import sqnr_db
 from support.paths import EXAMPLES
-from support.targets import KERNELS, on
+from support.targets import KERNELS, RUNTIMES, on
 
 FOLDER = EXAMPLES / "fashion_mnist"
 WAYS = {
@@ -28,7 +27,7 @@ WAYS = {
 
 @pytest.mark.parametrize(
     ("target", "way"),
-    [on(target, way) for target in TARGETS.values() for way in WAYS if way not in target.refused_modes],
+    [on(target, way) for target in RUNTIMES for way in WAYS if way not in target.refused_modes],
 )
 def test_example_runs_on_its_target(target, way):
     (options, floor), source = WAYS[way], (FOLDER / "model.tflite").read_bytes()

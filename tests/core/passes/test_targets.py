@@ -8,7 +8,7 @@ from fqtool.core.graph.writer import serialize
 from support import spellings
 from support.judging import quantized, said
 from support.models import Net
-from support.targets import KERNELS, LITERT, TARGETS, on
+from support.targets import KERNELS, LITERT, RUNTIMES, on
 
 
 def log_softmax(net, x):
@@ -43,7 +43,7 @@ FORMS += [cast(dtype) for dtype in (DType.BOOL, UINT8, INT32)]
 
 
 @pytest.mark.parametrize("width", ["int8", "int16"])
-@pytest.mark.parametrize(("target", "form"), [on(target, form) for target in TARGETS.values() for form in FORMS])
+@pytest.mark.parametrize(("target", "form"), [on(target, form) for target in RUNTIMES for form in FORMS])
 def test_it_runs_right_or_says_why_not(target, form, width):
     net = Net()
     model = serialize(net.graph(form(net, net.dense(net.input("x", 1, 4, 16), 16, weights=net.random(16, 16)))))

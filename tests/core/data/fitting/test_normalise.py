@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.data.fitting.metadata import stated_normalisation
+from fqtool.core.graph.tflite_metadata import stated_normalisation
 from support.data_files import metadata_with, model, ramp, read, spec, takes
 from support.paths import SHARED
 
