@@ -54,6 +54,7 @@ class _CommonOptions(DataOptions):
     outputs: TensorNames = None
     on_progress: Progress = no_progress
     outputs_only: bool | None = None
+    max_device_lsb: int | None = None
 
 
 @dataclass(frozen=True)

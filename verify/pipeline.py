@@ -20,6 +20,7 @@ from fqtool.core.metrics.tasks.examples import Examples
 from fqtool.core.metrics.tasks.inference import infer_tasks
 from fqtool.core.metrics.tasks.task import Task
 from fqtool.core.metrics.truth import read_truth
+from fqtool.core.operators.targets import recorded_target
 from fqtool.core.runtime.delegation import Delegation, delegation_notes, find_delegation
 from fqtool.core.runtime.interpreter import runtime_version
 from fqtool.verify.compare.device import DeviceOutputs
@@ -132,17 +133,20 @@ def measure(
     evaluation = Evaluation(truth.among(tasks) if truth else tasks, custom, truth)
     measured = Measurements(pairing, evaluation, options.atol, options.rtol)
     if options.device_outputs is not None:
-        measured.device = DeviceOutputs(options.device_outputs, list(measured.outputs))
+        tries_micro = options.kernels is None and not paired.in_pieces
+        measured.device = DeviceOutputs(options.device_outputs, pairing, models.runtime, stream.count, tries_micro)
     samples = chain(examples.samples, stream.samples)
     measured.run(paired, samples, stream.count, options.on_progress, gates_tensors=gates_tensors)
     kernels, device = models.runtime.kernels, measured.device.name if measured.device else None
     conditions = Conditions(stream.name, measured.data_digest, runtime_version(kernels), str(kernels), device)
-    return measured, paired, conditions, [*label_notes, *stream.notes]
+    device_notes = measured.device.notes() if measured.device else []
+    return measured, paired, conditions, [*label_notes, *stream.notes, *device_notes]
 
 
 def _delegation(models: Models, pairing: Pairing) -> Delegation | None:
-    """Not for other kernels, or for a model that was made for another target."""
-    applies = models.runtime.kernels is Kernels.XNNPACK and "target" not in pairing.settings
+    """Not for other kernels, or for a model that was made for a target without the delegate."""
+    target = recorded_target(pairing.settings)
+    applies = models.runtime.kernels is Kernels.XNNPACK and target and target.delegate
     return find_delegation(models.quantized, models.runtime) if applies else None
 
 

@@ -63,7 +63,11 @@ class VerifyFlags:
     ] = False
     kernels: Annotated[Kernels | None, flag(None, "What runs the quantized model. Default: xnnpack.")] = None
     device_outputs: Annotated[
-        Path | None, flag(None, "Judge these outputs, captured on a device: .npz, .npy or .bin.", "FILE")
+        Path | None,
+        flag(None, "Judge these outputs, captured on a device: .npz, .npy, .csv, .bin or a folder.", "FILE"),
+    ] = None
+    max_device_lsb: Annotated[
+        int | None, flag(_GATES, "Largest difference of --device-outputs from this machine's.", "N")
     ] = None
 
 

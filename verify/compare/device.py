@@ -1,96 +1,164 @@
-"""Outputs that were captured on a real device, read sample by sample."""
+"""Compare the outputs that a device gave with this machine's, sample by sample."""
 
-import math
-from collections.abc import Mapping, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from fqtool.core.base.errors import InputError, suggestion
-from fqtool.core.base.files import PathLike, reading
-from fqtool.core.data.formats.npy import read_arrays, stored_stack
+from fqtool.core.base.choices import Kernels
+from fqtool.core.base.errors import InputError
+from fqtool.core.base.notes import Note
+from fqtool.core.data.spec import Sample
 from fqtool.core.data.stacks import Stack
+from fqtool.core.graph.dtypes import INT8
 from fqtool.core.graph.model import Array
-from fqtool.core.graph.value_graph import is_real, scale_of
+from fqtool.core.graph.value_graph import ValueGraph, is_real, range_of, scale_of
 from fqtool.core.graph.values import to_real
+from fqtool.core.runtime.micro_arithmetic import like_micro
+from fqtool.core.runtime.program import Runner, Runtime, RuntimeRefusalError
+from fqtool.verify.compare.captures import Captured, read_captures
+from fqtool.verify.compare.pairs import Pairing
+from fqtool.verify.compare.results import DeviceResult
 from fqtool.verify.compare.signatures import OutputPair
 
-Captured = PathLike | Mapping[str, Array]
+_TRIAL_SAMPLES = 8  # After so many, Micro's slow arithmetic goes on only while it is as near to the device.
+_MOST_LSB = 2**31  # Stands for a value that is not finite.
 
 
 class DeviceOutputs:
-    """Arrays by output name, with samples along the first axis: real values, or integers as the model stores them."""
+    """Kernels round differently, so with `tries_micro` the device is also compared with TFLite Micro's arithmetic."""
 
-    def __init__(self, captured: Captured, outputs: Sequence[OutputPair]) -> None:
-        if isinstance(captured, Mapping):
-            self.name, stacks = "the device outputs", {k: Stack.of(np.asarray(v)) for k, v in captured.items()}
-        elif Path(captured).suffix.lower() in (".bin", ".raw"):
-            self.name, stacks = str(captured), _read_raw(Path(captured), outputs)
-        else:
-            self.name, stacks = str(captured), read_arrays(Path(captured))
-        if list(stacks) == [f"arr_{number}" for number in range(len(outputs))]:
-            stacks = {output.name: stack for output, stack in zip(outputs, stacks.values(), strict=True)}
-        known = {name: output for output in outputs for name in (*output.aliases, output.tensor.name, output.name)}
-        self._stacks: dict[OutputPair, Stack] = {}
-        for name, stack in stacks.items():
-            if name not in known:
-                raise InputError(f'{self.name} has an array "{name}", which is no output. {suggestion(name, known)}')
-            self._check(name, known[name], stack)
-            self._stacks[known[name]] = stack
-        if not stacks:
-            raise InputError(f"{self.name} holds no arrays. Save one for each output, under its name.")
-        self._rows = {output: stack.split(stack.shape[0]) for output, stack in self._stacks.items()}
+    def __init__(
+        self, captured: Captured, pairing: Pairing, runtime: Runtime, samples: int | None, tries_micro: bool
+    ) -> None:
+        self.name = "the device outputs" if isinstance(captured, Mapping) else str(captured)
+        self._calls, self._kernels, self._seen = pairing.calls, str(runtime.kernels), 0
+        outputs = [output for call in pairing.calls for output in call.outputs]
+        stacks, self._notes = read_captures(captured, self.name, outputs, samples)
+        self._captures = {output: _Capture(self.name, output, each) for output, each in stacks.items()}
+        self._lsb = {output: _lsb(pairing.quantized, output) for output in stacks}
+        self._results: dict[str, dict[OutputPair, DeviceResult]] = {self._kernels: {}}
+        self._micro: Runner | None = None
+        if tries_micro:
+            with suppress(RuntimeRefusalError):
+                self._micro = like_micro(pairing.quantized.graph, runtime).start()
 
-    def _check(self, name: str, output: OutputPair, stack: Stack) -> None:
-        if not stack.shape or not stack.shape[0] or stack.dtype.kind not in "biuf":
-            raise InputError(f'"{name}" in {self.name} holds no rows of numbers. Save one row for each sample.')
-        tensor = output.tensor
-        # Wider integers may hold the stored ones, but bytes of the other sign would be misread.
-        misread = scale_of(tensor) is None or (stack.dtype.itemsize == 1 and stack.dtype != tensor.dtype.numpy)
-        if stack.dtype.kind != "f" and is_real(tensor) and misread:
-            raise InputError(
-                f'"{name}" in {self.name} is {stack.dtype}, but that output is {tensor.dtype}. Save it in that type.'
-            )
-
-    def next(self, output: OutputPair, on_host: Array) -> Array | None:
-        """The next sample's values in real units, or None for an output that was not captured."""
-        if output not in self._rows:
-            return None
-        if (row := next(self._rows[output], None)) is None:
-            raise self._miscounted(output, "fewer")
-        if row.size != on_host.size:
-            raise InputError(
-                f'"{output.name}" in {self.name} has shape {list(self._stacks[output].shape)}, but one sample gives '
-                f"{list(on_host.shape)}. Put the samples along the first axis."
-            )
-        stored = row if row.dtype.kind == "f" else row.astype(output.tensor.dtype.numpy)
-        return to_real(output.tensor, stored).reshape(on_host.shape)
+    def next(self, sample: Sample, on_host: Mapping[str, Array]) -> dict[OutputPair, Array]:
+        """The sample's captured outputs in real units. `on_host` is by the keys of the reference's outputs."""
+        call, self._seen = self._calls[sample.entry], self._seen + 1
+        hosts = {output: on_host[output.reference.key] for output in call.outputs if output in self._captures}
+        on_device = {output: self._captures[output].next(values) for output, values in hosts.items()}
+        self._count(self._kernels, hosts, on_device)
+        if self._micro and (values := self._run_micro(self._micro, call.translate(sample))):
+            self._count(Kernels.MICRO.value, {output: values[output.position] for output in hosts}, on_device)
+            if self._seen < _TRIAL_SAMPLES or self._distance(Kernels.MICRO.value) <= self._distance(self._kernels):
+                return on_device
+        if self._micro:
+            self._micro = None
+            self._results.pop(Kernels.MICRO.value, None)
+        return on_device
 
     def finish(self) -> None:
-        for output, rows in self._rows.items():
-            if next(rows, None) is not None:
-                raise self._miscounted(output, "more")
+        for capture in self._captures.values():
+            capture.finish()
 
-    def _miscounted(self, output: OutputPair, which: str) -> InputError:
+    def results(self) -> dict[OutputPair, DeviceResult]:
+        """Against the kernels that are nearest to the device."""
+        return self._results[min(self._results, key=self._distance)]
+
+    def notes(self) -> list[Note]:
+        stored = (output.name for output, capture in self._captures.items() if capture.floats_are_stored)
+        return self._notes + [Note(f'Read "{name}" in {self.name} as stored integers.') for name in stored]
+
+    def _run_micro(self, runner: Runner, sample: Sample) -> list[Array] | None:
+        with suppress(RuntimeRefusalError):
+            return runner.run(sample)
+        return None
+
+    def _distance(self, kernels: str) -> int:
+        return sum(each.differing for each in self._results[kernels].values())
+
+    def _count(self, kernels: str, hosts: Mapping[OutputPair, Array], on_device: Mapping[OutputPair, Array]) -> None:
+        results = self._results.setdefault(kernels, {})
+        for output, values in hosts.items():
+            ours, theirs, lsb = np.ravel(values), np.ravel(on_device[output]), self._lsb[output]
+            ours = ours if ours.size == theirs.size else np.full(theirs.size, np.nan)
+            gaps = np.nan_to_num(np.abs(theirs.astype(np.float64) - ours), nan=np.inf, posinf=np.inf)
+            gaps = np.minimum(np.rint(gaps / lsb), _MOST_LSB) if lsb else gaps
+            before = results.get(output) or DeviceResult(kernels, 0, 0, 0 if lsb else None)
+            results[output] = replace(
+                before,
+                values=before.values + gaps.size,
+                differing=before.differing + int(np.count_nonzero(gaps)),
+                max_lsb=None if before.max_lsb is None else max(before.max_lsb, int(gaps.max(initial=0))),
+            )
+
+
+def _lsb(values: ValueGraph, output: OutputPair) -> float | None:
+    """A float output has that of the integers that it was converted from."""
+    if not is_real(output.tensor):
+        return 1.0
+    producer = values.links.producer.get(output.tensor)
+    return scale_of(producer.present[0] if producer and producer.kind == "DEQUANTIZE" else output.tensor)
+
+
+class _Capture:
+    """One output's rows. Floats are real values, unless they are whole numbers that fit better as stored ones."""
+
+    def __init__(self, name: str, output: OutputPair, stacks: list[Stack]) -> None:
+        self._name, self._output, self._stacks = name, output, stacks
+        self._rows = self._read()
+        self.floats_are_stored = self._are_stored()  # None until a sample shows it.
+
+    def next(self, on_host: Array) -> Array:
+        tensor = self._output.tensor
+        if (row := next(self._rows, None)) is None:
+            raise self._miscounted("fewer")
+        if row.size != on_host.size:
+            raise InputError(
+                f'"{self._output.name}" in {self._name} has shape {list(self._stacks[0].shape)}, but one sample gives '
+                f"{list(on_host.shape)}. Put the samples along the first axis."
+            )
+        row = row.reshape(on_host.shape)
+        if row.dtype.kind == "f" and is_real(tensor) and self.floats_are_stored is False:
+            return row.astype(np.float32)
+        with np.errstate(invalid="ignore"):
+            real = to_real(tensor, row.astype(tensor.dtype.numpy))
+        if self.floats_are_stored is None and not np.array_equal(real, row):
+            self.floats_are_stored = bool(np.abs(real - on_host).sum() < np.abs(row - on_host).sum())
+            return real if self.floats_are_stored else row.astype(np.float32)
+        return real
+
+    def finish(self) -> None:
+        if next(self._rows, None) is not None:
+            raise self._miscounted("more")
+
+    def _read(self) -> Iterator[Array]:
+        return (row for stack in self._stacks for row in stack.split(stack.shape[0]))
+
+    def _are_stored(self) -> bool | None:
+        tensor = self._output.tensor
+        held, scale = range_of(tensor), scale_of(tensor)
+        if not held or not scale or any(stack.dtype.kind != "f" for stack in self._stacks):
+            return False
+        low, high = np.inf, -np.inf
+        for row in self._read():
+            if not np.array_equal(row, np.rint(row)):
+                return False
+            low, high = row.min(initial=low), row.max(initial=high)
+        are_real = held[0] - 2 * scale <= low and high <= held[1] + 2 * scale
+        if tensor.dtype.limits[0] <= low and high <= tensor.dtype.limits[1]:
+            return None if are_real else True
+        if not are_real and tensor.dtype is INT8 and low >= 0 and high <= 255:
+            raise InputError(
+                f'"{self._output.name}" in {self._name} goes up to {high:g}, but that output is int8. '
+                "Print its values as signed numbers."
+            )
+        return False
+
+    def _miscounted(self, which: str) -> InputError:
         return InputError(
-            f'{self.name} has {self._stacks[output].shape[0]} rows for "{output.name}", {which} than there are '
-            "samples. Capture one for each sample of the data, in the same order."
+            f'{self._name} has {sum(stack.shape[0] for stack in self._stacks)} rows for "{self._output.name}", {which} '
+            "than there are samples. Capture one for each sample of the data, in the same order, or add --max-samples."
         )
-
-
-def _read_raw(path: Path, outputs: Sequence[OutputPair]) -> dict[str, Stack]:
-    """The bytes of a model's only output, sample after sample."""
-    if len(outputs) > 1 or not outputs[0].tensor.dtype.is_plain:
-        raise InputError(f"{path} is raw bytes, which need a model with one output of numbers. Save an .npz instead.")
-    tensor = outputs[0].tensor
-    with reading(path) as file:
-        size = file.seek(0, 2)
-    dtype, values = tensor.dtype.numpy.newbyteorder("<"), max(math.prod(tensor.shape), 1)
-    count, surplus = divmod(size, values * dtype.itemsize)
-    if surplus or not count:
-        raise InputError(
-            f'{path} has {size} bytes, but output "{outputs[0].name}" takes {values * dtype.itemsize} for each sample. '
-            f"Check that it is whole, has no header, and holds {tensor.dtype}."
-        )
-    return {outputs[0].name: stored_stack(str(path), partial(reading, path), 0, (count, values), dtype)}

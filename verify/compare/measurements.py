@@ -115,6 +115,8 @@ class Measurements:
         self.evaluation.check_labels()
         if self.device:
             self.device.finish()
+            for output, result in self.device.results().items():
+                self.outputs[output].device = result
 
     def run_pieces(self, paired: PairedRunner, on_progress: Progress) -> None:
         """Measure the tensors on the samples that `run` kept for that."""
@@ -165,11 +167,12 @@ class Measurements:
             self.first.append(sample)
         self._add_tensors(seen.tensors)
         actual, errors = dict(seen.actual), {}
+        captured = self.device.next(sample, seen.actual) if self.device else {}
         for output in self.pairing.calls[sample.entry].outputs:
             key, measured = output.reference.key, self.outputs[output]
-            if self.device and (on_device := self.device.next(output, actual[key])) is not None:
-                measured.add_device(seen.expected[key], actual[key], on_device)
-                actual[key] = on_device
+            if output in captured:
+                measured.add_device(seen.expected[key], actual[key], captured[output])
+                actual[key] = captured[output]
             errors[output.name] = measured.add(seen.expected[key], actual[key])
         for score in self.evaluation.add(sample.entry, Answers(sample.values, seen.expected, actual)):
             self._worst.add(seen.index, number, sample, score, errors)

@@ -11,6 +11,7 @@ from fqtool.core.metrics.outputs import OutputComparison
 from fqtool.core.metrics.tasks.examples import Output
 from fqtool.core.metrics.tasks.task import Task
 from fqtool.core.metrics.top1 import class_positions
+from fqtool.verify.compare.results import DeviceResult
 from fqtool.verify.compare.signatures import OutputPair
 
 
@@ -21,6 +22,7 @@ class MeasuredOutput(OutputComparison):
         super().__init__(read.spec, atol, rtol)
         self.output, self.task, self.leads_task = output, task, read is task.output
         self.on_host, self.device_to_host = Error(), Error()
+        self.device: DeviceResult | None = None
         self.is_traced_by_sqnr = task.keeps_sqnr  # Otherwise the diagnosis traces the task's loss.
         self.has_values_in_range = read.spec.bounds == UNBOUNDED
 

@@ -26,6 +26,16 @@ class ClassResult:
 
 
 @dataclass(frozen=True)
+class DeviceResult:
+    """How a device's values of one output differ from this machine's."""
+
+    kernels: str  # That gave this machine's.
+    values: int
+    differing: int
+    max_lsb: int | None  # None for an output that is computed in float.
+
+
+@dataclass(frozen=True)
 class OutputResult:
     name: str
     dtype: str
@@ -42,6 +52,7 @@ class OutputResult:
     task_reason: str = ""  # What the task was inferred from.
     classes: tuple[ClassResult, ...] = ()
     confusion: tuple[tuple[int, int, int], ...] = ()  # The float model's class, the quantized one's, and how often.
+    device: DeviceResult | None = None
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,7 @@ def _output(compared: MeasuredOutput, evaluation: Evaluation, may_decide: bool) 
         task_reason=task.reason,
         classes=tuple(_classes(confusion)) if confusion else (),
         confusion=tuple((*pair, count) for pair, count in sorted(confusion.pairs.items())) if confusion else (),
+        device=compared.device,
     )
 
 

@@ -96,18 +96,22 @@ def stretched_output(compared: MeasuredOutput, values: Array) -> Iterator[Findin
         yield Finding(name, compared.spec.writer, Cause.OUTPUT_OUTLIERS.value, "warning", evidence, advice, flags)
 
 
-def device_mismatches(measured: Measurements, severity: str) -> Iterator[Finding]:
+def device_mismatches(measured: Measurements, severity: str, past_limit: set[str | None]) -> Iterator[Finding]:
+    """`past_limit` names the outputs that failed --max-device-lsb."""
     for output, compared in measured.outputs.items():
-        if compared.on_host.count and compared.error.sqnr_db < min(compared.on_host.sqnr_db, 80) - _DEVICE_SLACK_DB:
+        is_worse = compared.error.sqnr_db < min(compared.on_host.sqnr_db, 80) - _DEVICE_SLACK_DB
+        if (device := compared.device) and device.differing and (is_worse or output.name in past_limit):
             evidence = (
                 f"The same file reaches {compared.on_host.sqnr_db:.1f} dB on this machine and "
-                f"{compared.error.sqnr_db:.1f} dB on the device."
+                f"{compared.error.sqnr_db:.1f} dB on the device, where {device.differing:,} of {device.values:,} "
+                "values differ."
             )
             advice = (
-                "Check that the device got the same samples in the same order and type. Then verify with "
-                "--kernels reference or --kernels micro, to see whether its kernels explain the difference."
+                "Check that the device got the same samples in the same order and type. Then run `fqtool inspect "
+                "--target` for its kernels, which may misread the model or round differently."
             )
-            yield Finding(output.name, compared.spec.writer, Cause.DEVICE_MISMATCH.value, severity, evidence, advice)
+            level = "error" if output.name in past_limit else severity
+            yield Finding(output.name, compared.spec.writer, Cause.DEVICE_MISMATCH.value, level, evidence, advice)
 
 
 def float_operators(pairing: Pairing) -> Iterator[Finding]:

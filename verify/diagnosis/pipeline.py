@@ -53,7 +53,8 @@ def diagnose(
     failed_on_values = {gate.tensor for gate in gates if not gate.passed and gate.kind in _VALUE_GATES}
     for output, compared in measured.outputs.items():
         compared.is_traced_by_sqnr |= output.name in failed_on_values
-    device = list(model_checks.device_mismatches(measured, severity))
+    past_limit = {gate.tensor for gate in gates if not gate.passed and gate.kind == "max-device-lsb"}
+    device = list(model_checks.device_mismatches(measured, severity, past_limit))
     traced, notes = list[Finding](), list[Note]()
     weak = _weak_signatures(measured, failed, {each.tensor for each in device})[:_MOST_SIGNATURES]
     if not measured.pairing.with_tensors:

@@ -50,6 +50,9 @@ class Limits:
         for flag, limit in (("tolerance", self.tolerance), ("atol", options.atol), ("rtol", options.rtol)):
             check_number(flag, limit, least=0)
         check_number("max-slowdown", options.max_slowdown, least=0)
+        check_number("max-device-lsb", options.max_device_lsb, least=0)
+        if options.max_device_lsb is not None and options.device_outputs is None:
+            raise InputError("--max-device-lsb needs the outputs that a device gave. Add --device-outputs.")
         check_number("min-agreement", options.min_agreement, least=0, most=1)
         check_number("max-accuracy-drop", options.max_accuracy_drop, least=-1, most=1)
 
@@ -95,6 +98,7 @@ def judge(measured: Measurements, limits: Limits) -> tuple[list[Gate], list[Note
     if not outputs and not any(isinstance(task, DetectionList) for task in evaluation.tallies):
         detail = "every output was empty, so nothing was compared"
         gates.append(Gate("compared", "Outputs compared", None, 0, 1, "", False, detail))
+    gates += _device_gates(measured, limits.options.max_device_lsb)
     gates += [*_top1_gates(measured, limits.options), *required_gates(evaluation, limits.requirements)]
     waived = []
     for task in evaluation.tasks:
@@ -135,6 +139,19 @@ def _output_gates(compared: MeasuredOutput, limits: Limits) -> Iterator[Gate]:
     elif options.rtol is not None:
         detail = f"add --atol {compared.atol_needed * 1.01:.3g} for values near zero"
         yield at_most("rtol", f"Relative error of {name}", name, compared.rtol_needed, options.rtol, detail=detail)
+
+
+def _device_gates(measured: Measurements, limit: int | None) -> Iterator[Gate]:
+    if limit is None:
+        return
+    for output, compared in measured.outputs.items():
+        name, title, device = output.name, f"Device's difference in {output.name}", compared.device
+        if device and device.max_lsb is not None:
+            detail = f"{device.differing:,} of {device.values:,} values differ"
+            yield at_most("max-device-lsb", title, name, device.max_lsb, limit, "steps", detail)
+    if not any(each.device and each.device.max_lsb is not None for each in measured.outputs.values()):
+        detail = "no captured output has quantization steps; use --atol for a model that computes in float"
+        yield Gate("max-device-lsb", "Device's difference", None, None, limit, "steps", False, detail)
 
 
 def _top1_gates(measured: Measurements, options: VerifyOptions) -> Iterator[Gate]:

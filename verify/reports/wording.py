@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from fqtool.core.base.choices import Kernels
 from fqtool.core.base.notes import counted, short_name
 from fqtool.core.metrics.catalog import figure_text
 from fqtool.core.metrics.error import SQNR_EXPLAINED
@@ -102,6 +103,10 @@ def facts(report: ReportContent) -> Iterator[str]:
                 f"{name} comes from the device. This machine reaches {figure(output.host_sqnr_db, 'dB')}, "
                 f"and the device is {figure(output.device_to_host_sqnr_db, 'dB')} from it."
             )
+        if device := output.device:
+            by = f", by at most {device.max_lsb:,} LSB" if device.max_lsb else ""
+            kernels = "TFLite Micro's arithmetic" if device.kernels == Kernels.MICRO else f"{device.kernels} kernels"
+            yield f"{device.differing:,} of its {device.values:,} values differ from those of {kernels} here{by}."
     if report.delegation:
         yield f"{report.delegation}."
     matched, conditions = report.matched, report.conditions

@@ -18,7 +18,7 @@ from fqtool.core.data.formats.sheets import PREVIEW_ROWS, Row, Sheet, open_sheet
 from fqtool.core.data.stacks import Array, Bundle, Request, Stack
 from fqtool.core.graph.signatures import InputSpec
 
-_NON_FEATURE_HEADER = re.compile(
+NON_FEATURE_HEADER = re.compile(
     r"(|unnamed: \d+|#|no\.?|nr\.?|t|ms|time.*|date.*|index|idx|id|row|sample|frame|labels?|class|target|category)"
     r"( ?[(\[].*)?",
     re.I,
@@ -41,7 +41,7 @@ def read_table(path: Path, request: Request) -> Bundle:
         return Bundle(str(path), [_single_input_stack(sheet, usable, inputs[0][1], request)])
     stacks = {}
     for (entry, spec), key in zip(inputs, input_names(request.entries), strict=True):
-        if columns := _named(sheet, usable, spellings(entry, spec)):
+        if columns := named_columns(sheet, usable, spellings(entry, spec)):
             stacks[key] = _stack(sheet, columns, spec, request)
     if not stacks:
         raise InputError(
@@ -83,7 +83,7 @@ def _cell_error(sheet: Sheet, line: int, column: int, cell: str, advice: str) ->
     return InputError(f"{sheet.path} has {found} on line {line}, in {_quoted(sheet, [column])}. {advice}")
 
 
-def _named(sheet: Sheet, usable: list[int], names: list[str]) -> list[int]:
+def named_columns(sheet: Sheet, usable: list[int], names: list[str]) -> list[int]:
     headings = {column: sheet.header[column] for column in usable if sheet.header}
     for name in names:
         pattern = re.compile(rf"{re.escape(name)}([_ .\[]?\d+\]?)?", re.I)
@@ -97,7 +97,7 @@ def _single_input_stack(sheet: Sheet, usable: list[int], spec: InputSpec, reques
     if request.options.columns:
         columns = usable
     elif spec.dtype.kind in "SUO":
-        columns = _named(sheet, usable, [spec.name]) or [column for column in usable if column in sheet.filled]
+        columns = named_columns(sheet, usable, [spec.name]) or [column for column in usable if column in sheet.filled]
     else:
         columns = _feature_columns(sheet, usable, spec, request)
     stack = _stack(sheet, columns, spec, request)
@@ -110,7 +110,7 @@ def _single_input_stack(sheet: Sheet, usable: list[int], spec: InputSpec, reques
 
 def _feature_columns(sheet: Sheet, usable: list[int], spec: InputSpec, request: Request) -> list[int]:
     """The columns of numbers, less those headed as a time, an index or a label unless the input needs them."""
-    non_features = {c for c in usable if sheet.header and _NON_FEATURE_HEADER.fullmatch(sheet.header[c])}
+    non_features = {c for c in usable if sheet.header and NON_FEATURE_HEADER.fullmatch(sheet.header[c])}
     numeric = sorted(set(usable) & set(sheet.numeric))
     features = [column for column in numeric if column not in non_features]
     left_out = sorted(set(usable) - set(numeric) - non_features)

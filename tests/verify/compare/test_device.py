@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 
 import fqtool
+from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError
+from fqtool.verify.compare.results import DeviceResult
 from fqtool.verify.pipeline import verify_models
+from support.models import Net
+from support.operator_cases import run
 from support.oracle import interpret
 
 
@@ -15,14 +19,24 @@ def device(cnn):
     return quantized, real, np.round(real * 256 - 128).astype(np.int8)
 
 
-def test_a_faithful_device_gives_the_same_figures_in_every_form(cnn, device, tmp_path):
+def test_a_faithful_device_gives_the_same_figures_in_every_form(cnn, device, tmp_path, on_litert):
     quantized, real, stored = device
     np.save(tmp_path / "raw.npy", stored[:, 0])
     np.savez(tmp_path / "named.npz", scores=stored.astype(np.int64))
     stored.tofile(tmp_path / "bytes.bin")
+    real.astype("<f4").tofile(tmp_path / "floats.bin")
+    np.savetxt(tmp_path / "stored.csv", stored[:, 0], "%d", ",")
+    np.savetxt(tmp_path / "real.csv", real[:, 0], "%.4f", ";", header="a;b;c;d;e", comments="")
+    np.savetxt(tmp_path / "column.txt", stored.ravel(), "%.1f")
+    np.savetxt(tmp_path / "counted.csv", np.c_[:24, stored[:, 0]], "%d", ",", header="index,a,b,c,d,e", comments="")
+    files = list(tmp_path.iterdir())
+    (tmp_path / "each").mkdir()
+    for number, row in enumerate(stored):
+        row.tofile(tmp_path / "each" / f"out{number}.bin")
     on_host = verify_models(cnn.model, quantized, cnn.data).outputs[0].sqnr_db
-    for captured in (tmp_path / "raw.npy", tmp_path / "named.npz", tmp_path / "bytes.bin", {"scores": real}):
-        report = verify_models(cnn.model, quantized, cnn.data, device_outputs=captured)
+    for captured in (*files, tmp_path / "each", {"scores": real}, {"scores": stored.astype(np.float32)}):
+        report = verify_models(cnn.model, quantized, cnn.data, device_outputs=captured, max_device_lsb=0)
+        assert report.outputs[0].device == DeviceResult("xnnpack", 120, 0, 0)
         assert report.outputs[0].sqnr_db == pytest.approx(on_host, abs=1)
         assert report.outputs[0].device_to_host_sqnr_db > 40
         assert (report.passed, report.findings) == (True, ())
@@ -50,9 +64,87 @@ def test_a_faulty_device_fails_and_no_layer_is_blamed(cnn, device):
         (lambda x: {"scores": np.concatenate([x, x])}, "48 rows.*more"),
         (lambda x: {"scores": x[..., :2]}, "one sample gives"),
         (lambda x: {"scores": x.view(np.uint8)}, "uint8.*int8"),
+        (lambda x: {"scores": x.view(np.uint8).astype(float)}, "signed numbers"),
         (lambda x: {}, "no arrays"),
     ],
 )
 def test_a_capture_that_does_not_fit_is_refused(cnn, device, change, message):
     with pytest.raises(InputError, match=message):
         verify_models(cnn.model, device[0], cnn.data, device_outputs=change(device[2]))
+
+
+@pytest.mark.parametrize("output_type", ["int8", "float32"])
+def test_differences_are_counted_in_lsb_and_gated(cnn, output_type, on_litert):
+    quantized = fqtool.quantize(cnn.model, calib=cnn.calib, fully_quantize=True, output_type=output_type).model
+    real = interpret(quantized, cnn.data)["scores"]
+    real[3, 0, 1] += 3 / 256
+    real[7:9, 0, 2] += 1 / 256
+    held, failed = (
+        verify_models(cnn.model, quantized, cnn.data, device_outputs={"scores": real}, max_device_lsb=limit)
+        for limit in (3, 2)
+    )
+    assert held.passed
+    assert held.outputs[0].device == DeviceResult("xnnpack", 120, 3, 3)
+    (gate,) = (each for each in failed.gates if not each.passed)
+    assert gate.detail == "3 of 120 values differ; would pass with --max-device-lsb 3"
+    assert [(each.cause, each.severity) for each in failed.findings] == [("device-mismatch", "error")]
+
+
+def test_a_value_that_is_not_finite_fails(cnn, device):
+    real = device[1].copy()
+    real[0, 0, 0] = np.nan
+    report = verify_models(cnn.model, device[0], cnn.data, device_outputs={"scores": real}, max_device_lsb=1000)
+    assert "max-device-lsb" in [gate.kind for gate in report.gates if not gate.passed]
+
+
+def test_the_gate_needs_a_capture_with_quantization_steps(cnn):
+    with pytest.raises(InputError, match="Add --device-outputs"):
+        verify_models(*cnn.pair, cnn.data, max_device_lsb=0)
+    report = verify_models(
+        cnn.model, cnn.model, cnn.data, device_outputs=interpret(cnn.model, cnn.data), max_device_lsb=9
+    )
+    assert "no captured output has" in next(gate.detail for gate in report.gates if not gate.passed)
+
+
+@pytest.mark.micro
+def test_a_board_that_runs_micro_is_exact_with_no_flag(cnn, device):
+    data = {"image": cnn.calib["image"][::-1] * 0.9}
+    options = {"device_outputs": {"scores": run(device[0], data, Kernels.MICRO)[0]}, "max_device_lsb": 0}
+    assert verify_models(cnn.model, device[0], data, **options).outputs[0].device == DeviceResult("micro", 640, 0, 0)
+    assert not verify_models(cnn.model, device[0], data, kernels="xnnpack", **options).passed
+
+
+@pytest.fixture
+def two_outputs(on_litert):
+    """The second has whole real values that its stored ones could be taken for."""
+    net = Net()
+    x = net.input("x", 1, 6)
+    level = net.dense(x, 1, weights=net.random(1, 6, spread=60), name="level")
+    model, data = net.model(net.dense(x, 3, name="pose"), level), net.samples(16)
+    quantized = fqtool.quantize(model, calib=net.samples(200), fully_quantize=True, effort="fast").model
+    real, found = interpret(quantized, data), fqtool.inspect_model(quantized).outputs
+    stored = [np.rint(real[each.name][:, 0] / each.scale + each.zero_point).astype(np.int8) for each in found]
+
+    def differing(captured):
+        report = verify_models(model, quantized, data, device_outputs=captured)
+        return [each.device and each.device.differing for each in report.outputs]
+
+    return differing, real, stored
+
+
+def test_several_outputs_go_in_turn_or_by_name(two_outputs, tmp_path):
+    differing, _, (pose, level) = two_outputs
+    np.c_[pose, level].tofile(tmp_path / "turn.bin")
+    np.savetxt(tmp_path / "turn.csv", np.c_[pose, level], "%d", ",")
+    np.savetxt(tmp_path / "named.csv", np.c_[level, pose], "%d", ",", header="level,pose_0,pose_1,pose_2", comments="")
+    (tmp_path / "each").mkdir()
+    pose.tofile(tmp_path / "each" / "pose.bin"), level.tofile(tmp_path / "each" / "level.bin")
+    assert [differing(path) for path in tmp_path.iterdir()] == [[0, 0]] * 4
+    np.savetxt(tmp_path / "short.csv", pose, "%d", ",")
+    with pytest.raises(InputError, match=r"short\.csv has 16 rows of 3 numbers, but a sample gives 4"):
+        differing(tmp_path / "short.csv")
+
+
+def test_whole_numbers_are_read_in_the_way_that_fits(two_outputs):
+    differing, real, (_, level) = two_outputs
+    assert differing({"level": level.astype(np.float64)}) == differing({"level": real["level"].round()}) == [None, 0]
