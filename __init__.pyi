@@ -7,6 +7,7 @@ from .core.conversion import (
     convert as convert,
     register_custom_opdefs as register_custom_opdefs,
 )
+from .core.export.pipeline import Exported as Exported, export as export
 from .core.inspection import Inspection as Inspection, inspect_model as inspect_model
 from .core.kernels.fake_quant import (
     fake_quant_with_min_max_args as fake_quant_with_min_max_args,

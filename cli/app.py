@@ -15,7 +15,19 @@ from fqtool.cli.render.console import say, set_quiet, show_error
 from fqtool.cli.supervisor import supervise
 from fqtool.core.base.errors import InputError
 
-COMMANDS = ("quantize", "verify", "compare", "calibrate", "inspect", "ops", "sparsify", "convert", "qat", "fake_quant")
+COMMANDS = (
+    "quantize",
+    "verify",
+    "compare",
+    "calibrate",
+    "inspect",
+    "export",
+    "ops",
+    "sparsify",
+    "convert",
+    "qat",
+    "fake_quant",
+)
 _OBJECTS_PER_COLLECTION = 50_000  # Modules and graphs are many objects that all stay, so collecting often finds little.
 
 

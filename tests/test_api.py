@@ -44,6 +44,7 @@ def test_the_hints_resolve_and_a_misspelt_keyword_names_the_function(name):
         ("compare", "compare", {"as_json"}),
         ("calibrate", "calibrate", {"files"}),
         ("sparsify", "sparsify", set()),
+        ("export", "export", set()),
     ],
 )
 def test_each_flag_is_a_keyword_of_the_same_name(command, function, own):

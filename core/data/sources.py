@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fqtool.core.base.errors import InputError
 from fqtool.core.base.files import PathLike
 from fqtool.core.data.fitting.normalise import normaliser
-from fqtool.core.data.fitting.quality import QualityCheck
+from fqtool.core.data.fitting.quality import SCARCE_BELOW, QualityCheck
 from fqtool.core.data.fitting.sample_rates import SampleRateCheck
 from fqtool.core.data.fitting.shapes import batch_size, is_part
 from fqtool.core.data.fitting.values import convert
@@ -35,8 +35,9 @@ def open_samples(
     *,
     options: DataOptions = DataOptions(),
     metadata: Mapping[str, bytes] = {},
+    fewest: int = SCARCE_BELOW,
 ) -> SampleStream:
-    """Samples for a model with these entry points.
+    """Samples for a model with these entry points. Fewer than `fewest` get a warning.
 
     Names and shapes in files and arrays are checked at once; values, images and generators as they are read.
     """
@@ -44,7 +45,7 @@ def open_samples(
     name, parts = find_parts(data, request)
     if (options.columns or options.ignore_columns) and not any(part.is_table for part in parts):
         request.note(f"--columns and --ignore-columns had no effect: {name} is not a table.", warning=True)
-    reader = _SampleReader(name, request, metadata)
+    reader = _SampleReader(name, request, metadata, fewest)
     if parts[0].once:
         return SampleStream(name, None, reader.finished(reader.from_generator(parts[0])), request.notes)
     taken, calls, _ = select(parts, request, options.max_samples)
@@ -54,8 +55,8 @@ def open_samples(
 
 
 class _SampleReader:
-    def __init__(self, name: str, request: Request, metadata: Mapping[str, bytes]) -> None:
-        self._name, self._request, self._metadata = name, request, metadata
+    def __init__(self, name: str, request: Request, metadata: Mapping[str, bytes], fewest: int) -> None:
+        self._name, self._request, self._metadata, self._fewest = name, request, metadata, fewest
         self._saw_scalable = False
         self._pixel_types: defaultdict[tuple[int, int], set[np.dtype[Any]]] = defaultdict(set)  # For each input.
         self._sample_rates = SampleRateCheck(metadata)
@@ -107,7 +108,7 @@ class _SampleReader:
                 request.note(f"Left out the last {len(rows)} samples of {self._name}: they do not fill {lack}.")
         if not any_call:
             raise _no_samples(self._name)
-        for text in (text for check in checks for text in check.warnings(self._name)):
+        for text in (text for check in checks for text in check.warnings(self._name, self._fewest)):
             request.note(text, warning=True)
         if any(len(types) > 1 for types in self._pixel_types.values()):
             text = f"{self._name} mixes 8-bit and deeper images, which one --scale cannot suit. Save them in one depth."

@@ -24,7 +24,7 @@ class QualityCheck:
         self._calls += 1
         self._rows += len(values[0]) if values[0].ndim > 1 else 1
 
-    def warnings(self, name: str) -> list[str]:
+    def warnings(self, name: str, fewest: int) -> list[str]:
         if not self._calls:
             return []
         found = []
@@ -40,7 +40,7 @@ class QualityCheck:
                         f'Input "{inputs[index].name}" is constant in {name}: always {first.flat[0]:g}. '
                         "Give the values that it has in use."
                     )
-        if self._rows < SCARCE_BELOW:
+        if self._rows < fewest:
             found.append(
                 f"Only {counted(self._rows, 'sample')} of {name} for "
                 f"{', '.join(spec.name for spec in inputs)}: too few to be representative. Give 100 or more."

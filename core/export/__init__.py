@@ -1,0 +1,1 @@
+"""`export`: a model as C source for firmware, with a self-test."""
