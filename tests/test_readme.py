@@ -21,7 +21,7 @@ COMMANDS = typer.main.get_command(app).commands
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.M | re.S)
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 # The manual also shows the flags of other programs, and of this project's scripts.
-OTHER_PROGRAMS = {"--require", "--only", "--strict"}
+OTHER_PROGRAMS = {"--require", "--only", "--strict", "--accelerator-config", "--output-dir"}
 SCRIPTS = [*ROOT.glob("benchmarks/*.py"), *EXAMPLES.glob("*/*.py")]
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
@@ -66,6 +66,16 @@ def test_the_commands_run(clone):
         done = run_program(*arguments, cwd=clone)
         assert done.returncode == 0, done.stdout + done.stderr
     assert "PASSED" in (clone / "report.html").read_text("utf-8").upper()
+
+
+def test_the_firmware_page_runs_and_its_cpp_uses_what_was_exported(clone):
+    page = ROOT / "docs" / "firmware.md"
+    for arguments in commands(page)[:4]:
+        assert run_program(*arguments, cwd=clone).returncode == 0
+    written = "".join(path.name + path.read_text() for path in (clone / "firmware").iterdir())
+    used = set(re.findall(r"fashion_model\w*", blocks(page, "cpp")[0], re.I))
+    assert len(used) > 4
+    assert [name for name in used if name not in written] == []
 
 
 def test_the_python_runs(clone):
