@@ -13,7 +13,7 @@ from fqtool.core.base.errors import InputError, listing, suggestion
 from fqtool.core.base.files import PathLike, reading
 from fqtool.core.base.notes import Note, counted
 from fqtool.core.data.formats.columns import NON_FEATURE_HEADER, named_columns, read_numbers
-from fqtool.core.data.formats.folders import kind_of, list_files
+from fqtool.core.data.formats.folders import kind_of, list_files, natural_key
 from fqtool.core.data.formats.npy import read_arrays, stored_stack
 from fqtool.core.data.formats.sheets import Sheet, open_sheet
 from fqtool.core.data.options import DataOptions
@@ -125,11 +125,10 @@ def _read_table(path: Path, outputs: Sequence[OutputPair]) -> Stacks:
     sheet = open_sheet(path, lambda cell: cell.lower() in names)
     named = {output: found for output in outputs if (found := named_columns(sheet, sheet.filled, _names(output)))}
     if named:
-        return {output: Stack.of(_rows(sheet, columns, [output])) for output, columns in named.items()}
+        by_number = partial(sorted, key=lambda column: natural_key(sheet.header[column]))
+        return {output: Stack.of(_rows(sheet, by_number(columns), [output])) for output, columns in named.items()}
     outputs = _in_model_order(outputs)
-    columns = sheet.numeric
-    if len(columns) != sum(map(_size, outputs)):  # A count or a time may stand beside the values.
-        columns = [c for c in columns if not (sheet.header and NON_FEATURE_HEADER.fullmatch(sheet.header[c]))]
+    columns = [c for c in sheet.numeric if not (sheet.header and NON_FEATURE_HEADER.fullmatch(sheet.header[c]))]
     parts = np.split(_rows(sheet, columns, outputs), list(accumulate(map(_size, outputs)))[:-1], axis=1)
     return {output: Stack.of(part) for output, part in zip(outputs, parts, strict=True)}
 

@@ -136,11 +136,13 @@ def test_several_outputs_go_in_turn_or_by_name(two_outputs, tmp_path):
     differing, _, (pose, level) = two_outputs
     np.c_[pose, level].tofile(tmp_path / "turn.bin")
     np.savetxt(tmp_path / "turn.csv", np.c_[pose, level], "%d", ",")
-    np.savetxt(tmp_path / "named.csv", np.c_[level, pose], "%d", ",", header="level,pose_0,pose_1,pose_2", comments="")
+    np.savetxt(
+        tmp_path / "named.csv", np.c_[level, pose[:, ::-1]], "%d", ",", header="level,pose_2,pose_1,pose_0", comments=""
+    )
     (tmp_path / "each").mkdir()
     pose.tofile(tmp_path / "each" / "pose.bin"), level.tofile(tmp_path / "each" / "level.bin")
     assert [differing(path) for path in tmp_path.iterdir()] == [[0, 0]] * 4
-    np.savetxt(tmp_path / "short.csv", pose, "%d", ",")
+    np.savetxt(tmp_path / "short.csv", np.c_[:16, pose], "%d", ",", header="index,a,b,c", comments="")
     with pytest.raises(InputError, match=r"short\.csv has 16 rows of 3 numbers, but a sample gives 4"):
         differing(tmp_path / "short.csv")
 
