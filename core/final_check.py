@@ -19,7 +19,7 @@ from fqtool.core.metrics.evaluation import Evaluation
 from fqtool.core.metrics.reference import Reference, comparable_samples
 from fqtool.core.metrics.tasks.anchors import RawAnchors
 from fqtool.core.metrics.tasks.task import POOR_DB
-from fqtool.core.operators.compatibility import cpu_fallbacks, obstacles, vendor_obstacles
+from fqtool.core.operators.compatibility import cpu_fallbacks, obstacles, unregistered, vendor_obstacles
 from fqtool.core.operators.ports import port_cautions
 from fqtool.core.planning.recipe import Recipe
 from fqtool.core.runtime.pieces import needs_pieces
@@ -55,6 +55,8 @@ def check_target(graph: Graph, recipe: Recipe, *, strict: bool) -> list[Note]:
         lines = [f"{graph.name} would not run on --target {recipe.target}:", *(f"  {each}" for each in found[:12])]
         raise InputError("\n".join([*lines, "Choose another target, or write it all the same with --no-check."]))
     found += [*cpu_fallbacks(graph, recipe.runtime), *vendor_obstacles(graph, recipe.runtime)]
+    if recipe.runtime.memory:  # A microcontroller lacks some custom operators that this machine has.
+        found += unregistered(graph, recipe.runtime)
     notes = [Note(f"on {recipe.target}: {each}", warning=True) for each in found]
     return notes + [Note(f"{each}.", warning=True) for each in port_cautions(graph, recipe.runtime)]
 

@@ -15,7 +15,7 @@ from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Array, Graph, Operator, Tensor
 from fqtool.core.graph.reader import Model, read_model
 from fqtool.core.graph.signatures import calls
-from fqtool.core.graph.vela import is_compiled
+from fqtool.core.graph.vela import ETHOS_U, is_compiled
 from fqtool.core.operators import compatibility
 from fqtool.core.operators.arena import estimate_arena
 from fqtool.core.operators.macs import model_macs, operator_macs
@@ -127,7 +127,10 @@ def inspect_model(
     runtime = None if target is None else TARGETS[TargetName.parse(target, "target")]
     most_ram, most_flash = parse_bytes(max_ram, "--max-ram"), parse_bytes(max_flash, "--max-flash")
     graph = read_model(model)
-    if most_ram is not None and not (runtime := runtime or microcontroller_for(graph)).memory:
+    if most_ram is not None and runtime is None:
+        runtime = microcontroller_for(graph)
+        runtime = runtime.cpu or runtime  # Nobody asked whether an NPU takes all of it.
+    if most_ram is not None and runtime and not runtime.memory:
         known = ", ".join(each.name for each in TARGETS.values() if each.memory)
         raise InputError(f"--max-ram limits a tensor arena, which {runtime.name} lacks. Give --target one of {known}.")
     verdict = _verdict(graph, runtime) if runtime else None
@@ -259,7 +262,7 @@ def _bytes(graph: Graph, size: int) -> dict[str, int]:
 def _verdict(graph: Graph, target: Target) -> TargetInfo:
     checks = (compatibility.obstacles, compatibility.unregistered, compatibility.cpu_fallbacks)
     found, cautions = [each for check in checks for each in check(graph, target)], compatibility.cautions(graph, target)
-    if target.cpu and not is_compiled(graph):
+    if ETHOS_U in target.custom and not is_compiled(graph):
         cautions.append("the arena and the file's size are those on the CPU. For the NPU's, inspect what Vela writes")
     used, needed = estimate_arena(graph, target.memory) if target.memory else (None, None)
     return TargetInfo(target.name, not found, tuple(found), tuple(cautions), used, needed)

@@ -25,6 +25,7 @@ from fqtool.core.calibration.pipeline import statistics_of
 from fqtool.core.calibration.statistics import KEPT_SAMPLES, Statistics
 from fqtool.core.data.sources import Data
 from fqtool.core.final_check import CHECKED_SAMPLES, Figures, TaskResult, check_outputs, check_target
+from fqtool.core.graph.detection_postprocess import state_shapes
 from fqtool.core.graph.metadata import QuantizationMetadata
 from fqtool.core.graph.model import Graph, Tensor
 from fqtool.core.graph.normalization import Normalization, normalization_text
@@ -186,6 +187,8 @@ def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, li
     named = {name.upper() for name in (*as_list(options.keep_float), *(rule.op for rule in stored.rules)) if name}
     inline = wanted.computes_in_integers and wanted.rewrite_set > 1 and COMPOSITE not in named
     graph, notes = prepare(source, rewrites=wanted.rewrites, inline=inline)
+    if not wanted.runtime.resizes_tensors:
+        state_shapes(graph)
     is_named = options.mode or options.inference_type or (options.recipe and names_mode(options.recipe))
     if not is_named and not options.enable_numeric_verify and prefers_dynamic(graph, wanted):
         graph, recipe, notes = _rewrite(replace(options, mode=Mode.DYNAMIC), source)

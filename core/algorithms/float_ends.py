@@ -23,6 +23,7 @@ from fqtool.core.operators.delegate import INT16_COST
 from fqtool.core.operators.roles import constant_weights, floats, spec_of
 from fqtool.core.passes.normalization import has_normalization
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
+from fqtool.core.planning.target_ports import FLOAT_PORTS
 
 _WEAK_DB = 25.0  # A model that scores more is left as it is.
 _ENOUGH_DB = 35.0  # Gains beyond this score do not count.
@@ -151,7 +152,8 @@ def _weights(operators: list[Operator]) -> int:
 
 def _remedy(tuner: Tuner, tuned: Candidate, ends: _Ends) -> Note:
     recipe = tuned.recipe
-    ways = ["drop --fully-quantize" if recipe.fully_quantize else "leave the inputs and outputs float"]
+    float_ports = f"add {FLOAT_PORTS}" if recipe.runtime.cpu else "leave the inputs and outputs float"
+    ways = ["drop --fully-quantize" if recipe.fully_quantize else float_ports]
     if recipe.inference_type is not InferenceType.INT16:
         wide = replace(
             recipe, inference_type=InferenceType.INT16, fully_quantize=False, input_type=None, output_type=None

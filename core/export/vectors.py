@@ -62,6 +62,10 @@ def make_vectors(graph: Graph, data: Data, options: DataOptions, runtime: Runtim
         cure = "" if is_for_npu or in_float else ' With fqtool\'s "micro" extra installed, it would be exact.'
         text = f"a board may round some operators differently, so the self-test allows {_ROUNDING_TOLERANCE:.0%}"
         notes.append(Note(f"{text} of each output's span.{cure}"))
+    for tensor, values, tolerance in zip(main.outputs, outputs, tolerances, strict=True):
+        if len(values) > 1 and (weak := np.count_nonzero(np.ptp(values.astype(np.float64), axis=0) < tolerance)):
+            text = f'{weak} of the {values.shape[1]} values of "{tensor.name}" vary by less than its tolerance'
+            notes.append(Note(f"{text} of {tolerance:.3g}, so the self-test says little about them."))
     if len(inputs) > 1 and all((values == values[0]).all() for values in outputs):
         text = "all samples give the same outputs, so the self-test proves little. Check --scale, --mean and --std."
         notes.append(Note(text, warning=True))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from importlib import metadata
 
 from fqtool.core.base.errors import listing
+from fqtool.core.graph.detection_postprocess import lacks_shapes
 from fqtool.core.graph.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from fqtool.core.graph.links import Links, callees
 from fqtool.core.graph.model import Graph, Operator, Tensor
@@ -194,7 +195,11 @@ def _fault(op: Operator, target: Target) -> str | None:
         return _weight_form(op, FLOAT32, source, target)
     dtype, spec = data_type(op), target.spec(op.kind)
     quantized = [tensor for tensor in _data(op) if tensor.quantization and tensor.dtype is not FLOAT32]
+    if lacks_shapes(op) and not target.resizes_tensors:
+        return f"the file leaves out its outputs' shapes, so on {target.name} it writes past them"
     if spec is None:
+        if reason := target.limit(op, dtype):
+            return reason
         misread = quantized and dtype in (INT8, INT16) and op.kind not in ("CUSTOM", "CAST", "STABLEHLO_COMPOSITE")
         return f"{target.name} has no {dtype} kernel for it" if misread and not installed_is_newer(target) else None
     if _lacks_kernel(op, spec, dtype, target) and (quantized or dtype in target.only):

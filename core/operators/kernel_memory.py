@@ -6,6 +6,7 @@ The sizes of structures are those of a 64-bit build, which the tests measure. A 
 import math
 from typing import NamedTuple
 
+from fqtool.core.graph.detection_postprocess import POST_PROCESS, postprocess_option
 from fqtool.core.graph.dtypes import FLOAT32, INT4, INT8, INT16
 from fqtool.core.graph.model import Operator, Tensor
 from fqtool.core.graph.validate.tensors import byte_count
@@ -83,20 +84,11 @@ def _scratch(op: Operator) -> tuple[int, ...]:
         return (tensor_bytes(next((t for t in reversed(op.present) if t.is_variable), result)),) * 4
     if op.kind == "SVDF":
         return 4 * math.prod(data.shape[:1]) * _rows(op), 4 * values
-    if op.custom_code == "TFLite_Detection_PostProcess" and len(op.present) > 1:
+    if op.custom_code == POST_PROCESS and len(op.present) > 1:
         boxes, classes = math.prod(op.present[1].shape[1:2]), math.prod(op.present[1].shape[2:])
-        kept = _most_detections(op)
+        kept = int(min(max(0, postprocess_option(op, "max_detections") or 0), 2**24))
         return (4 * boxes * (8 + classes + 4 * kept + max(classes, kept)),)
     return (8 * len(op.inputs),) if op.kind == "ADD_N" else ()
-
-
-def _most_detections(op: Operator) -> int:
-    from flatbuffers import flexbuffers
-
-    try:
-        return int(flexbuffers.Loads(op.custom_options)["max_detections"])
-    except Exception:  # Its reader trusts the bytes, and raises whatever they lead to.
-        return math.prod(op.outputs[0].shape[1:2])
 
 
 def _cmsis_nn_scratch(op: Operator) -> tuple[int, ...]:

@@ -12,6 +12,8 @@ from fqtool.core.operators.roles import is_conversion
 from fqtool.core.passes.pipeline import has_integer_form
 from fqtool.core.planning.recipe import Recipe
 
+FLOAT_PORTS = "--input-type float32 --output-type float32"
+
 
 def with_target_ports(graph: Graph, recipe: Recipe) -> tuple[Recipe, list[Note]]:
     target, default = recipe.runtime, recipe.port_type(None)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -36,9 +37,9 @@ def read_captures(
         parts = [_by_name({key: Stack.of(np.asarray(each)) for key, each in captured.items()}, name, outputs)]
     elif is_folder(captured):
         files = list_files(Path(captured), request)
-        parts = [_read_file(file, _named_after(file, outputs), None) for file in files]
+        parts = [_read_file(file, _named_after(file, outputs), None, request) for file in files]
     else:
-        parts = [_read_file(Path(captured), outputs, samples)]
+        parts = [_read_file(Path(captured), outputs, samples, request)]
     for part in parts:
         for output, stack in part.items():
             found[output].append(stack)
@@ -57,13 +58,13 @@ def _size(output: OutputPair) -> int:
     return max(math.prod(output.tensor.shape), 1)
 
 
-def _read_file(path: Path, outputs: Sequence[OutputPair], samples: int | None) -> Stacks:
-    kind = kind_of(path)
+def _read_file(path: Path, outputs: Sequence[OutputPair], samples: int | None, request: Request) -> Stacks:
+    kind = "text" if path.suffix.lower() == ".log" else kind_of(path)
     if kind not in ("raw", "CSV", "text"):
         return _by_name(read_arrays(path), str(path), outputs)
     if not all(output.tensor.dtype.is_plain for output in outputs):
         raise InputError(f"{path} can hold only numbers, but the model has other outputs too. Save an .npz instead.")
-    return _read_raw(path, outputs, samples) if kind == "raw" else _read_table(path, outputs)
+    return _read_raw(path, _in_turn(outputs), samples, request) if kind == "raw" else _read_table(path, outputs)
 
 
 def _by_name(stacks: Mapping[str, Stack], origin: str, outputs: Sequence[OutputPair]) -> Stacks:
@@ -84,21 +85,46 @@ def _by_name(stacks: Mapping[str, Stack], origin: str, outputs: Sequence[OutputP
             raise InputError(
                 f'"{name}" in {origin} is {stack.dtype}, but that output is {tensor.dtype}. Save it in that type.'
             )
-    return {known[name]: stack for name, stack in stacks.items()}
+    return {known[name]: _as_rows(stack, known[name]) for name, stack in stacks.items()}
 
 
-def _in_model_order(outputs: Sequence[OutputPair]) -> list[OutputPair]:
-    return sorted(outputs, key=lambda output: output.position)
+def _as_rows(stack: Stack, output: OutputPair) -> Stack:
+    """An array with just one sample's values may lack the samples' axis."""
+    is_one = math.prod(stack.shape) == _size(output) > 1
+    return replace(stack, shape=(1, _size(output))) if is_one else stack
 
 
-def _read_raw(path: Path, outputs: Sequence[OutputPair], samples: int | None) -> Stacks:
-    """For each sample, the bytes of each output in turn. Just enough bytes for float32 values are read as those."""
+def _in_turn(outputs: Sequence[OutputPair]) -> list[OutputPair]:
+    """Values without names are those of the first subgraph, which a board runs, in the model's order."""
+    first = min(output.subgraph for output in outputs)
+    return sorted((each for each in outputs if each.subgraph == first), key=lambda each: each.position)
+
+
+def _holds_floats(path: Path, outputs: Sequence[OutputPair]) -> bool:
+    """Whether the first sample, read as float32, has only whole numbers or multiples of the outputs' scales."""
+    count = sum(map(_size, outputs))
+    with reading(path) as file:
+        content = file.read(4 * count)
+    scales = np.repeat([scale_of(each.tensor) or np.nan for each in outputs], list(map(_size, outputs)))
+    if len(content) < 4 * count or np.isnan(scales).any():
+        return False
+    with np.errstate(all="ignore"):
+        values = np.frombuffer(content, "<f4").astype(np.float64)
+        return bool(values.any()) and any(
+            np.allclose(steps, np.rint(steps), 1e-5, 0) and np.abs(steps).max() <= 1 << 16
+            for steps in (values, values / scales)
+        )
+
+
+def _read_raw(path: Path, outputs: Sequence[OutputPair], samples: int | None, request: Request) -> Stacks:
+    """For each sample, the bytes of each output in turn."""
     with reading(path) as file:
         size = file.seek(0, 2)
-    outputs = _in_model_order(outputs)
     types = [output.tensor.dtype.numpy for output in outputs]
-    if samples and size == 4 * samples * sum(map(_size, outputs)):
-        types = [each if each.itemsize == 4 else np.dtype(np.float32) for each in types]
+    is_stored = samples and size == samples * sum(_size(each) * each.tensor.dtype.numpy.itemsize for each in outputs)
+    if not is_stored and _holds_floats(path, outputs):
+        types = [np.dtype(np.float32)] * len(outputs)
+        request.note("Raw captures were read as float32, since they hold the outputs' values in that type.")
     fields = [(str(n), types[n].newbyteorder("<"), (_size(output),)) for n, output in enumerate(outputs)]
     record = np.dtype(fields)
     count, surplus = divmod(size, record.itemsize)
@@ -127,19 +153,23 @@ def _read_table(path: Path, outputs: Sequence[OutputPair]) -> Stacks:
     if named:
         by_number = partial(sorted, key=lambda column: natural_key(sheet.header[column]))
         return {output: Stack.of(_rows(sheet, by_number(columns), [output])) for output, columns in named.items()}
-    outputs = _in_model_order(outputs)
+    outputs = _in_turn(outputs)
     columns = [c for c in sheet.numeric if not (sheet.header and NON_FEATURE_HEADER.fullmatch(sheet.header[c]))]
     parts = np.split(_rows(sheet, columns, outputs), list(accumulate(map(_size, outputs)))[:-1], axis=1)
     return {output: Stack.of(part) for output, part in zip(outputs, parts, strict=True)}
 
 
 def _rows(sheet: Sheet, columns: list[int], outputs: Sequence[OutputPair]) -> Array:
-    """A sample's values may go on over several lines."""
+    """A line has a whole sample, one value, or a row of a single output."""
     size, lines = sum(map(_size, outputs)), sum(1 for _ in sheet.rows())
-    if not columns or size % len(columns) or lines * len(columns) % size:
-        raise InputError(
-            f"{sheet.path} has {counted(lines, 'row')} of {counted(len(columns), 'number')}, but a sample gives {size} "
-            f"for {listing(each.name for each in outputs)}. Write one row for each sample, and head any other column "
-            '"index" or "time".'
-        )
-    return np.array(list(read_numbers(sheet, columns))).reshape(-1, size)
+    is_row = len(outputs) == 1 and columns and not size % len(columns)
+    if (len(columns) in (1, size) or is_row) and not lines * len(columns) % size:
+        return np.array(list(read_numbers(sheet, columns))).reshape(-1, size)
+    advice = 'Write one row for each sample, and head any other column "index" or "time".'
+    line, cells = next(sheet.rows())
+    if texts := [cells[column] for column in sheet.filled if column not in sheet.numeric]:
+        advice = f"Line {line} has {listing(texts, 1)}, which is no number. Print decimal numbers with commas between."
+    raise InputError(
+        f"{sheet.path} has {counted(lines, 'row')} of {counted(len(columns), 'number')}, but a sample gives {size} "
+        f"for {listing(each.name for each in outputs)}. {advice}"
+    )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fqtool.core.base.choices import Kernels
-from fqtool.core.base.errors import InputError
+from fqtool.core.base.errors import InputError, listing
 from fqtool.core.base.notes import Note
 from fqtool.core.data.spec import Sample
 from fqtool.core.data.stacks import Stack
@@ -69,7 +69,10 @@ class DeviceOutputs:
 
     def notes(self) -> list[Note]:
         stored = (output.name for output, capture in self._captures.items() if capture.floats_are_stored)
-        return self._notes + [Note(f'Read "{name}" in {self.name} as stored integers.') for name in stored]
+        notes = [*self._notes, *(Note(f'Read "{name}" in {self.name} as stored integers.') for name in stored)]
+        if absent := [each.name for call in self._calls for each in call.outputs if each not in self._captures]:
+            notes.append(Note(f"There is no capture of {listing(absent)}, so this machine's values were judged.", True))
+        return notes
 
     def _run_micro(self, runner: Runner, sample: Sample) -> list[Array] | None:
         with suppress(RuntimeRefusalError):
@@ -84,7 +87,8 @@ class DeviceOutputs:
         for output, values in hosts.items():
             ours, theirs, lsb = np.ravel(values), np.ravel(on_device[output]), self._lsb[output]
             ours = ours if ours.size == theirs.size else np.full(theirs.size, np.nan)
-            gaps = np.nan_to_num(np.abs(theirs.astype(np.float64) - ours), nan=np.inf, posinf=np.inf)
+            with np.errstate(invalid="ignore"):
+                gaps = np.nan_to_num(np.abs(theirs.astype(np.float64) - ours), nan=np.inf, posinf=np.inf)
             gaps = np.minimum(np.rint(gaps / lsb), _MOST_LSB) if lsb else gaps
             before = results.get(output) or DeviceResult(kernels, 0, 0, 0 if lsb else None)
             results[output] = replace(
@@ -160,5 +164,5 @@ class _Capture:
     def _miscounted(self, which: str) -> InputError:
         return InputError(
             f'{self._name} has {sum(stack.shape[0] for stack in self._stacks)} rows for "{self._output.name}", {which} '
-            "than there are samples. Capture one for each sample of the data, in the same order, or add --max-samples."
+            "than there are samples. Capture one for each sample of the data, in order and in the output's type."
         )

@@ -17,7 +17,8 @@ class OutputPair:
     aliases: tuple[str, ...]
     reference: Tensor
     tensor: Tensor
-    position: int  # Among the quantized subgraph's outputs.
+    position: int  # Among the quantized subgraph's outputs,
+    subgraph: int  # which is this one.
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def align_calls(reference: Graph, quantized: Graph) -> list[SignaturePair]:
         for tensor, position in dict(zip(left.outputs, sources, strict=True)).items():
             name = tensor.key if tensor.key not in taken else f"{call.key}/{tensor.key}"
             taken.add(name)
-            outputs.append(OutputPair(name, tuple(aliases[tensor]), tensor, right.outputs[position], position))
+            names = tuple(aliases[tensor])
+            outputs.append(OutputPair(name, names, tensor, right.outputs[position], position, other.subgraph))
         aligned.append(SignaturePair(call.key, call.subgraph, entry, other.subgraph, sinks, outputs))
     return aligned
 

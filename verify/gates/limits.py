@@ -110,6 +110,10 @@ def judge(measured: Measurements, limits: Limits) -> tuple[list[Gate], list[Note
             gates += defaults
     text = f"Since the SQNR limit is under {POOR_DB:g} dB, these default gates were waived, and would have failed:"
     notes = [Note(f"{text} {listing(each.title for each in waived)}.", warning=True)] if waived else []
+    in_float = [each.output.name for each in outputs if each.device and each.device.max_lsb is None]
+    if in_float and limits.options.max_device_lsb is not None:
+        text = f"--max-device-lsb does not cover {listing(in_float)}: a value that is computed in float has no LSB."
+        notes.append(Note(text, warning=True))
     return [*gates, *_tensor_gates(measured, limits)], notes
 
 
@@ -150,7 +154,7 @@ def _device_gates(measured: Measurements, limit: int | None) -> Iterator[Gate]:
             detail = f"{device.differing:,} of {device.values:,} values differ"
             yield at_most("max-device-lsb", title, name, device.max_lsb, limit, "steps", detail)
     if not any(each.device and each.device.max_lsb is not None for each in measured.outputs.values()):
-        detail = "no captured output has quantization steps; use --atol for a model that computes in float"
+        detail = "no captured output has quantization steps; drop the flag, and the other gates judge the capture"
         yield Gate("max-device-lsb", "Device's difference", None, None, limit, "steps", False, detail)
 
 

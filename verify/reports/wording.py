@@ -100,12 +100,15 @@ def facts(report: ReportContent) -> Iterator[str]:
             yield f"{name} was clipped to {low}:{high} in both models."
         if output.host_sqnr_db is not None:
             yield (
-                f"{name} comes from the device. This machine reaches {figure(output.host_sqnr_db, 'dB')}, "
-                f"and the device is {figure(output.device_to_host_sqnr_db, 'dB')} from it."
+                f"{name} comes from the device. The {report.conditions.kernels} kernels here reach "
+                f"{figure(output.host_sqnr_db, 'dB')}, and it is "
+                f"{figure(output.device_to_host_sqnr_db, 'dB')} from them."
             )
         if device := output.device:
             by = f", by at most {device.max_lsb:,} LSB" if device.max_lsb else ""
-            kernels = "TFLite Micro's arithmetic" if device.kernels == Kernels.MICRO else f"{device.kernels} kernels"
+            kernels = (
+                "TFLite Micro's arithmetic" if device.kernels == Kernels.MICRO else f"the {device.kernels} kernels"
+            )
             yield f"{device.differing:,} of its {device.values:,} values differ from those of {kernels} here{by}."
     if report.delegation:
         yield f"{report.delegation}."

@@ -28,6 +28,7 @@ from fqtool.core.metrics.reference import Reference
 from fqtool.core.metrics.score import Score
 from fqtool.core.passes.normalization import has_normalization
 from fqtool.core.planning.recipe import LayerType, Recipe, Rule
+from fqtool.core.planning.target_ports import FLOAT_PORTS
 
 _RANKING_WORK = 1.5e8  # Activation values for each measurement.
 _CLOSE_ENOUGH = 0.1  # The search stops when it knows the number of promotions to within this share.
@@ -229,6 +230,9 @@ def _failure(model: CalibratedModel, recipe: Recipe, budget: Budget, trials: Seq
         reached = [trial.metrics[limit.metric] for trial in trials]
         best.append(metric_text(limit.metric, max(reached) if limit.is_minimum else min(reached)))
     ways = ["Lower the budget", *["drop --fully-quantize to allow float layers"] * recipe.fully_quantize]
+    ports = {recipe.port_type(recipe.input_type), recipe.port_type(recipe.output_type)}
+    if recipe.runtime.cpu and not recipe.fully_quantize and ports != {FLOAT32}:
+        ways.append(f"add {FLOAT_PORTS}")
     ways += ["raise --time-limit, which ended the search"] * model.time_limit.was_reached
     if recipe.fully_quantize and not recipe.external_normalization and has_normalization(model.graph, model.samples):
         ways.append("add --external-normalization to give the features one size")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fqtool.core.graph.detection_postprocess import POST_PROCESS
 from fqtool.core.graph.model import Array, Operator
 from fqtool.core.metrics.error import as_numbers
 from fqtool.core.metrics.tasks.detection import (
@@ -21,7 +22,6 @@ from fqtool.core.metrics.tasks.detection import (
     iou,
 )
 from fqtool.core.metrics.tasks.detection_roles import (
-    POST_PROCESS,
     Roles,
     find_roles,
     selected_groups,

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from flatbuffers import flexbuffers
 
+from fqtool.core.graph.detection_postprocess import POST_PROCESS, postprocess_option
 from fqtool.core.graph.model import Array, Operator, Tensor
 from fqtool.core.graph.value_graph import RESHAPES, ValueGraph, is_real
 from fqtool.core.metrics.tasks.examples import Examples, Output, are_probabilities
 
-POST_PROCESS = "TFLite_Detection_PostProcess"
 _NMS = frozenset({"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"})
 _SELECTORS = _NMS | {POST_PROCESS, "TOPK_V2"}
 _LAYERS = ("CONV_2D", "FULLY_CONNECTED", "MATMUL", "SUM", "MEAN")  # After these, the order of the slots is gone.
@@ -68,8 +66,7 @@ def _selectors(graph: ValueGraph, tensor: Tensor) -> set[Operator]:
 def stated_threshold(graph: ValueGraph, op: Operator | None) -> float:
     """The score under which the operator lists nothing, or 0 if it does not say."""
     if op and op.label == POST_PROCESS:
-        with suppress(Exception):  # The reader of flexbuffers has no exception of its own.
-            return float(flexbuffers.Loads(op.custom_options)["nms_score_threshold"])
+        return postprocess_option(op, "nms_score_threshold") or 0.0
     if op and op.kind in _NMS and (tensor := op.input(4)) and (data := graph.root(tensor).data) is not None:
         return float(data.max(initial=0))
     return 0.0

@@ -35,6 +35,11 @@ def _is_padded(op: Operator) -> bool:
     return any((count - 1) * step + window > size for size, count, window, step in spans)
 
 
+def _fixed_shapes(op: Operator, dtype: DType) -> str | None:
+    is_fixed = not any(-1 in (tensor.shape_signature or ())[1:] for tensor in (*op.present, *op.outputs))
+    return _unless(is_fixed, "no dynamic axis but the batch; convert the model with a fixed input shape")
+
+
 def _short_stride(op: Operator, dtype: DType) -> str | None:
     return _unless(max(_strides(op)) <= _MOST_STRIDE, f"strides of up to {_MOST_STRIDE}")
 
@@ -148,7 +153,7 @@ ETHOS_U = replace(
     lacks={INT16: names("BATCH_MATMUL GELU SQUARED_DIFFERENCE")},
     only={},
     cautions={},
-    limits=_LIMITS,
+    limits={kind: (_fixed_shapes, *_LIMITS.get(kind, ())) for kind in _ON_NPU},
     weights=dict.fromkeys(_LAYERS.split(), STATIC) | {"BATCH_MATMUL": forms(INT8, INT8, per="tensor")},
     cpu=_CPU,
 )

@@ -29,6 +29,15 @@ _MOVES_ANY_TYPE = "RESHAPE SQUEEZE BROADCAST_TO REVERSE_V2 SHAPE WHILE IF"
 _VARIABLES = "READ_VARIABLE ASSIGN_VARIABLE"
 _COARSE_ENOUGH = {"input_scales": {INT8: (2.0**-24, math.inf)}}
 
+
+def _castable(op: Operator, dtype: DType) -> str | None:
+    source, result = op.present[0].dtype, op.outputs[0].dtype
+    if {source, result} <= {INT8, INT16, INT32, DType.UINT32, FLOAT32, DType.BOOL}:
+        return None
+    cure = " (--fully-quantize rewrites it)" if (source, result) == (UINT8, FLOAT32) else ""
+    return f"the kernel does not convert {source} to {result}{cure}"
+
+
 _REFERENCE = Target(
     name="micro",
     title="TFLite Micro",
@@ -70,6 +79,7 @@ _REFERENCE = Target(
     | for_each("L2_NORMALIZATION", limits.rank(4))
     | for_each("PRELU", lambda op, dtype: limits.rank(4)(op, dtype) if dtype is FLOAT32 else None)
     | for_each("GATHER GATHER_ND ARG_MAX ARG_MIN", limits.int32_indices)
+    | for_each("CAST", _castable)
     | for_each("DEPTHWISE_CONV_2D", limits.stated_multiplier)
     | for_each("UNIDIRECTIONAL_SEQUENCE_LSTM", limits.standard_lstm),
     weights={

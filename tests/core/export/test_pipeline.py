@@ -23,6 +23,7 @@ from support.judging import said
 from support.models import Net, small_cnn
 from support.operator_cases import quantized
 from support.operator_catalog import CASES
+from support.paths import SHARED
 from support.tables import raw_features
 from support.targets import MICRO
 
@@ -90,7 +91,7 @@ def test_the_array_is_the_file_and_the_header_describes_it(cnn, tmp_path):
     assert ctypes.c_float.in_dll(library, "scale").value == found.inputs[0].scale
     assert ctypes.c_int.in_dll(library, "zero").value == found.inputs[0].zero_point
     assert int(macro(done, "MODEL_ARENA_BYTES")) == done.arena_bytes == found.target.arena_needed_bytes
-    values = np.float32([*np.linspace(-6, 6, 501), 1e30, -1e30])
+    values = np.float32([*np.linspace(-6, 6, 501), *(np.arange(-300, 300) / 2 * found.inputs[0].scale), 1e30, -1e30])
     expected = to_stored(read_model(model).subgraphs[0].inputs[0], values)
     assert [library.stored(ctypes.c_float(each)) for each in values] == expected.tolist()
     library.real.restype = ctypes.c_float
@@ -256,3 +257,29 @@ def test_the_tolerance_covers_both_ways_in_which_micro_has_multiplied_scales():
     runners = [like_micro(read_model(model), older=older).start() for older in (False, True)]
     assert any(not np.array_equal(*(runner.call(0, [each])[0] for runner in runners)) for each in samples)
     assert macro(export(model, data=samples, max_samples=300), "MODEL_OUTPUT0_TOLERANCE") == "1"
+
+
+def test_values_under_the_tolerance_are_named():
+    net = Net()
+    weights = net.random(6, 8) * np.float32([[100]] * 4 + [[0.01]] * 2)
+    source = net.model(
+        net.op("SIN", [net.dense(net.input("x", 1, 8), 6)]), net.dense(net.inputs[0], 6, weights=weights)
+    )
+    model = quantize(source, calib=net.samples(), target="micro").model
+    assert "2 of the 6 values" in said(export(model, data=net.samples()))
+
+
+@pytest.mark.micro
+@pytest.mark.shared
+def test_a_detector_gets_the_shapes_that_micro_does_not_work_out():
+    folder = SHARED / "traps" / "detection_postprocess"
+    with pytest.raises(InputError, match="leaves out its outputs' shapes"):
+        export(folder / "model.tflite")
+    model = quantize(folder / "model.tflite", calib=folder / "calib.npz", target="micro").model
+    graph, samples = read_model(model), dict(np.load(folder / "calib.npz"))
+    results = (
+        Program(graph).start().call(0, [next(iter(samples.values()))[:1].reshape(graph.subgraphs[0].inputs[0].shape)])
+    )
+    assert [each.shape for each in results] == [tensor.shape for tensor in graph.subgraphs[0].outputs]
+    done = export(model, data=samples)
+    assert micro_arena(model, done.arena_bytes)

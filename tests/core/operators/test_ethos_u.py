@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fqtool import InputError, export, inspect_model, quantize, sparsify, verify_models
+from fqtool import BudgetError, InputError, export, inspect_model, quantize, sparsify, verify_models
 from fqtool.core.graph.dtypes import INT32
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
@@ -17,6 +17,7 @@ from support.operator_cases import case, const, quantized, weights, x
 from support.operator_catalog import CASES, VALID, _window
 from support.oracle import operators, worst_sqnr
 from support.paths import SHARED
+from support.tables import raw_features
 from support.targets import ETHOS_U, LITERT
 
 vela = pytest.mark.vela
@@ -147,7 +148,8 @@ def test_a_compiled_model_is_described_and_exported(strip_names):
     source, samples = _with_gap()
     model = quantize(source, calib=samples, target="ethos-u", strip_names=strip_names).model
     result = compiled(model)
-    found = inspect_model(result, max_ram="1M")
+    found = inspect_model(result, target="ethos-u")
+    assert inspect_model(result, max_ram="1M").passed
     assert (found.compiled_by, found.macs, found.target.name) == ("Vela", None, "ethos-u")
     assert [each.split()[0] for each in found.target.obstacles] == ["DEPTH_TO_SPACE"]
     assert "Vela compiled it" in inspect_model(result, target="micro").target.obstacles[0]
@@ -169,3 +171,20 @@ def test_inspect_describes_a_compiled_file(fqtool):
     done = fqtool("inspect", SHARED / "faults" / "ethos_u" / "compiled.tflite", "--target", "ethos-u")
     assert done.returncode == 0
     assert "Compiled by Vela" in done.stdout
+
+
+@vela
+@pytest.mark.parametrize(("shape", "is_taken"), [((-1, 4, 4, 3), True), ((1, -1, -1, 3), False)])
+def test_only_the_batch_may_be_dynamic(shape, is_taken):
+    net = Net()
+    source = net.model(net.conv(net.input("x", *shape), 4))
+    done = quantize(source, calib=net.samples(), target="ethos-u", effort="fast")
+    assert (on_cpu(done.model) == []) == ("dynamic axis" not in said(done)) == is_taken
+
+
+def test_a_budget_that_the_integer_ports_rule_out_names_the_flags():
+    source, draw = raw_features()
+    options = {"calib": draw(200), "target": "ethos-u", "min_sqnr": 25}
+    with pytest.raises(BudgetError, match="add --input-type float32 --output-type float32"):
+        quantize(source, **options)
+    assert quantize(source, input_type="float32", output_type="float32", **options).trials

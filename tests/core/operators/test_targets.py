@@ -206,3 +206,12 @@ def test_any_port_type_is_reached_by_conversions_that_the_target_has(target, por
     assert {str(tensor.dtype) for tensor in (*graph.subgraphs[0].inputs, *graph.subgraphs[0].outputs)} == {port}
     assert obstacles(graph, target) == []
     assert worst_sqnr(NAMED[name], model, KERNELS[target.name]) > 35
+
+
+@pytest.mark.micro
+@pytest.mark.parametrize(
+    ("source", "result"), list(product([FLOAT32, INT8, UINT8, INT32, DType.INT64, DType.BOOL], repeat=2)), ids=str
+)
+def test_micro_casts_just_the_listed_types(source, result):
+    each = case("CAST", Values((2, 3), 0, 2, source, levels=2), outputs=(result,))
+    assert bool(obstacles(each.graph(), MICRO)) == goes_wrong(None, each, KERNELS[MICRO.name], floor_db=90)

@@ -6,6 +6,7 @@ from fqtool.core.base.choices import Kernels
 from fqtool.core.base.errors import InputError
 from fqtool.verify.compare.results import DeviceResult
 from fqtool.verify.pipeline import verify_models
+from support.judging import said
 from support.models import Net
 from support.operator_cases import run
 from support.oracle import interpret
@@ -27,14 +28,17 @@ def test_a_faithful_device_gives_the_same_figures_in_every_form(cnn, device, tmp
     real.astype("<f4").tofile(tmp_path / "floats.bin")
     np.savetxt(tmp_path / "stored.csv", stored[:, 0], "%d", ",")
     np.savetxt(tmp_path / "real.csv", real[:, 0], "%.4f", ";", header="a;b;c;d;e", comments="")
-    np.savetxt(tmp_path / "column.txt", stored.ravel(), "%.1f")
+    np.savetxt(tmp_path / "column.log", stored.ravel(), "%.1f")
     np.savetxt(tmp_path / "counted.csv", np.c_[:24, stored[:, 0]], "%d", ",", header="index,a,b,c,d,e", comments="")
     files = list(tmp_path.iterdir())
-    (tmp_path / "each").mkdir()
+    for folder in (folders := [tmp_path / each for each in ("stored", "real", "arrays")]):
+        folder.mkdir()
     for number, row in enumerate(stored):
-        row.tofile(tmp_path / "each" / f"out{number}.bin")
+        row.tofile(tmp_path / "stored" / f"out{number}.bin")
+        real[number].tofile(tmp_path / "real" / f"out{number}.bin")
+        np.save(tmp_path / "arrays" / f"{number}.npy", row[0])
     on_host = verify_models(cnn.model, quantized, cnn.data).outputs[0].sqnr_db
-    for captured in (*files, tmp_path / "each", {"scores": real}, {"scores": stored.astype(np.float32)}):
+    for captured in (*files, *folders, {"scores": real}, {"scores": stored.astype(np.float32)}):
         report = verify_models(cnn.model, quantized, cnn.data, device_outputs=captured, max_device_lsb=0)
         assert report.outputs[0].device == DeviceResult("xnnpack", 120, 0, 0)
         assert report.outputs[0].sqnr_db == pytest.approx(on_host, abs=1)
@@ -46,6 +50,32 @@ def test_raw_bytes_that_were_cut_short_are_refused(cnn, device, tmp_path):
     (tmp_path / "bytes.bin").write_bytes(device[2].tobytes()[:-1])
     with pytest.raises(InputError, match=r"119 bytes.*5 for each sample"):
         verify_models(cnn.model, device[0], cnn.data, device_outputs=tmp_path / "bytes.bin")
+
+
+def test_four_times_too_many_rows_are_not_taken_for_floats(cnn, device, tmp_path):
+    device[2].tofile(tmp_path / "bytes.bin")
+    with pytest.raises(InputError, match=r"24 rows.*more"):
+        verify_models(cnn.model, device[0], cnn.data, max_samples=6, device_outputs=tmp_path / "bytes.bin")
+
+
+def test_a_line_that_is_not_numbers_is_quoted(cnn, device, tmp_path):
+    (tmp_path / "serial.log").write_text("".join(f"{row.tolist()}\n" for row in device[2][:, 0]))
+    with pytest.raises(InputError, match=r'Line 1 has "\[-?\d+"'):
+        verify_models(cnn.model, device[0], cnn.data, device_outputs=tmp_path / "serial.log")
+
+
+def test_outputs_that_the_gate_does_not_cover_are_named(on_litert):
+    net = Net()
+    x = net.input("x", 1, 6)
+    model, data = (
+        net.model(net.dense(x, 3, name="a"), net.op("SIN", [x], name="b"), net.dense(x, 2, name="c")),
+        net.samples(),
+    )
+    quantized = fqtool.quantize(model, calib=net.samples(200), effort="fast").model
+    captured = {name: values for name, values in interpret(quantized, data).items() if name != "c"}
+    report = verify_models(model, quantized, data, device_outputs=captured, max_device_lsb=0)
+    assert 'does not cover "b"' in said(report)
+    assert 'no capture of "c"' in said(report)
 
 
 def test_a_faulty_device_fails_and_no_layer_is_blamed(cnn, device):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from fqtool.core.graph.detection_postprocess import POST_PROCESS
 from fqtool.core.graph.model import Operator
-from fqtool.core.metrics.tasks.detection_roles import POST_PROCESS, stated_threshold
+from fqtool.core.metrics.tasks.detection_roles import stated_threshold
 from support.models import Net
 from support.task_models import LISTS, Case, identity, normal, scenes, selecting, ssd, top_k
 
