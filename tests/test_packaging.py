@@ -89,7 +89,8 @@ def test_a_wheel_built_from_the_sdist(repository, tmp_path):
     assert {name.partition("/")[0] for name in names} == {"fqtool", f"fqtool-{__version__}.dist-info"}
     held = {name.removeprefix("fqtool/") for name in names if name.startswith("fqtool/")}
     (extension,) = (name for name in held if name.endswith((".so", ".pyd")))
-    templates = {path.relative_to(ROOT).as_posix() for path in (ROOT / "verify/reports/templates").iterdir()}
+    files = (path for name in LAYERS for path in (ROOT / name).rglob("templates/*"))
+    templates = {path.relative_to(ROOT).as_posix() for path in files}
     kernels = {f"core/kernels/{name}" for name in ("_native.pyi", "csrc/arithmetic.h", "csrc/kernels.cu")}
     assert held == MODULES | templates | kernels | {"__init__.pyi", "py.typed", extension}
 
