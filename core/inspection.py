@@ -20,7 +20,7 @@ from fqtool.core.operators import compatibility
 from fqtool.core.operators.arena import estimate_arena
 from fqtool.core.operators.macs import model_macs, operator_macs
 from fqtool.core.operators.target import Target
-from fqtool.core.operators.targets import TARGETS, microcontroller_for, recorded_target
+from fqtool.core.operators.targets import MICROCONTROLLERS, TARGETS, microcontroller_for, recorded_target
 from fqtool.core.runtime.delegation import Delegation, find_delegation
 
 SCHEMA = 1
@@ -131,7 +131,7 @@ def inspect_model(
         runtime = microcontroller_for(graph)
         runtime = runtime.cpu or runtime  # Nobody asked whether an NPU takes all of it.
     if most_ram is not None and runtime and not runtime.memory:
-        known = ", ".join(each.name for each in TARGETS.values() if each.memory)
+        known = ", ".join(each.name for each in MICROCONTROLLERS)
         raise InputError(f"--max-ram limits a tensor arena, which {runtime.name} lacks. Give --target one of {known}.")
     verdict = _verdict(graph, runtime) if runtime else None
     arena = verdict.arena_needed_bytes if verdict else None

@@ -8,9 +8,10 @@ from tensorflow.python.framework import op_def_registry
 
 from fqtool.core.base.errors import InputError, listing
 from fqtool.core.conversion.sources import ConversionRequest
+from fqtool.core.graph.detection_postprocess import POST_PROCESS
 from fqtool.core.training.graph_def import GraphDef, NodeDef
 
-_KNOWN_TO_THE_CONVERTER: Final = {"TFLite_Detection_PostProcess"}
+_KNOWN_TO_THE_CONVERTER: Final = {POST_PROCESS}
 
 
 def all_nodes(graph: GraphDef) -> list[NodeDef]:

@@ -26,7 +26,7 @@ from fqtool.core.graph.vela import is_compiled, refuse_compiled
 from fqtool.core.operators.arena import estimate_arena, variable_sizes
 from fqtool.core.operators.compatibility import cautions, obstacles, unregistered
 from fqtool.core.operators.target import Target
-from fqtool.core.operators.targets import TARGETS, microcontroller_for
+from fqtool.core.operators.targets import MICROCONTROLLERS, TARGETS, microcontroller_for
 from fqtool.core.runtime.custom import load_libraries
 from fqtool.core.runtime.interpreter import host_target
 from fqtool.core.runtime.program import Runtime
@@ -113,13 +113,13 @@ def _name(options: ExportOptions) -> str:
 
 def _checked_target(graph: Graph, given: str | None) -> tuple[Target, list[Note]]:
     target = microcontroller_for(graph) if given is None else TARGETS[TargetName.parse(given, "--target")]
-    if not target.memory or (is_compiled(graph) and not target.cpu):
-        known = ", ".join(
-            each.name for each in TARGETS.values() if each.memory and (each.cpu or not is_compiled(graph))
-        )
+    compiled = is_compiled(graph)
+    allowed = [each.name for each in MICROCONTROLLERS if each.cpu or not compiled]
+    if target.name not in allowed:
+        known = ", ".join(allowed)
         raise InputError(f"{graph.name} cannot be exported for {target.name}. Give --target one of: {known}.")
     notes = []
-    if target.cpu and not is_compiled(graph):
+    if target.cpu and not compiled:
         text = (
             f"{graph.name} runs on the CPU as it is. For the NPU, export what Vela makes of it, with --expected-from."
         )
@@ -139,7 +139,7 @@ def _vectors(graph: Graph, options: ExportOptions) -> Vectors | None:
         return None
     source = graph if options.expected_from is None else read_model(options.expected_from)
     refuse_compiled(source, "For a self-test, give the quantized model from before Vela with --expected-from.")
-    if _interface(source) != _interface(graph):
+    if source is not graph and _interface(source) != _interface(graph):
         raise InputError(
             f"{source.name} and {graph.name} differ in the shapes, types or scales of their inputs and outputs. "
             "Give --expected-from the very file that was compiled."

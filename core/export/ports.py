@@ -12,6 +12,7 @@ from fqtool.core.graph.model import Array, Graph, Tensor
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.graph.tflite_metadata import stated_normalisation
 from fqtool.core.graph.value_graph import scale_of
+from fqtool.core.operators.kernel_memory import tensor_bytes
 
 _C_TYPES = {
     FLOAT32: "float",
@@ -36,7 +37,7 @@ class Port:
 
     @property
     def bytes(self) -> int:
-        return self.count * self.tensor.dtype.numpy.itemsize
+        return tensor_bytes(self.tensor)
 
     @property
     def params(self) -> QuantParams | None:

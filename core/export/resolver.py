@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fqtool.core.graph.detection_postprocess import POST_PROCESS
 from fqtool.core.graph.model import Graph, Operator
 from fqtool.core.graph.vela import ETHOS_U
 from fqtool.core.operators.target import Target
@@ -11,7 +12,7 @@ _IRREGULAR = {
     "CUMSUM": "CumSum",
     "PADV2": "PadV2",
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
-    "TFLite_Detection_PostProcess": "DetectionPostprocess",
+    POST_PROCESS: "DetectionPostprocess",
     "TFLM_DECODE": "Decode",
     ETHOS_U: "EthosU",
 }

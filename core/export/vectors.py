@@ -1,5 +1,6 @@
 """Test inputs as the model stores them, and the outputs that a board should give for them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -46,12 +47,13 @@ def make_vectors(graph: Graph, data: Data, options: DataOptions, runtime: Runtim
     if not main.inputs or not main.outputs:
         raise InputError(f"{graph.name} has no inputs or no outputs, so there is nothing to test. Drop --data.")
     inputs, notes = _stored_inputs(graph, data, options)
-    on_micro = not is_exact(graph) and not is_for_npu and not runtime.registerers and has_micro()
+    exact_on_litert = is_exact(graph)
+    on_micro = not exact_on_litert and not is_for_npu and not runtime.registerers and has_micro()
     program = Program(graph, Runtime(Kernels.MICRO)) if on_micro else like_micro(graph, runtime)
     restarts = any(spec_of(op).recurrent is Recurrent.LSTM for op in graph.operators())
     outputs = _outputs(program, inputs, restarts)
     in_float = any(t.dtype is FLOAT32 for op in graph.operators() if op.kind != "DEQUANTIZE" for t in op.outputs)
-    is_bit_exact = not is_for_npu and (is_exact(graph) or (on_micro and not in_float))
+    is_bit_exact = not is_for_npu and (exact_on_litert or (on_micro and not in_float))
     may_flip = not is_bit_exact and any(tensor.quantization for tensor in graph.tensors())
     tolerances = [_tolerance(*pair, may_flip=may_flip) for pair in zip(main.outputs, outputs, strict=True)]
     if not on_micro:  # Both releases must pass. They differ in about one value of 100,000.
@@ -62,15 +64,20 @@ def make_vectors(graph: Graph, data: Data, options: DataOptions, runtime: Runtim
         cure = "" if is_for_npu or in_float else ' With fqtool\'s "micro" extra installed, it would be exact.'
         text = f"a board may round some operators differently, so the self-test allows {_ROUNDING_TOLERANCE:.0%}"
         notes.append(Note(f"{text} of each output's span.{cure}"))
-    for tensor, values, tolerance in zip(main.outputs, outputs, tolerances, strict=True):
-        if len(values) > 1 and (weak := np.count_nonzero(np.ptp(values.astype(np.float64), axis=0) < tolerance)):
-            text = f'{weak} of the {values.shape[1]} values of "{tensor.name}" vary by less than its tolerance'
-            notes.append(Note(f"{text} of {tolerance:.3g}, so the self-test says little about them."))
-    if len(inputs) > 1 and all((values == values[0]).all() for values in outputs):
-        text = "all samples give the same outputs, so the self-test proves little. Check --scale, --mean and --std."
-        notes.append(Note(text, warning=True))
+    if len(inputs) > 1:
+        notes += _weaknesses(main.outputs, outputs, tolerances)
     stacked = [np.stack(column).reshape(len(inputs), -1) for column in zip(*inputs, strict=True)]
     return Vectors(stacked, outputs, tolerances, restarts, notes)
+
+
+def _weaknesses(tensors: list[Tensor], outputs: list[Array], tolerances: list[float]) -> Iterator[Note]:
+    for tensor, values, tolerance in zip(tensors, outputs, tolerances, strict=True):
+        if weak := np.count_nonzero(np.ptp(values.astype(np.float64), axis=0) < tolerance):
+            text = f'{weak} of the {values.shape[1]} values of "{tensor.name}" vary by less than its tolerance'
+            yield Note(f"{text} of {tolerance:.3g}, so the self-test says little about them.")
+    if all((values == values[0]).all() for values in outputs):
+        text = "all samples give the same outputs, so the self-test proves little. Check --scale, --mean and --std."
+        yield Note(text, warning=True)
 
 
 def _outputs(program: Program, inputs: list[list[Array]], restarts: bool) -> list[Array]:

@@ -52,6 +52,11 @@ class Tensor:
     def constant(cls, name: str, data: Array) -> "Tensor":
         return cls(name, DType[data.dtype.name.upper()], data.shape, data)
 
+    @property
+    def has_dynamic_axes(self) -> bool:
+        """Other than the batch."""
+        return -1 in (self.shape_signature or ())[1:]
+
     def like(self, name: str, dtype: DType, quantization: Quantization | None = None) -> "Tensor":
         """A new activation of this shape."""
         return Tensor(name, dtype, self.shape, None, quantization, self.shape_signature, has_rank=self.has_rank)

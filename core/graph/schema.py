@@ -21,3 +21,4 @@ OPERATOR_CODES = _numbers(schema.BuiltinOperator)
 OPERATOR_KINDS = {code: name for name, code in OPERATOR_CODES.items()}
 OPTION_TYPES = _numbers(schema.BuiltinOptions)
 OPTION_2_TYPES = _numbers(schema.BuiltinOptions2)
+SAME_PADDING, VALID_PADDING = schema.Padding.SAME, schema.Padding.VALID

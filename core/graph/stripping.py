@@ -48,9 +48,8 @@ def restore_names(graph: Graph, source: Graph) -> None:
         for tensor, name in zip(tensors, record.names, strict=True):
             if name:
                 tensor.name = tensor.key = expanded(name)
-    replace(record, adjustments={expanded(key): each for key, each in record.adjustments.items()}, names=()).store(
-        graph
-    )
+    adjustments = {expanded(key): each for key, each in record.adjustments.items()}
+    replace(record, adjustments=adjustments, names=()).store(graph)
 
 
 def _keys_by_checksum(graph: Graph) -> dict[str, str]:

@@ -13,6 +13,7 @@ from fqtool.core.graph.model import Graph, Operator, Tensor
 from fqtool.core.graph.vela import ETHOS_U, is_compiled
 from fqtool.core.operators.file_facts import file_facts
 from fqtool.core.operators.ports import port_cautions, port_obstacles
+from fqtool.core.operators.roles import has_equal_scales
 from fqtool.core.operators.spec import OpSpec, Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.core.operators.target import Granularity, Target
@@ -70,6 +71,8 @@ def cpu_fallbacks(graph: Graph, target: Target) -> list[str]:
 
 def vendor_obstacles(graph: Graph, target: Target) -> list[str]:
     """What the target's own kernels compute right, and those of a vendor do not."""
+    if not target.vendor_kernels:
+        return []
     links = Links(graph)
 
     def refused(op: Operator) -> str | None:
@@ -77,7 +80,7 @@ def vendor_obstacles(graph: Graph, target: Target) -> list[str]:
         found = [why if name in why else f"with {name}, {why}" for name, why in reasons.items() if why]
         return "; ".join(found) if found and not _obstacle(op, links, target) else None
 
-    return _grouped(graph, refused) if target.vendor_kernels else []
+    return _grouped(graph, refused)
 
 
 def cautions(graph: Graph, target: Target) -> list[str]:
@@ -87,7 +90,7 @@ def cautions(graph: Graph, target: Target) -> list[str]:
     found += _grouped(graph, lambda op: particular.get(op.kind))
     if len(graph.signatures) > 1 and not target.has_signatures:
         found.append(f"{target.name} knows no signatures, and runs only the first subgraph")
-    dynamic = [t.name for each in graph.subgraphs for t in each.inputs if -1 in (t.shape_signature or ())[1:]]
+    dynamic = [t.name for each in graph.subgraphs for t in each.inputs if t.has_dynamic_axes]
     if dynamic and not target.resizes_tensors:
         found.append(f"{target.name} cannot resize tensors, so the dynamic axes of {listing(dynamic, 3)} stay at 1")
     return found
@@ -244,7 +247,7 @@ def _weights(op: Operator, spec: OpSpec, dtype: DType, target: Target) -> str | 
 
 def _weight_form(op: Operator, compute: DType, weights: Tensor, target: Target) -> str | None:
     granularity = granularity_of(weights)
-    if op.kind == "CONV_2D" and weights.quantization and len(set(weights.quantization.scale.tolist())) == 1:
+    if op.kind == "CONV_2D" and has_equal_scales(weights):
         granularity = "tensor"  # The hybrid kernel takes equal scales for one.
     # The table says nothing of the rarer types, such as int2; the operator's version check covers those.
     known = weights.dtype.is_plain or weights.dtype is DType.INT4

@@ -46,6 +46,15 @@ def constant_weights(op: Operator) -> tuple[WeightSpec, Tensor] | None:
     return (where, tensor) if where and tensor and tensor.dtype is FLOAT32 and tensor.data is not None else None
 
 
+def is_ungrouped(op: Operator) -> bool:
+    """Whether each filter of a convolution reads all input channels."""
+    return op.present[0].shape[-1:] == op.present[1].shape[-1:]
+
+
+def has_equal_scales(weights: Tensor) -> bool:
+    return weights.quantization is not None and len(set(weights.quantization.scale.tolist())) == 1
+
+
 def sharing_layers(graph: Graph) -> list[list[Operator]]:
     """The groups of layers that use the same weights, as one tensor or as equal ones, which the file stores once."""
     groups: dict[Hashable, list[Operator]] = defaultdict(list)

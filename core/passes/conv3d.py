@@ -4,10 +4,10 @@ import numpy as np
 
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.model import Array, Operator
+from fqtool.core.graph.schema import SAME_PADDING
 from fqtool.core.graph.values import real_constant
 from fqtool.core.passes.rewriter import Replacement, Rewriter, dynamic_shape
 
-_SAME = 0
 _PLANAR_OPTIONS = ("padding", "strideW", "strideH", "dilationWFactor", "dilationHFactor")
 
 
@@ -42,7 +42,7 @@ def _stacked(rewriter: Rewriter, op: Operator, last: Operator, weights: Array, b
     (batch, depth, height, width, channels), (_, frames, *sides) = dynamic_shape(x), op.outputs[0].shape
     taps, stride, dilation = len(weights), op.option("strideD"), op.option("dilationDFactor")
     span, pixels = (frames - 1) * stride + 1, height * width
-    missing = max(span + (taps - 1) * dilation - depth, 0) if op.option("padding") == _SAME else 0
+    missing = max(span + (taps - 1) * dilation - depth, 0) if op.option("padding") == SAME_PADDING else 0
 
     clip = new.op("RESHAPE", [x, [-1, depth, pixels, channels]], given, (batch, depth, pixels, channels))
     if missing:

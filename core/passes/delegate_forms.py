@@ -9,12 +9,12 @@ import numpy as np
 from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32, INT8
 from fqtool.core.graph.model import Operator
+from fqtool.core.graph.schema import VALID_PADDING
 from fqtool.core.operators.delegate import Delegate
 from fqtool.core.operators.roles import computed_inputs, constant_weights
 from fqtool.core.passes.fusion import activation_for, clamp_of
 from fqtool.core.passes.rewriter import Replacement, Rewriter, dynamic_shape
 
-_VALID = 1
 _MOST_TAPS = 25  # XNNPACK has no quick depthwise kernel for more.
 _BYTES_A_CHANNEL = 20  # A bias, and the scales and zero points.
 _MOST_GROWTH = 0.05
@@ -89,13 +89,13 @@ def _depthwise(op: Operator, new: Replacement) -> None:
         return
     # A pool leaves padding out of its averages, and a convolution would count it as zeros.
     spans = zip(shape[1:3], window, strides, strict=True)
-    if op.option("padding") == _VALID or all(
+    if op.option("padding") == VALID_PADDING or all(
         size > 0 and (size - 1) // step * step + n <= size for size, n, step in spans
     ):
         new.op(
             "DEPTHWISE_CONV_2D",
             [op.present[0], np.full((1, *window, shape[3]), 1 / math.prod(window)), np.zeros(shape[3])],
-            padding=_VALID,
+            padding=VALID_PADDING,
             strideH=strides[0],
             strideW=strides[1],
             depthMultiplier=1,

@@ -14,6 +14,7 @@ from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.edit import FUSED_NORM, Names, new_options
 from fqtool.core.graph.links import Links, upstream
 from fqtool.core.graph.model import Array, Graph, Operator, Subgraph, Tensor
+from fqtool.core.operators.roles import is_ungrouped
 
 _ROOTS = frozenset({"RSQRT", "SQRT", "POW"})
 # All are smooth, so what they compute together on the samples they compute on any input.
@@ -164,7 +165,7 @@ class NormBuilder:
             return None
         first, *others = op.present
         is_layer = op.kind in ("FULLY_CONNECTED", "CONV_2D") and all(t.data is not None for t in others)
-        is_grouped = op.kind == "CONV_2D" and first.shape[-1:] != others[0].shape[-1:]
+        is_grouped = op.kind == "CONV_2D" and not is_ungrouped(op)
         if is_layer and not is_grouped and self._has_one_reader(others[0]) and others[0].key not in self._learned:
             parameters = [t and self._constant(self._changed(np.asarray(t.data).T).T) for t in op.inputs[1:]]
             return self._copy(op, [first, *parameters])

@@ -55,7 +55,7 @@ def make_plan(
         compute = precisions.get(shared.operators[0], OpPrecision()).compute
         ports |= dict.fromkeys(shared.subgraphs, (compute, compute))
     for subgraph in (graph.subgraphs[call.subgraph] for call in calls(graph)):
-        ports[subgraph] = recipe.port_type(recipe.input_type), recipe.port_type(recipe.output_type)
+        ports[subgraph] = recipe.port_types
 
     def port_params(subgraph: Subgraph, tensors: list[Tensor], side: int) -> list[QuantParams | None]:
         dtype = ports.get(subgraph, (FLOAT32, FLOAT32))[side]

@@ -236,5 +236,4 @@ def _float_idle_operators(links: Links, precisions: Precisions, recipe: Recipe, 
 def _may_be_idle(op: Operator, recipe: Recipe) -> bool:
     spec = spec_of(op)
     is_special = spec.weights or spec.recurrent or spec.control or spec.accesses_variable
-    wants_integers = {recipe.port_type(recipe.input_type), recipe.port_type(recipe.output_type)} != {FLOAT32}
-    return spec.flow is Flow.MOVES or not (is_special or wants_integers or recipe.names_type(op))
+    return spec.flow is Flow.MOVES or not (is_special or recipe.has_integer_ports or recipe.names_type(op))

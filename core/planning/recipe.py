@@ -114,9 +114,17 @@ class Recipe:
     @property
     def delegate(self) -> Delegate | None:
         """The delegate to stay inside. With integer inputs or outputs, all else is to be integer too."""
-        ports = {self.port_type(self.input_type), self.port_type(self.output_type)}
-        is_default = self.layer_type is LayerType.INT8 and not self.fully_quantize and ports == {FLOAT32}
+        is_default = self.layer_type is LayerType.INT8 and not self.fully_quantize and not self.has_integer_ports
         return self.runtime.delegate if is_default and self.rewrite_set > 1 else None
+
+    @property
+    def port_types(self) -> tuple[DType, DType]:
+        """Of the inputs, and of the outputs."""
+        return self.port_type(self.input_type), self.port_type(self.output_type)
+
+    @property
+    def has_integer_ports(self) -> bool:
+        return self.port_types != (FLOAT32, FLOAT32)
 
     def port_type(self, given: PortType | None) -> DType:
         """The type of the model's float inputs or outputs, given `input_type` or `output_type`."""

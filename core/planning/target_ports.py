@@ -26,7 +26,7 @@ def with_target_ports(graph: Graph, recipe: Recipe) -> tuple[Recipe, list[Note]]
     else:
         return recipe, []
     new = replace(recipe, input_type=recipe.input_type or inputs, output_type=recipe.output_type or outputs)
-    before, after = ([each.port_type(each.input_type), each.port_type(each.output_type)] for each in (recipe, new))
+    before, after = recipe.port_types, new.port_types
     note = Note(f"for {target.name}, the inputs are {after[0]} and the outputs {after[1]}.")
     return new, [note] if before != after else []
 

@@ -8,10 +8,7 @@ from fqtool.core.base.choices import TargetName
 from fqtool.core.base.notes import Note, counted
 from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8
 from fqtool.core.graph.model import Operator
-from fqtool.core.operators.roles import (
-    constant_weights,
-    takes_weights_as_data,
-)
+from fqtool.core.operators.roles import constant_weights, takes_weights_as_data
 from fqtool.core.operators.target import Granularity, Target
 from fqtool.core.planning.plan import OpPrecision, Precisions
 

@@ -100,7 +100,7 @@ class Program:
 def _is_tiny(graph: Graph) -> bool:
     """Whether a run takes less time than handing it to a thread."""
     tensors = list(graph.tensors())
-    is_fixed = not any(-1 in (tensor.shape_signature or ())[1:] for tensor in tensors)
+    is_fixed = not any(tensor.has_dynamic_axes for tensor in tensors)
     return is_fixed and sum(math.prod(tensor.shape) for tensor in tensors) < _TINY_VALUES
 
 

@@ -1,8 +1,6 @@
 """The programs that take a model after fqtool: Vela, TFLite Micro's allocator and MediaPipe."""
 
-import faulthandler
 import json
-import os
 import re
 import subprocess
 import sys
@@ -12,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fqtool import quantize
+from support.crashes import in_child
 from support.oracle import operators
 from support.paths import SHARED
 
@@ -26,21 +25,6 @@ print(json.dumps([[category.score for category in row] for row in rows]))
 """
 
 
-def _in_child(work):
-    """Whether it succeeds, and what it printed. It may crash."""
-    with tempfile.TemporaryFile() as log:
-        if (child := os.fork()) == 0:
-            try:
-                faulthandler.disable()
-                os.dup2(log.fileno(), 1), os.dup2(log.fileno(), 2)
-                os._exit(int(bool(work())))
-            finally:
-                os._exit(1)
-        succeeded = os.waitpid(child, 0)[1] == 0
-        log.seek(0)
-        return succeeded, log.read().decode()
-
-
 def compiled(model, accelerator="ethos-u55-128"):
     """What Vela makes of the model, or None if it fails."""
     from ethosu.vela import vela
@@ -48,7 +32,7 @@ def compiled(model, accelerator="ethos-u55-128"):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.tflite").write_bytes(model)
         arguments = [f"{folder}/m.tflite", "--output-dir", folder, "--accelerator-config", accelerator]
-        return Path(folder, "m_vela.tflite").read_bytes() if _in_child(lambda: vela.main(arguments))[0] else None
+        return Path(folder, "m_vela.tflite").read_bytes() if in_child(lambda: vela.main(arguments))[0] else None
 
 
 def on_cpu(model, accelerator="ethos-u55-128"):
@@ -61,7 +45,7 @@ def micro_arena(model, size=1 << 26):
     """What TFLite Micro says that it uses, or None if it cannot load the model into an arena of that size."""
     from tflite_micro.python.tflite_micro import runtime
 
-    loads, log = _in_child(lambda: runtime.Interpreter.from_bytes(model, arena_size=size).print_allocations())
+    loads, log = in_child(lambda: runtime.Interpreter.from_bytes(model, arena_size=size).print_allocations())
     return int(re.search(r"allocation total (\d+)", log)[1]) if loads else None
 
 

@@ -1,12 +1,9 @@
 """Float models of one operator each, with samples. Ranges are off centre and unalike, so that zero points matter."""
 
-import faulthandler
-import os
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import pytest
 
 from fqtool import quantize
 from fqtool.core.base.choices import Kernels
@@ -18,6 +15,7 @@ from fqtool.core.graph.schema import OPTION_2_TYPES, OPTION_TYPES
 from fqtool.core.graph.values import to_real
 from fqtool.core.graph.writer import serialize
 from fqtool.core.runtime.program import Program, Runtime
+from support.crashes import in_child
 from support.models import Net
 from support.oracle import sqnr_db
 from support.targets import without_delegate
@@ -172,15 +170,8 @@ def operator_of(model, kind):
 
 def goes_wrong(model, case, kernels, floor_db):
     """Whether the runtime refuses the model, computes wrong values or crashes, which only a child process may do."""
-    if not hasattr(os, "fork"):
-        pytest.skip("needs fork")
-    if (child := os.fork()) == 0:
-        try:
-            faulthandler.disable()
-            os._exit(int(worst_sqnr(case, model or case.model, kernels) < floor_db))
-        finally:
-            os._exit(1)
-    return os.waitpid(child, 0)[1] != 0
+    succeeded, _ = in_child(lambda: worst_sqnr(case, model or case.model, kernels) < floor_db)
+    return not succeeded
 
 
 def quantized(case, target, **options):

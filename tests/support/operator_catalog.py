@@ -285,3 +285,4 @@ def _control():
 
 
 CASES = [*_control(), *_layers(), *_recurrent(), *_arithmetic(), *_functions(), *_reductions(), *_moves()]
+NAMED = {str(each): each for each in CASES}

@@ -50,13 +50,12 @@ class DeviceOutputs:
         hosts = {output: on_host[output.reference.key] for output in call.outputs if output in self._captures}
         on_device = {output: self._captures[output].next(values) for output, values in hosts.items()}
         self._count(self._kernels, hosts, on_device)
-        if self._micro and (values := self._run_micro(self._micro, call.translate(sample))):
-            self._count(Kernels.MICRO.value, {output: values[output.position] for output in hosts}, on_device)
-            if self._seen < _TRIAL_SAMPLES or self._distance(Kernels.MICRO.value) <= self._distance(self._kernels):
-                return on_device
         if self._micro:
-            self._micro = None
-            self._results.pop(Kernels.MICRO.value, None)
+            if values := self._run_micro(self._micro, call.translate(sample)):
+                self._count(Kernels.MICRO.value, {output: values[output.position] for output in hosts}, on_device)
+            if not values or self._micro_is_ruled_out():
+                self._micro = None
+                self._results.pop(Kernels.MICRO.value, None)
         return on_device
 
     def finish(self) -> None:
@@ -78,6 +77,9 @@ class DeviceOutputs:
         with suppress(RuntimeRefusalError):
             return runner.run(sample)
         return None
+
+    def _micro_is_ruled_out(self) -> bool:
+        return self._seen >= _TRIAL_SAMPLES and self._distance(Kernels.MICRO.value) > self._distance(self._kernels)
 
     def _distance(self, kernels: str) -> int:
         return sum(each.differing for each in self._results[kernels].values())

@@ -32,7 +32,7 @@ def _all_integer(name: str, keywords: Keywords) -> Form:
 
 
 def forms_for(target: Target) -> list[Form]:
-    if "dynamic" in target.refused_modes:  # A microcontroller, on which float is slow or absent.
+    if target.memory:  # A microcontroller, on which float is slow or absent.
         four_bits = [] if INT4 in target.absent_types else [_all_integer("4-bit", _FOUR_BITS)]
         return [_all_integer("all-integer", {}), _all_integer("int16", _INT16), *four_bits]
     return [

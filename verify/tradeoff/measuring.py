@@ -39,7 +39,7 @@ class Measured:
 
 def timing_kernels(target: Target) -> Kernels:
     """A microcontroller has no XNNPACK, and the reference kernels are the nearest to its own."""
-    return Kernels.REFERENCE if "dynamic" in target.refused_modes else Kernels.XNNPACK
+    return Kernels.REFERENCE if target.memory else Kernels.XNNPACK
 
 
 def measure_model(name: str, options: VerifyOptions, target: Target, host: Target, command: str | None) -> Measured:

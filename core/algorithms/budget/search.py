@@ -230,8 +230,7 @@ def _failure(model: CalibratedModel, recipe: Recipe, budget: Budget, trials: Seq
         reached = [trial.metrics[limit.metric] for trial in trials]
         best.append(metric_text(limit.metric, max(reached) if limit.is_minimum else min(reached)))
     ways = ["Lower the budget", *["drop --fully-quantize to allow float layers"] * recipe.fully_quantize]
-    ports = {recipe.port_type(recipe.input_type), recipe.port_type(recipe.output_type)}
-    if recipe.runtime.cpu and not recipe.fully_quantize and ports != {FLOAT32}:
+    if recipe.runtime.cpu and not recipe.fully_quantize and recipe.has_integer_ports:
         ways.append(f"add {FLOAT_PORTS}")
     ways += ["raise --time-limit, which ended the search"] * model.time_limit.was_reached
     if recipe.fully_quantize and not recipe.external_normalization and has_normalization(model.graph, model.samples):

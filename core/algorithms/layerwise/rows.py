@@ -4,8 +4,8 @@ import numpy as np
 
 from fqtool.core.algorithms.analysis.linear import Linear
 from fqtool.core.graph.model import Array
+from fqtool.core.graph.schema import VALID_PADDING
 
-_VALID_PADDING = 1
 _GOLDEN = 0.6180339887498949
 
 
@@ -45,7 +45,7 @@ class RowPicker:
 def _windows(linear: Linear, shape: tuple[int, ...]) -> Array:
     """For each output position, the input position under each tap, or -1 where there is none."""
     op, places = linear.op, []
-    is_valid = op.option("padding") == _VALID_PADDING
+    is_valid = op.option("padding") == VALID_PADDING
     for axis, (side, size, taps) in enumerate(zip("HW", shape[1:], linear.taps, strict=True), 1):
         stride, dilation = op.option(f"stride{side}", 1), op.option(f"dilation{side}Factor", 1)
         if op.inputs[0] is linear.input:

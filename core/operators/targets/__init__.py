@@ -17,6 +17,7 @@ from fqtool.core.operators.targets.micro import CMSIS_NN, MICRO
 TARGETS: Final[Mapping[TargetName, Target]] = {
     TargetName(target.name): target for target in (LITERT, TFLITE_RUNTIME, MEDIAPIPE, MICRO, CMSIS_NN, ETHOS_U)
 }
+MICROCONTROLLERS: Final = tuple(target for target in TARGETS.values() if target.memory)
 
 
 def recorded_target(settings: Mapping[str, str]) -> Target | None:

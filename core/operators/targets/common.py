@@ -25,10 +25,6 @@ def forms(
     return {(compute, each, granularity): fits for each in stored for granularity in granularities}
 
 
-def is_ungrouped(op: Operator) -> bool:
-    return op.present[0].shape[-1:] == op.present[1].shape[-1:]
-
-
 STATIC = forms(INT8, INT8) | forms(INT16, INT8)
 STATIC_4 = STATIC | forms(INT8, INT4)
 AS_DATA = forms(INT8, INT8, per="tensor") | forms(INT16, INT16, per="tensor")

@@ -8,12 +8,12 @@ import numpy as np
 from fqtool.core.graph import vela
 from fqtool.core.graph.dtypes import INT4, INT8, INT16, INT64, DType
 from fqtool.core.graph.model import Operator
+from fqtool.core.graph.schema import VALID_PADDING
 from fqtool.core.operators import limits
 from fqtool.core.operators.spec import Obstacle
 from fqtool.core.operators.targets.common import STATIC, for_each, forms, names
 from fqtool.core.operators.targets.micro import CMSIS_NN
 
-_VALID = 1
 _MOST_STRIDE = 3
 _BIAS_LIMIT = 2**39
 
@@ -36,7 +36,7 @@ def _is_padded(op: Operator) -> bool:
 
 
 def _fixed_shapes(op: Operator, dtype: DType) -> str | None:
-    is_fixed = not any(-1 in (tensor.shape_signature or ())[1:] for tensor in (*op.present, *op.outputs))
+    is_fixed = not any(tensor.has_dynamic_axes for tensor in (*op.present, *op.outputs))
     return _unless(is_fixed, "no dynamic axis but the batch; convert the model with a fixed input shape")
 
 
@@ -60,7 +60,7 @@ def _pool_window(op: Operator, dtype: DType) -> str | None:
 def _doubling(op: Operator, dtype: DType) -> str | None:
     if len(op.present) < 3:
         return None
-    margin = op.option("padding") == _VALID
+    margin = op.option("padding") == VALID_PADDING
     axes = list(zip(op.present[2].shape[1:3], op.outputs[0].shape[1:3], _window(op), _strides(op), strict=False))
     strides = {step for size, _, window, step in axes if (size, window, step) != (1, 1, 1)}
     is_whole = all(result == size * step + margin * max(window - step, 0) for size, result, window, step in axes)

@@ -7,6 +7,7 @@ from fqtool.core.graph.dtypes import FLOAT16, FLOAT32, INT4, INT8, INT16, UINT8
 from fqtool.core.graph.model import Operator
 from fqtool.core.operators import limits, registered
 from fqtool.core.operators.delegate import XNNPACK
+from fqtool.core.operators.roles import is_ungrouped
 from fqtool.core.operators.target import Target
 from fqtool.core.operators.targets.common import (
     AS_DATA,
@@ -18,7 +19,6 @@ from fqtool.core.operators.targets.common import (
     WIDER,
     for_each,
     forms,
-    is_ungrouped,
     names,
 )
 

@@ -8,7 +8,7 @@ from fqtool.core.graph.model import Operator
 from fqtool.core.graph.params import QuantParams
 from fqtool.core.operators import limits, registered
 from fqtool.core.operators.kernel_memory import cmsis_nn_memory, reference_memory
-from fqtool.core.operators.roles import fused_bounds
+from fqtool.core.operators.roles import fused_bounds, has_equal_scales, is_ungrouped
 from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.target import Target
 from fqtool.core.operators.targets.common import (
@@ -21,7 +21,6 @@ from fqtool.core.operators.targets.common import (
     WIDER,
     for_each,
     forms,
-    is_ungrouped,
     names,
 )
 
@@ -110,9 +109,8 @@ def _is_dense_kernel(op: Operator) -> bool:
     return len(op.outputs[0].shape) <= 2 or op.present[1].shape[-1] % 4 != 0
 
 
-def _has_equal_scales(op: Operator) -> bool:
-    found = op.present[1].quantization
-    return found is not None and len(set(found.scale.tolist())) == 1
+def _has_one_weight_scale(op: Operator) -> bool:
+    return has_equal_scales(op.present[1])
 
 
 def _ungrouped_in_int16(op: Operator, dtype: DType) -> str | None:
@@ -162,7 +160,7 @@ _XTENSA = replace(
     weights={
         **_REFERENCE.weights,
         "FULLY_CONNECTED": {
-            form: fits if form[2] == "tensor" else _has_equal_scales
+            form: fits if form[2] == "tensor" else _has_one_weight_scale
             for form, fits in _REFERENCE.weights["FULLY_CONNECTED"].items()
         },
     },

@@ -22,13 +22,12 @@ from support.data_files import metadata_with
 from support.judging import said
 from support.models import Net, small_cnn
 from support.operator_cases import quantized
-from support.operator_catalog import CASES
+from support.operator_catalog import NAMED
 from support.paths import SHARED
 from support.tables import raw_features
 from support.targets import MICRO
 
 STRICT = "-std=c99 -pedantic -Wall -Wextra -Wconversion -Wshadow -Wdouble-promotion -Wcast-qual -Wtrigraphs -Werror"
-NAMED = {str(case): case for case in CASES}
 HOSTILE = '*/ #error "x" /* ??/\n\\\udcff\x00'
 cc = pytest.mark.cc
 

@@ -18,10 +18,9 @@ from fqtool.core.operators.float_fallbacks import with_float_fallbacks
 from fqtool.core.sparsity.pipeline import sparsify
 from support.models import Net
 from support.operator_cases import goes_wrong, quantized, worst_sqnr
-from support.operator_catalog import CASES
+from support.operator_catalog import NAMED
 from support.targets import KERNELS, LITERT, MICRO, RUNTIMES, TFLITE_RUNTIME, on
 
-NAMED = {str(case): case for case in CASES}
 DENSE = NAMED["FULLY_CONNECTED"]
 
 

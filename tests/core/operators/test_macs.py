@@ -1,10 +1,8 @@
 import pytest
 
 from fqtool import inspect_model
-from support.operator_catalog import CASES
+from support.operator_catalog import NAMED
 from support.paths import SHARED
-
-NAMED = {str(case): case for case in CASES}
 
 
 @pytest.mark.parametrize(

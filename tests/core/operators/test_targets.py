@@ -16,11 +16,10 @@ from fqtool.core.operators.spec import Scale
 from fqtool.core.operators.table import OPERATORS
 from fqtool.core.runtime.interpreter import _module
 from support.operator_cases import Values, case, const, goes_wrong, mask, quantized, run, worst_sqnr, x
-from support.operator_catalog import CASES
+from support.operator_catalog import CASES, NAMED
 from support.targets import EACH_TARGET, KERNELS, LITERT, MICRO, RUNTIMES, TFLITE_RUNTIME, on, pretend
 
 FIRST = {each.kind: each for each in reversed(CASES) if each.variant != "table"}
-NAMED = {str(each): each for each in CASES}
 
 
 def _check_reported_and_wrong(model, each, target):

@@ -10,10 +10,9 @@ from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.compatibility import obstacles, vendor_obstacles
 from support.judging import said
 from support.operator_cases import operator_of, quantized, worst_sqnr
-from support.operator_catalog import CASES
+from support.operator_catalog import NAMED
 from support.targets import CMSIS_NN, KERNELS, LITERT, MICRO
 
-NAMED = {str(case): case for case in CASES}
 DENSE = NAMED["FULLY_CONNECTED"]
 
 

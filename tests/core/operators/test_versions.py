@@ -5,10 +5,9 @@ from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
 from fqtool.core.operators.versions import MIN_RUNTIME_VERSION, update_versions
 from support.operator_cases import operator_of, quantized
-from support.operator_catalog import CASES
+from support.operator_catalog import CASES, NAMED
 from support.targets import LITERT
 
-NAMED = {str(case): case for case in CASES}
 INT16, DYNAMIC, WEIGHT_ONLY = {"inference_type": "int16"}, {"mode": "dynamic"}, {"mode": "weight-only"}
 PER_TENSOR, INT4 = {"disable_per_channel": True}, {"weight_bits": 4}
 
