@@ -9,7 +9,7 @@ from fqtool.core.base.notes import Note
 from fqtool.core.graph.dtypes import FLOAT32, UINT8
 from fqtool.core.graph.links import Links
 from fqtool.core.graph.model import Tensor
-from fqtool.core.graph.pixels import image_inputs, pixel_range
+from fqtool.core.graph.pixels import normalised_inputs, pixel_range
 from fqtool.core.metrics.tasks.examples import FloatModel, Values
 from fqtool.core.planning.recipe import Recipe, Rule
 
@@ -34,7 +34,7 @@ def with_implied_ranges(model: CalibratedModel, recipe: Recipe) -> tuple[Recipe,
 
 
 def _pixel_ranges(model: CalibratedModel, recipe: Recipe) -> Iterator[_Implied]:
-    for tensor, stated in image_inputs(model.graph):
+    for tensor, stated in normalised_inputs(model.graph):
         if tensor.dtype is FLOAT32 and recipe.port_type(recipe.input_type) is UINT8 and (found := pixel_range(stated)):
             yield tensor, found, "the metadata's normalisation gives that for raw pixels"
 

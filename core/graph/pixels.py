@@ -25,11 +25,12 @@ def is_image(tensor: Tensor) -> bool:
     return len(tensor.shape) == 4 and tensor.shape[3] in (1, 3, 4)
 
 
-def image_inputs(graph: Graph) -> Iterator[tuple[Tensor, Normalisation]]:
-    """Those to which the metadata gives a mean and a standard deviation."""
-    for position, tensor in enumerate(graph.subgraphs[0].inputs):
-        if is_image(tensor) and (stated := stated_normalisation(graph.metadata, 0, position)):
-            yield tensor, stated
+def normalised_inputs(graph: Graph) -> Iterator[tuple[Tensor, Normalisation]]:
+    """Those to which the metadata gives a mean and a standard deviation, in any signature and of any shape."""
+    for index, subgraph in enumerate(graph.subgraphs):
+        for position, tensor in enumerate(subgraph.inputs):
+            if stated := stated_normalisation(graph.metadata, index, position):
+                yield tensor, stated
 
 
 def pixel_range(stated: Normalisation) -> Interval | None:

@@ -66,14 +66,14 @@ def ramp(*shape, dtype=np.float32):
     return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
 
 
-def metadata_with(mean, std):
-    """TFLITE_METADATA that gives the first input this normalisation."""
+def metadata_with(mean, std, subgraph=0):
+    """TFLITE_METADATA that gives that subgraph's first input this normalisation."""
     builder = flatbuffers.Builder()
     vectors = [builder.CreateNumpyVector(np.array(values, np.float32)) for values in (mean, std)]
     builder.StartObject(2)
     for field, vector in enumerate(vectors):
         builder.PrependUOffsetTRelativeSlot(field, vector, 0)
-    return _metadata(builder, _table_with_list(builder, 4, _union(builder, 1, builder.EndObject())))
+    return _metadata(builder, _table_with_list(builder, 4, _union(builder, 1, builder.EndObject())), subgraph)
 
 
 def metadata_with_sample_rate(rate):
@@ -86,8 +86,10 @@ def metadata_with_sample_rate(rate):
     return _metadata(builder, builder.EndObject())
 
 
-def _metadata(builder, first_input):
-    builder.Finish(_table_with_list(builder, 3, _table_with_list(builder, 2, first_input)), b"M001")
+def _metadata(builder, first_input, subgraph=0):
+    builder.StartObject(0)
+    undescribed = [builder.EndObject()] * subgraph
+    builder.Finish(_table_with_list(builder, 3, *undescribed, _table_with_list(builder, 2, first_input)), b"M001")
     return {"TFLITE_METADATA": bytes(builder.Output())}
 
 
@@ -98,9 +100,10 @@ def _union(builder, kind, value):
     return builder.EndObject()
 
 
-def _table_with_list(builder, field, item):
-    builder.StartVector(4, 1, 4)
-    builder.PrependUOffsetTRelative(item)
+def _table_with_list(builder, field, *entries):
+    builder.StartVector(4, len(entries), 4)
+    for entry in reversed(entries):
+        builder.PrependUOffsetTRelative(entry)
     items = builder.EndVector()
     builder.StartObject(field + 1)
     builder.PrependUOffsetTRelativeSlot(field, items, 0)

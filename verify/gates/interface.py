@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from fqtool.core.base.errors import listing
-from fqtool.core.graph.dtypes import UINT8
+from fqtool.core.graph.dtypes import FLOAT32
 from fqtool.core.graph.model import Graph
-from fqtool.core.graph.pixels import image_inputs
 from fqtool.core.graph.signatures import calls
 from fqtool.core.operators.ports import misread_pixels
 from fqtool.verify.compare.pairs import Pairing
@@ -17,8 +16,13 @@ def interface_gates(pairing: Pairing) -> Iterator[Gate]:
     """Only those that fail."""
     reference, quantized = pairing.reference.graph, pairing.quantized.graph
     faults = [fault for n, call in enumerate(pairing.calls) for fault in _lost_names(reference, quantized, n, call)]
-    if not any(tensor.dtype is UINT8 for tensor, _ in image_inputs(reference)):  # Else the original reads pixels too.
-        faults += misread_pixels(quantized)
+    were_float = {  # Into any other, the original takes raw pixels too.
+        tensor
+        for call in pairing.calls
+        for tensor, place in zip(quantized.subgraphs[call.subgraph].inputs, call.inputs, strict=True)
+        if reference.subgraphs[call.reference_subgraph].inputs[place].dtype is FLOAT32
+    }
+    faults += misread_pixels(quantized, were_float)
     for fault in faults:
         detail = f"{fault}; if the application allows for that, add --ignore-interface"
         yield Gate("interface", "Same interface", None, None, None, "", False, detail)

@@ -6,14 +6,14 @@ from hypothesis import given, strategies as st
 
 from fqtool import InputError, inspect_model, quantize, verify_models
 from fqtool.core.graph.dtypes import UINT8
-from fqtool.core.graph.model import Quantization, Tensor
+from fqtool.core.graph.model import Graph, Quantization, Tensor
 from fqtool.core.graph.pixels import ROUNDING_LEVELS, least_levels, misread_levels
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.writer import serialize
 from support.consumers import classify
 from support.data_files import metadata_with
 from support.judging import said
-from support.models import Net
+from support.models import Net, signature
 from support.oracle import interpret, sqnr_db
 from support.paths import SHARED
 
@@ -138,6 +138,23 @@ def test_verify_allows_only_what_calibration_explains(scale, zero_point, passes)
     source, samples = classifier()
     model = with_input(quantize(source, calib=samples, input_type="uint8").model, scale, zero_point)
     assert all(gate.kind != "interface" for gate in verify_models(source, model, samples).gates) == passes
+
+
+@pytest.mark.parametrize("subgraph", [0, 1])
+@pytest.mark.parametrize("shape", [(8, 8, 3), (3, 8, 8), (8, 24)])
+def test_pixels_are_pinned_and_gated_in_any_layout_and_signature(shape, subgraph):
+    nets = Net(prefix="a"), Net(prefix="b")
+    parts = [net.subgraph(net.dense(net.reshape(net.input(net.prefix, 1, *shape), 1, 192), 8)) for net in nets]
+    graph = Graph(parts, [signature(each.name, number, each) for number, each in enumerate(parts)])
+    pixels = ((PIXELS.reshape(-1, *shape) - 127.5) / 127.5).astype(np.float32)
+    samples = [(key, {key: each[None]}) for key in "ab" for each in pixels]
+    unpinned = read_model(quantize(serialize(graph), calib=samples, input_type="uint8").model).copy()
+    for each in (graph, unpinned):
+        each.metadata |= metadata_with([127.5], [127.5], subgraph)
+    pinned = read_model(quantize(serialize(graph), calib=samples, input_type="uint8").model)
+    assert pinned.subgraphs[subgraph].inputs[0].quantization.zero_point == pytest.approx(127.5, abs=0.5)
+    reports = (verify_models(serialize(graph), serialize(each), samples) for each in (pinned, unpinned))
+    assert [any(gate.kind == "interface" for gate in each.gates) for each in reports] == [False, True]
 
 
 def test_verify_passes_the_nearest_that_one_scale_gets():
