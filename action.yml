@@ -53,6 +53,11 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # In a container job, this Python finds its own library only so. Later steps keep their environment.
+        if [ "$RUNNER_OS" = Linux ]; then
+          export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+          echo "libraries=$LD_LIBRARY_PATH" >> "$GITHUB_OUTPUT"
+        fi
         "$PYTHON" -m venv "$RUNNER_TEMP/fqtool"
         bin="$RUNNER_TEMP/fqtool/bin"
         [ -d "$bin" ] || bin="$RUNNER_TEMP/fqtool/Scripts"
@@ -64,6 +69,7 @@ runs:
       shell: bash
       env:
         PROGRAM: ${{ steps.install.outputs.program }}
+        LIBRARIES: ${{ steps.install.outputs.libraries }}
         ORIGINAL: ${{ inputs.original }}
         QUANTIZED: ${{ inputs.quantized }}
         DATA: ${{ inputs.data }}
@@ -72,6 +78,7 @@ runs:
         ARGS: ${{ inputs.args }}
         REPORTS: ${{ inputs.report-directory }}
       run: |
+        [ -z "$LIBRARIES" ] || export LD_LIBRARY_PATH="$LIBRARIES"
         command=("${PROGRAM:-fqtool}" verify)
         [ -z "$ORIGINAL" ] || command+=("$ORIGINAL")
         [ -z "$QUANTIZED" ] || command+=("$QUANTIZED")

@@ -22,7 +22,7 @@ def run_step(folder, status, **inputs):
         "PROGRAM": Path(sys.executable).with_name("fqtool"),
         "REPORTS": "reports",
     }
-    variables = os.environ | {name: str(value) for name, value in (inputs | runner).items()}
+    variables = os.environ | {name: str(value) for name, value in (runner | inputs).items()}
     script = textwrap.dedent(ACTION.rpartition("run: |\n")[2])
     done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=folder, env=variables, capture_output=True)
     assert done.returncode == status, done.stderr
@@ -55,6 +55,28 @@ def test_without_models_the_step_summarizes_all_sections_even_if_one_is_unreadab
     (tmp_path / "fqtool.toml").write_text(f'original = "model.tflite"\n{sections}')
     run_step(tmp_path, 2, ORIGINAL="", QUANTIZED="", DATA="eval.npz", ARGS="")
     assert "| sound | PASSED" in (tmp_path / "summary").read_text()
+
+
+# Like setup-python's interpreter in a container. It copies itself into the environment that it makes.
+RELOCATED_PYTHON = """#!/bin/sh
+[ "$LD_LIBRARY_PATH" = "{root}/lib:/opt/mine" ] || exit 127
+[ "$2" != venv ] || {{ mkdir -p "$3/bin" && cp "$0" "$3/bin/python" && cp "$0" "$3/bin/fqtool"; }}
+"""
+
+
+@needs_bash
+def test_both_steps_give_python_its_library(tmp_path):
+    python = tmp_path / "bin" / "python"
+    python.parent.mkdir()
+    python.write_text(RELOCATED_PYTHON.format(root=tmp_path))
+    python.chmod(0o755)
+    runner = {"RUNNER_OS": "Linux", "RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": "installed", "PYTHON": str(python)}
+    script = textwrap.dedent(ACTION.split("run: |\n")[1].partition("\n\n")[0])
+    variables = os.environ | runner | {"LD_LIBRARY_PATH": "/opt/mine"}
+    subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=tmp_path, env=variables, check=True)
+    outputs = dict(line.split("=", 1) for line in (tmp_path / "installed").read_text().splitlines())
+    wired = re.findall(r"(\w+): \$\{\{ steps\.install\.outputs\.(\w+)", ACTION)
+    run_step(tmp_path, 0, **{variable: outputs[name] for variable, name in wired})
 
 
 def lint(folder, workflow):
