@@ -34,14 +34,15 @@ GATE_MODEL = $(QUANTIZE) && $(VERIFY) --baseline "$(BASELINE)"
 GATE = $(if $(if $(ONE_MODEL),,$(SECTIONS)),$(GATE_PROJECT),$(GATE_MODEL))
 
 PEERS := .venv-peers
+CUDA := .venv-cuda
 SHARED ?= ../shared
 
 .DEFAULT_GOAL := help
-.PHONY: help demo quantize verify gate baseline test scoreboard packaging lint bench fuzz dist clean
+.PHONY: help demo quantize verify gate baseline test scoreboard packaging lint bench gpu-check fuzz dist clean
 .NOTPARALLEL:
 
 help:  ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: quantize verify  ## Quantize the example model and verify it
 
@@ -82,6 +83,10 @@ bench: $(VENV)/.installed $(PEERS)/.installed  ## Time the kernels, the commands
 	$(BIN)/python benchmarks/commands.py --peers $(PEERS)/bin/python --shared "$(SHARED)"
 	$(BIN)/python benchmarks/latency.py --peers $(PEERS)/bin/python --shared "$(SHARED)"
 
+gpu-check: $(CUDA)/.installed  ## On a machine with an NVIDIA GPU, test the CUDA kernels and measure their bandwidth
+	$(CUDA)/bin/python benchmarks/kernels.py --gpu
+	$(CUDA)/bin/pytest -m "gpu or cupy" --require gpu,cupy $(ARGS)
+
 fuzz: $(VENV)/.developed  ## Fuzz each reader for SECONDS= (Linux)
 	$(call install,$(VENV)) -e '.[fuzz]'
 	for reader in model data stored; do $(BIN)/python fuzz/$$reader.py -max_total_time=$(or $(SECONDS),60) || exit; done
@@ -104,4 +109,9 @@ $(VENV)/.developed: $(VENV)/.installed
 $(PEERS)/.installed: pyproject.toml
 	test -x $(PEERS)/bin/python || $(PYTHON) -m venv $(PEERS)
 	$(call install,$(PEERS)) -e '.[tensorflow,test]' litert-quantizer
+	@touch $@
+
+$(CUDA)/.installed: pyproject.toml
+	test -x $(CUDA)/bin/python || $(PYTHON) -m venv $(CUDA)
+	$(call install,$(CUDA)) -e '.[cuda,test]'
 	@touch $@

@@ -1,13 +1,15 @@
 """Time each kernel beside TensorFlow and a plain memory copy, and the quantizer's hot loops beside NumPy.
 
-    python benchmarks/kernels.py
+    python benchmarks/kernels.py [--gpu]
 
 TensorFlow and a GPU are used where they are present. Each figure is the best of several rounds, and the contenders
 take turns, so that a busy moment harms none of them alone.
 """
 
+import argparse
 import math
 import os
+import sys
 import time
 from functools import partial
 from importlib.util import find_spec
@@ -182,11 +184,18 @@ def compare_hot_loops():
 
 
 def main():
-    print(*backends.describe(), sep="\n")
-    tf = load_tensorflow()
-    misses = [miss for size in SIZES.items() for miss in compare_on_cpu(tf, *size)]
-    compare_hot_loops()
-    if problem := backends.gpu_problem():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu", action="store_true", help="time only the CUDA kernels, and fail without a GPU")
+    only_gpu = parser.parse_args().gpu
+    print(*backends.describe(), sep="\n", flush=True)
+    misses, problem = [], backends.gpu_problem()
+    if only_gpu and problem:
+        sys.exit("There is nothing to time while the CUDA kernels are off.")
+    if not only_gpu:
+        tf = load_tensorflow()
+        misses += [miss for size in SIZES.items() for miss in compare_on_cpu(tf, *size)]
+        compare_hot_loops()
+    if problem:
         print(f"\nThe GPU and its target are left out: {problem}.")
     else:
         misses += [miss for size in SIZES.items() for miss in compare_on_gpu(*size)]

@@ -127,5 +127,5 @@ def test_flags_exist(page):
 
 @each_page
 def test_make_targets_exist(page):
-    targets = set(re.findall(r"^([a-z]+):", (ROOT / "Makefile").read_text("utf-8"), re.M))
-    assert set(re.findall(r"(?:`|^)make ([a-z]+)(?=`| [A-Z]+=|$)", page.read_text("utf-8"), re.M)) - targets == set()
+    targets = set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text("utf-8"), re.M))
+    assert set(re.findall(r"(?:`|^)make ([a-z-]+)(?=`| [A-Z]+=|$)", page.read_text("utf-8"), re.M)) - targets == set()

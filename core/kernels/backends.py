@@ -80,10 +80,15 @@ def gpu_problem() -> str | None:
     """Why the CUDA back end cannot be used, if it cannot."""
     if "cupy" not in sys.modules and not find_spec("cupy"):
         return "CuPy is not installed; it comes with fqtool's [cuda] extra"
+    problem = "CuPy finds no GPU"
     try:
-        return None if import_module("cupy").cuda.runtime.getDeviceCount() else "CuPy finds no GPU"
+        if not import_module("cupy").cuda.runtime.getDeviceCount():
+            return problem
+        problem = "CuPy finds a GPU but cannot compile for it; fqtool's [cuda] extra brings NVRTC and the headers"
+        import_module("fqtool.core.kernels.cuda").load()
     except Exception as error:  # A missing library, driver or device: each has its own type.
-        return f"CuPy finds no GPU: {' '.join(str(error).split())[:200]}"
+        return f"{problem}: {' '.join(str(error).split())[:200]}"
+    return None
 
 
 def describe() -> list[str]:

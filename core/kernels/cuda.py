@@ -36,6 +36,12 @@ def _kernel(name: str, device: int) -> Any:
     return cupy.RawModule(code=source(), options=OPTIONS).get_function(name)
 
 
+def load() -> None:
+    """Compile our kernels, and run one of CuPy's own, which unlike ours needs CUDA's headers."""
+    _kernel("simulate", cupy.cuda.runtime.getDevice())
+    cupy.asarray(np.zeros(1, np.float64)).astype(np.float32, "C").get()
+
+
 def _threads(layout: Layout, share: int, most: int) -> Layout:
     """(groups, channels, lanes) with about `share` elements per thread, and `most` threads if the channels allow."""
     outer, channels, inner = layout

@@ -2,12 +2,14 @@
 
 import re
 import subprocess
+import sys
 from importlib import import_module
 
 import numpy as np
 import pytest
 
 from fqtool.core.base.errors import InputError
+from fqtool.core.kernels import backends
 from fqtool.core.kernels.fake_quant import (
     fake_quant_with_min_max_args,
     fake_quant_with_min_max_args_gradient,
@@ -57,6 +59,30 @@ def test_nvrtc_compiles_it_exactly():
     finally:
         assert not nvrtc.getProgramLog(program)
     check_arithmetic(nvrtc.getPTX(program).decode())
+
+
+@pytest.mark.cupy
+def test_the_extra_brings_the_compiler_and_the_headers():
+    """From its own wheels, as on a machine that has only a driver."""
+    from cuda.pathfinder import find_nvidia_header_directory, load_nvidia_dynamic_lib
+
+    assert load_nvidia_dynamic_lib("nvrtc").abs_path.startswith(sys.prefix)
+    assert find_nvidia_header_directory("cudart").startswith(sys.prefix)
+
+
+@pytest.mark.parametrize("backend", CUDA_BACKENDS)
+def test_a_gpu_that_compiles_is_live(backend):
+    with using(backend):
+        assert backends.describe()[-1].startswith("CUDA kernels: CuPy")
+
+
+def test_a_gpu_without_a_compiler_is_not(monkeypatch):
+    def missing(code, options):
+        raise RuntimeError('Failure finding "libnvrtc.so.12"')
+
+    monkeypatch.setattr(cuda_on_cpu, "RawModule", missing)
+    with using("cuda-on-cpu"):
+        assert re.fullmatch(r"CUDA kernels: off \(.*\[cuda\] extra.*libnvrtc.*\)", backends.describe()[-1])
 
 
 @pytest.mark.cc
