@@ -45,8 +45,9 @@ from fqtool.core.options import DEFAULT_TOLERANCE, QuantizeOptions
 from fqtool.core.passes.composites import COMPOSITE
 from fqtool.core.passes.pipeline import prepare
 from fqtool.core.planning.default_mode import DYNAMIC_NOTE, prefers_dynamic
+from fqtool.core.planning.learned_weights import with_learned_bits
 from fqtool.core.planning.recipe import LayerType, Recipe
-from fqtool.core.planning.recipe_file import names_mode, read_recipe, recipe_text
+from fqtool.core.planning.recipe_file import names_setting, read_recipe, recipe_text
 from fqtool.core.planning.settings import given_settings, resolve_recipe
 from fqtool.core.quantization.apply import Applied
 from fqtool.core.quantization.numeric_verify import CUSTOM_CODE, add_numeric_verify
@@ -189,11 +190,14 @@ def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, li
     graph, notes = prepare(source, rewrites=wanted.rewrites, inline=inline)
     if not wanted.runtime.resizes_tensors:
         state_shapes(graph)
-    is_named = options.mode or options.inference_type or (options.recipe and names_mode(options.recipe))
+    is_named = options.mode or options.inference_type or names_setting(options.recipe, "mode", "inference-type")
     if not is_named and not options.enable_numeric_verify and prefers_dynamic(graph, wanted):
         graph, recipe, notes = _rewrite(replace(options, mode=Mode.DYNAMIC), source)
         return graph, recipe, [DYNAMIC_NOTE, *notes]
     recipe, recipe_notes = resolve_recipe(graph, stored, options.recipe, options.keep_float, settings)
+    if options.weight_bits is None and not names_setting(options.recipe, "weight-bits"):
+        recipe, bits_notes = with_learned_bits(graph, recipe)
+        notes += bits_notes
     if options.enable_numeric_verify and CUSTOM_CODE not in recipe.runtime.custom:
         raise InputError(f"--target {recipe.target} has no {CUSTOM_CODE} kernel. Drop --target for the debug model.")
     if options.enable_numeric_verify and recipe.strip_names:

@@ -1,6 +1,5 @@
 """The example of training with rounding, shortened to a few steps on the samples that ship."""
 
-import gzip
 import json
 import runpy
 
@@ -9,22 +8,17 @@ import pytest
 
 from fqtool.core.graph.reader import read_model
 from fqtool.core.graph.values import real_constant
+from support.data_files import write_fashion_mnist
 from support.frameworks import convert_in_process
 from support.paths import EXAMPLES
 
 pytestmark = pytest.mark.tensorflow
 
-IMAGES = np.load(EXAMPLES / "fashion_mnist" / "eval.npz")["image"]
-LABELS = np.load(EXAMPLES / "fashion_mnist" / "labels.npy")
-
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("qat")
-    for split, rows in (("train", slice(400)), ("t10k", slice(400, None))):
-        for name, header, values in (("images-idx3", 16, np.rint(IMAGES * 255)), ("labels-idx1", 8, LABELS)):
-            content = bytes(header) + values[rows].astype(np.uint8).tobytes()
-            (folder / f"{split}-{name}-ubyte.gz").write_bytes(gzip.compress(content))
+    write_fashion_mnist(folder)
     with pytest.MonkeyPatch.context() as patch:
         convert_in_process(patch)
         patch.setattr("sys.argv", ["run.py", "--data", str(folder), "--output", str(folder), "--steps", "60"])

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, Final
 
 from fqtool.core.base.errors import InputError
+from fqtool.core.base.extras import cause, shortened
 from fqtool.core.base.files import PathLike, write_file
 
 _START: Final = "import sys; sys.path[:] = sys.argv[1:]; from fqtool.core.conversion.child import serve; serve()"
 _ENVIRONMENT: Final = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "NO_COLOR": "1"}
-_LONGEST_CAUSE: Final = 400
 
 
 class FrameworkError(Exception):
@@ -98,28 +98,9 @@ def serve() -> None:
         replies.flush()
 
 
-def cause(error: BaseException) -> str:
-    """The one line that matters in an exception's text, which for a converter can run to pages."""
-    while error.__cause__ is not None and str(error.__cause__).strip():
-        error = error.__cause__
-    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-    if diagnosis := re.search(r"\berror: (?:loc\(.*?\)+: )?(.+)", text):  # The first of MLIR's diagnostics.
-        line = diagnosis[1]
-    elif inner := re.findall(r"^\s*(?:\w+\.)*\w*Error: (.+)", text, re.MULTILINE):  # The end of a quoted traceback.
-        line = inner[-1]
-    else:
-        line = next((line for line in text.splitlines() if line.strip()), type(error).__name__)
-    return _shortened(line)
-
-
 def _crash_message(code: int, log: str) -> str:
     name = next((each.name for each in signal.Signals if each == -code), f"exit code {code}")
     if name == "SIGKILL":
         return "its process was killed, most likely for lack of memory"
     fatal = re.findall(r"(?:^F\d{4} .*?\] |: F \S+\] |LLVM ERROR: |what\(\): +|^\w*Error: )(.+)", log, re.MULTILINE)
-    return f"its process crashed ({name})" + (f": {_shortened(fatal[-1])}" if fatal else "")
-
-
-def _shortened(line: str) -> str:
-    line = " ".join(line.split()).rstrip(".:")
-    return line if len(line) <= _LONGEST_CAUSE else f"{line[:_LONGEST_CAUSE]} [...]"
+    return f"its process crashed ({name})" + (f": {shortened(fatal[-1])}" if fatal else "")

@@ -7,7 +7,7 @@ from typing import Any, Final
 import tensorflow as tf
 
 from fqtool.core.base.errors import InputError, listing
-from fqtool.core.conversion.child import cause
+from fqtool.core.base.extras import cause
 from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.training.graph_def import GraphDef, NodeDef, Port, ancestors, by_name
 

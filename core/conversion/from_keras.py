@@ -8,27 +8,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fqtool.core.base.errors import InputError
 from fqtool.core.base.notes import Note
-from fqtool.core.conversion.child import cause
 from fqtool.core.conversion.from_saved_model import SavedModel
 from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.graph.model import Array
+from fqtool.core.training.keras.files import load_model
+from fqtool.core.training.keras.layers import FakeQuant
 
 
 class KerasModel:
     def __init__(self, request: ConversionRequest) -> None:
         self._request = request
-        try:
-            self._model = keras.saving.load_model(request.path, compile=False, safe_mode=True)
-            self._specs = [tf.TensorSpec(each.shape, each.dtype, each.name) for each in self._model.inputs]
-        except (AttributeError, TypeError, ValueError) as error:
-            reason = cause(error).partition(". ")[0]  # The rest is advice for a program that calls Keras.
-            raise InputError(
-                f"cannot load {request.path} as a Keras model: {reason}.\n"
-                "  If it has layers or code of your own, or only weights, load it in your own program, "
-                'call model.export("folder"), and convert that folder.'
-            ) from None
+        self._model = load_model(request.path, 'call model.export("folder"), and convert that folder')
+        self._specs = [tf.TensorSpec(each.shape, each.dtype, each.name) for each in self._model.inputs]
 
     def convert(self) -> tuple[bytes, list[Note]]:
         archive = keras.export.ExportArchive()
@@ -36,7 +28,10 @@ class KerasModel:
         archive.add_endpoint("serving_default", lambda *values: self._call(values), input_signature=self._specs)
         with tempfile.TemporaryDirectory() as folder:
             archive.write_out(folder)
-            return SavedModel(folder, self._request).convert()
+            model, notes = SavedModel(folder, self._request).convert()
+        if any(isinstance(each, FakeQuant) and each.is_untrained for each in self._model._flatten_layers()):
+            notes.append(Note(f"{self._request.path} has learned no ranges yet. Train it with fit first.", True))
+        return model, notes
 
     def run(self, signature: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         # The Keras model itself, so that the check covers the export too.

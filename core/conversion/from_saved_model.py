@@ -12,7 +12,7 @@ from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from fqtool.core.base.errors import InputError, suggestion
 from fqtool.core.base.notes import Note
-from fqtool.core.conversion.rounding import QuantizerRewriter, needs_rewrite
+from fqtool.core.conversion.rounding import QuantizerRewriter, needs_rewrite, rounds_by_hand
 from fqtool.core.conversion.sources import ConversionRequest
 from fqtool.core.conversion.tensorflow_inputs import check_known, fixed_shape
 from fqtool.core.graph.model import Array
@@ -27,7 +27,10 @@ class SavedModel:
         self._folder, self._request, self._tags = folder, request, set(graph.meta_info_def.tags)
         self._needs_rewrite = needs_rewrite(graph.graph_def)
         self._loaded = tf.saved_model.load(folder, self._tags)
-        if not self._loaded.signatures:
+        self._signatures = dict(self._loaded.signatures)
+        if rounds_by_hand(graph.graph_def) and "serving_default" in self._signatures:
+            self._signatures.pop("serve", None)  # Keras exports its one function under both names.
+        if not self._signatures:
             raise InputError(
                 f"{request.path} has no signature, so there is nothing to call.\n"
                 "  Save it with tf.saved_model.save(model, folder, signatures=...), or with Keras's model.export."
@@ -58,7 +61,7 @@ class SavedModel:
         if not (single or self._needs_rewrite or self._request.shapes):
             return _to_tflite(self._folder, self._tags), []
         rewriter, signatures = QuantizerRewriter(), {}
-        for key, function in self._loaded.signatures.items():
+        for key, function in self._signatures.items():
             specs = {
                 name: tf.TensorSpec(fixed_shape(name, spec.shape, self._request, single=single), spec.dtype, name)
                 for name, spec in _specs(function).items()

@@ -4,6 +4,7 @@ The converter is right only for an 8-bit FakeQuant. It gives QuantizeAndDequanti
 unrounded; with fewer bits it loses the upper limit; with more it crashes. So each is rewritten as an 8-bit FakeQuant.
 """
 
+from collections import defaultdict
 from copy import deepcopy
 from typing import Any, Final, NamedTuple
 
@@ -34,7 +35,7 @@ class _LearnedGrid(NamedTuple):
 
 
 def needs_rewrite(graph: GraphDef) -> bool:
-    return any(map(_is_mistranslated, all_nodes(graph)))
+    return any(map(_is_mistranslated, all_nodes(graph))) or rounds_by_hand(graph)
 
 
 class QuantizerRewriter:
@@ -45,6 +46,8 @@ class QuantizerRewriter:
         self._wide: list[_LearnedGrid] = []
 
     def apply(self, graph: GraphDef) -> None:
+        if rounds_by_hand(graph):
+            _fold_rounded_constants(graph)
         for node in list(filter(_is_mistranslated, graph.node)):
             if (weights := _constant(graph, node.name)) is not None:
                 self._rewrite_weights(graph, node, weights)
@@ -121,17 +124,43 @@ def _is_mistranslated(node: NodeDef) -> bool:
     return node.op in _FAKE_QUANT and not usual
 
 
+def rounds_by_hand(graph: GraphDef) -> bool:
+    """Whether it has quantizers, and spells a straight-through rounding out too, as a Keras model from `qat` does."""
+    kinds = {node.op for node in all_nodes(graph)}
+    return {"Round", "StopGradient"} <= kinds and not kinds.isdisjoint(_FAKE_QUANT)
+
+
+def _fold_rounded_constants(graph: GraphDef) -> None:
+    """The converter gives up on some long expressions of constants, and then cannot fuse the bias that they yield."""
+    readers = defaultdict(list)
+    for node in graph.node:
+        for port in data_inputs(node):
+            readers[port.node].append(node.name)
+    pending, varying = [node.name for node in graph.node if node.op == "Placeholder"], set[str]()
+    while pending:
+        if (name := pending.pop()) not in varying:
+            varying.add(name)
+            pending += readers[name]
+    found = [n for n in graph.node if n.op == "StopGradient" and n.name not in varying and n.attr["T"].type == _FLOAT]
+    for node, value in zip(found, _evaluate(graph, [Port.parse(node.name) for node in found]), strict=True):
+        replace_node(node, "Identity", [_add_constant(graph, f"{node.name}/folded", value)], T=_FLOAT)
+
+
 def _constant(graph: GraphDef, name: str) -> Any:
     """A tensor's value, or None if it depends on an input."""
     port, nodes = Port.parse(name), by_name(graph)
-    needed = [nodes[each] for each in ancestors(nodes, [port.node], control=False)]
-    if any(node.op == "Placeholder" for node in needed):
-        return None
+    varies = any(nodes[each].op == "Placeholder" for each in ancestors(nodes, [port.node], control=False))
+    return None if varies else _evaluate(graph, [port])[0]
+
+
+def _evaluate(graph: GraphDef, ports: list[Port]) -> list[Any]:
+    nodes, names = by_name(graph), [port.node for port in ports]
+    needed = [nodes[each] for each in ancestors(nodes, names, control=False)]
     part = type(graph)(node=needed, library=graph.library, versions=graph.versions)
     for node in part.node:  # The constants of an inlined function wait for its inputs, but do not depend on them.
         node.input[:] = [str(source) for source in data_inputs(node)]
-    with tf.compat.v1.Session(graph=imported(prune(part, [port.node]))) as session:
-        return session.run("{}:{}".format(*port))
+    with tf.compat.v1.Session(graph=imported(prune(part, names))) as session:
+        return list(session.run(["{}:{}".format(*port) for port in ports]))
 
 
 def _grid(graph: GraphDef, node: NodeDef) -> _LearnedGrid | None:

@@ -25,14 +25,21 @@ from fqtool.core.passes.exponentials import stable_selu, stable_softplus
 from fqtool.core.passes.fusion import fold_into_layers, fuse_activations
 from fqtool.core.passes.log_softmax import stable_log_softmax
 from fqtool.core.passes.powers import lower_powers, lower_squared_differences, use_rsqrt
-from fqtool.core.passes.qdq import fold_conversions, replace_fake_quant
+from fqtool.core.passes.qdq import find_rounded_weights, fold_conversions, replace_fake_quant
 from fqtool.core.passes.rewriter import Rewriter
 from fqtool.core.passes.zero_terms import drop_zero_terms
 
 Pass = Callable[[Graph], list[Note]]
 """Edits a graph in place so that it computes the same in float, and returns notes on what it changed."""
 
-PASSES: tuple[Pass, ...] = (densify_weights, replace_fake_quant, fold_conversions, inline_arguments, fold_constants)
+PASSES: tuple[Pass, ...] = (
+    densify_weights,
+    replace_fake_quant,
+    fold_conversions,
+    inline_arguments,
+    fold_constants,
+    find_rounded_weights,
+)
 """What quantizing needs. The rest are rewrites, which --no-rewrites turns off."""
 
 REWRITES: tuple[Pass, ...] = (use_rsqrt, drop_zero_terms)

@@ -32,9 +32,9 @@ def read_recipe(path: PathLike) -> Recipe:
     return Recipe(**settings, task=task, rules=tuple(rules))
 
 
-def names_mode(path: PathLike) -> bool:
-    """Whether the file sets the mode or the inference type, as every saved one does."""
-    return not {"mode", "inference-type"}.isdisjoint(map(fold, read_toml(path)))
+def names_setting(path: PathLike | None, *settings: str) -> bool:
+    """Whether there is a file, and it has one of these settings. A saved one has them all."""
+    return path is not None and not set(settings).isdisjoint(map(fold, read_toml(path)))
 
 
 def recipe_text(recipe: Recipe) -> str:

@@ -1,7 +1,7 @@
 """Build the quantized graph that a plan describes, converting a tensor only where its parameters change."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from fqtool.core.operators.target import Target
 from fqtool.core.operators.versions import update_versions
 from fqtool.core.planning.plan import OpPlan, Plan
 from fqtool.core.quantization.guards import Guards
-from fqtool.core.quantization.weights import Layer, nearest, stored_bias, stored_weights
+from fqtool.core.quantization.weights import Layer, keeps_scales, nearest, stored_bias, stored_weights
 
 _HALF_MAGNITUDES = (2.0**-14, 65504.0)  # A constant whose largest value is outside these would be lost in float16.
 _FEWEST_HALVES = 16  # Smaller constants save less than their DEQUANTIZE costs.
@@ -33,10 +33,17 @@ class Applied:
     quantized_ops: dict[Operator, Operator]  # The new operator for each of the plan's.
     widened: dict[str, int]  # By layer, the channels that needed a coarser scale for their bias to fit.
 
+    rounded_again: list[str] = field(default_factory=list)  # The layers that lost the scales of their training.
+
     @property
     def notes(self) -> list[Note]:
         scales = f"{sum(self.widened.values())} weight scales of {listing(self.widened, 2)}"
-        return [Note(f"widened {scales}, so that the bias does not overflow.")] if self.widened else []
+        notes = [Note(f"widened {scales}, so that the bias does not overflow.")] if self.widened else []
+        text = (
+            f"the trained weights of {listing(self.rounded_again, 2)} were rounded again, as their scales do not fit "
+            "the form that the flags or the target ask for. Measure the result's accuracy."
+        )
+        return [*notes, Note(text, warning=True)] if self.rounded_again else notes
 
 
 def apply_plan(graph: Graph, plan: Plan, target: Target) -> Applied:
@@ -136,6 +143,8 @@ class _Rewriter:
             release_pages(layer.weights)
             if widened:
                 self._applied.widened[layer.op.key] = widened
+        if (grid := self._applied.graph.learned.get(layer.tensor.key)) and not keeps_scales(rounded, grid):
+            self._applied.rounded_again.append(layer.op.key)
         weights = self._new(layer.tensor, stored_weights(layer, rounded, layer.tensor.name))
         reads_integers = precision.is_integer or precision.hybrid
         new.inputs[layer.where.input] = weights if reads_integers else self._convert(weights, FLOAT)

@@ -24,6 +24,7 @@ from fqtool.core.planning.scales import MOST_RATIO
 _BIAS_BITS = {INT8: 30, INT16: 38}
 _FINEST_RATIO = 2.0**-30  # Of an accumulator's scale to the output's; kernels flush smaller multipliers to zero.
 _FAR = 16
+_FAINT = 1e-3  # Of a layer's largest scale.
 _LEAST_SCALE = 1e-20
 _LEAST_HALF = 2.0**-14  # XNNPACK refuses subnormal float16 scales.
 
@@ -113,7 +114,34 @@ def nearest(layer: Layer, learned: Mapping[str, Quantization]) -> tuple[Quantize
     least = least if per_channel else least.max(keepdims=True)
     widened = int(np.count_nonzero((least > scale) & (least > layer.scale_bounds(None)[0][0])))
     scale = np.maximum(scale, least).astype(np.float32)
-    return QuantizedWeights(quantize(weights, scale, 0, layer.least, limit, np.int8, axis), scale, layer.bias), widened
+    bias = layer.bias
+    if (
+        grid and grid.scale.size == scale.size and bias is not None
+    ):  # Training has learned the values that should come out.
+        bias = bias - double_rounding(layer, scale)
+    return QuantizedWeights(quantize(weights, scale, 0, layer.least, limit, np.int8, axis), scale, bias), widened
+
+
+def double_rounding(layer: Layer, scale: Array) -> Array:
+    """What a 4-bit convolution adds to each channel, in real units.
+
+    LiteRT's builtin kernels round a sum after its multiplier, and again, halves up, after its shift. That equals one
+    rounding of a sum that is larger by up to one unit. At 4 bits the unit is so coarse that 3 to 6% of the values move.
+    """
+    output = layer.op_plan.outputs[0]
+    is_builtin = layer.precision.weights is INT4 and layer.op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D")
+    if not is_builtin or layer.precision.compute is not INT8 or output is None:
+        return np.zeros(1, np.float32)
+    ratio = scale * np.float64(layer.input.scale / output.scale)
+    return np.asarray(np.where(ratio < 0.5, output.scale * np.exp2(np.floor(np.log2(ratio))), 0), np.float32)
+
+
+def keeps_scales(rounded: QuantizedWeights, grid: Quantization) -> bool:
+    """Apart from channels so faint that their scale had to be widened."""
+    if rounded.scale.ndim > 1:  # Blocks have scales of their own.
+        return False
+    is_faint = np.maximum(rounded.scale, grid.scale) < _FAINT * grid.scale.max()
+    return bool(np.all(is_faint | np.isclose(rounded.scale, grid.scale, atol=0)))
 
 
 def block_scales(wanted: Array) -> Array:

@@ -1,5 +1,6 @@
 """Describe a model's inputs in a line, and read data for them."""
 
+import gzip
 from dataclasses import dataclass
 
 import flatbuffers
@@ -8,6 +9,7 @@ import numpy as np
 from fqtool.core.data.options import DataOptions
 from fqtool.core.data.sources import open_samples
 from fqtool.core.graph.signatures import EntryPoint, InputSpec
+from support.paths import EXAMPLES
 
 
 def spec(name, *shape, dtype=np.float32, tensor=None):
@@ -108,3 +110,13 @@ def _table_with_list(builder, field, *entries):
     builder.StartObject(field + 1)
     builder.PrependUOffsetTRelativeSlot(field, items, 0)
     return builder.EndObject()
+
+
+def write_fashion_mnist(folder):
+    """The data set's four files, with 400 of the example's pictures to train on and 100 to test."""
+    example = EXAMPLES / "fashion_mnist"
+    images, labels = np.load(example / "eval.npz")["image"], np.load(example / "labels.npy")
+    for split, rows in (("train", slice(400)), ("t10k", slice(400, None))):
+        for name, header, values in (("images-idx3", 16, np.rint(images * 255)), ("labels-idx1", 8, labels)):
+            content = bytes(header) + values[rows].astype(np.uint8).tobytes()
+            (folder / f"{split}-{name}-ubyte.gz").write_bytes(gzip.compress(content))

@@ -8,7 +8,8 @@ from contextlib import nullcontext
 import numpy as np
 
 from fqtool.core.base.errors import InputError
-from fqtool.core.conversion.child import FrameworkError, cause
+from fqtool.core.base.extras import cause
+from fqtool.core.conversion.child import FrameworkError
 from support.graphs import call
 from support.paths import EXAMPLES
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from support.commands import run_program
@@ -12,6 +15,32 @@ def graph_def():
         tf.matmul([[6.0]], tf.compat.v1.Variable([[7.0]], name="b"), name="y")
         tf.compat.v1.train.Saver()
     return graph.as_graph_def()
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(("name", "imports"), [("in.keras", "fqtool, keras"), ("in.h5", "keras, fqtool")])
+def test_a_keras_model_loads_once_fqtool_is_imported(name, imports, tmp_path):
+    import keras
+
+    layers = [keras.layers.Dense(4, "relu"), keras.layers.LayerNormalization(name="[red]norm"), keras.layers.Dense(1)]
+    keras.Sequential([keras.Input((3,)), *layers]).save(tmp_path / name)
+    done = run_program("qat", name, "-o", "qat.keras", "--num-bits", 4, cwd=tmp_path)
+    assert done.returncode == 0
+    assert done.stderr == 'warning: LayerNormalization trains in float, and is left to calibration: "[red]norm".\n'
+    assert "Layers with 4-bit weights: 2" in done.stdout
+    script = f"import {imports}; keras.saving.load_model('qat.keras')"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("name", ["in.keras", "in.h5"])
+def test_a_damaged_keras_file_leaves_the_output_alone(fqtool, tmp_path, name):
+    (tmp_path / name).write_bytes(b"half a model")
+    (tmp_path / "out.keras").write_bytes(b"earlier")
+    done = fqtool("qat", tmp_path / name, "-o", tmp_path / "out.keras")
+    assert done.returncode == 2
+    assert f"{name} as a Keras model" in done.stderr
+    assert (tmp_path / "out.keras").read_bytes() == b"earlier"
 
 
 @pytest.mark.tensorflow
@@ -56,12 +85,20 @@ def test_an_unparsable_graph_leaves_the_output_alone(fqtool, tmp_path, name):
         (["in.pb", "-o", "out.pb", "--num-bits", "64"], "1 to 63"),
         (["in.pb", "-o", "out.pb", "--op-type", "Round"], '"Round" is unknown'),
         (["in.pb", "-o", "out.pb"], "pip install tensorflow"),
+        (["absent.keras", "-o", "out.keras"], "absent.keras does not exist"),
+        (["in.keras", "-o", "in.keras"], "also an input"),
+        (["in.keras", "-o", "out.h5"], "ends in .keras"),
+        (["in.keras", "-o", "out.keras", "--num-bits", "2"], "4 or 8"),
+        (["in.keras", "-o", "out.keras"], "pip install tensorflow"),
+        (["in.tflite", "-o", "out.tflite"], "cannot be trained"),
+        (["in.pt2", "-o", "out.pt2"], "PT2E"),
     ],
 )
 def test_bad_input_is_refused_before_tensorflow_is_needed(fqtool, tmp_path, monkeypatch, arguments, message):
     monkeypatch.setattr("fqtool.core.base.extras.find_spec", lambda name: None)
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "in.pb").touch(), (tmp_path / "saved_model.pb").touch()
+    for name in ("in.pb", "saved_model.pb", "in.keras", "in.tflite", "in.pt2"):
+        (tmp_path / name).touch()
     done = fqtool("qat", *arguments)
     assert done.returncode == 2
     assert message in done.stderr

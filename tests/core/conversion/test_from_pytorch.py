@@ -1,11 +1,15 @@
+import re
+
 import numpy as np
 import pytest
 
+from fqtool import quantize, verify_models
 from fqtool.core.base.errors import InputError
 from fqtool.core.conversion import convert
 from fqtool.core.graph.reader import read_model
 from support.commands import run_program
 from support.graphs import call
+from support.paths import EXAMPLES, ROOT
 
 pytestmark = pytest.mark.torch
 
@@ -73,6 +77,46 @@ def test_tensors_are_named_after_their_modules(torch, tmp_path, in_process):
     kinds = ("RSQRT", "FULLY_CONNECTED")
     names = {kind: [op.key.split("/")[0] for op in graph.operators() if op.kind == kind] for kind in kinds}
     assert names == {"RSQRT": ["layer.0.norm", "layer.1.norm"], "FULLY_CONNECTED": ["layer.0.fc", "layer.1.fc"]}
+
+
+def test_the_manuals_route_for_quantized_training_keeps_what_was_learned(torch, tmp_path, monkeypatch, in_process):
+    import litert_torch
+    from litert_torch.quantize.quant_config import QuantConfig
+
+    nn, example = torch.nn, EXAMPLES / "fashion_mnist"
+    images = torch.tensor(np.load(example / "eval.npz")["image"]).permute(0, 3, 1, 2).contiguous()
+    labels = torch.tensor(np.load(example / "labels.npy"))
+
+    def train(module):
+        optimizer = torch.optim.Adam(module.parameters(), 3e-3)
+        for rows in torch.randint(400, (60, 32)):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(module(images[rows]), labels[rows]).backward()
+            optimizer.step()
+
+    blocks = [each for size in (1, 8) for each in (nn.Conv2d(size, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU())]
+    train(model := nn.Sequential(*blocks, nn.Flatten(), nn.Linear(288, 10)))
+    monkeypatch.chdir(tmp_path)
+    script = re.search(r"## PyTorch.*?```python\n(.*?)```", (ROOT / "docs" / "qat.md").read_text("utf-8"), re.S)[1]
+    exec(script, names := {"model": model, "images": images[:32], "train": train})
+
+    trained, unseen = convert("qat.pt2").model, images[400:].numpy()
+    done = quantize(trained, calib=images[:32].numpy() / 2, fully_quantize=True)  # Too dark, had it any say.
+    layers = [op for op in read_model(done.model).operators() if len(op.inputs) == 3]
+    nodes = names["rounded"].graph.nodes
+    ranges = [node.args[1] for node in nodes if ".quantize_per_tensor" in str(node.target)]
+    channels = [getattr(names["rounded"], n.args[1].target) for n in nodes if ".quantize_per_channel" in str(n.target)]
+    stored = [layers[0].inputs[0], *(op.outputs[0] for op in layers)]
+    assert {each.quantization.scale[0] for each in stored} == set(np.float32(ranges))
+    for op, scales in zip(layers, channels, strict=True):
+        np.testing.assert_allclose(op.inputs[1].quantization.scale, scales, rtol=1e-6)
+
+    report = verify_models(trained, done.model, unseen, labels=labels[400:].numpy(), min_sqnr=35)
+    assert report.passed
+    assert report.accuracy.quantized > 0.6
+    config = QuantConfig(pt2e_quantizer=names["quantizer"])
+    theirs = litert_torch.convert(names["rounded"], (images[:1],), quant_config=config).model_content()
+    assert verify_models(trained, bytes(theirs), unseen, min_sqnr=35, ignore_interface=True).passed
 
 
 @pytest.mark.parametrize("layer", ["Dropout", "BatchNorm1d"])
