@@ -1,6 +1,8 @@
 """`quantize`: read, rewrite, calibrate, tune, apply, check and write."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
@@ -133,7 +135,8 @@ def quantize(options: QuantizeOptions) -> Quantized:
         budget = replace(options.budget, requirements=required, custom=custom)
         candidate, trials = search_budget(model, recipe, budget, labels)
     else:
-        candidate, trials = _tune(model, recipe), ()
+        with _with_warnings(read_notes):
+            candidate, trials = _tune(model, recipe), ()
     applied = candidate.build()
     metadata = _metadata(candidate, statistics, normalizations)
     metadata.store(applied.graph)
@@ -176,6 +179,15 @@ def quantize(options: QuantizeOptions) -> Quantized:
     )
     _write(done, options.output, options.save_recipe)
     return done
+
+
+@contextmanager
+def _with_warnings(notes: Iterable[Note]) -> Iterator[None]:
+    """The converter's may name an error's cause, such as a model that has learned no ranges."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError("\n  ".join([str(error), *(note.text for note in notes if note.warning)])) from None
 
 
 def _rewrite(options: QuantizeOptions, source: Graph) -> tuple[Graph, Recipe, list[Note]]:

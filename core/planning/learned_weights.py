@@ -29,5 +29,6 @@ def with_learned_bits(graph: Graph, recipe: Recipe) -> tuple[Recipe, list[Note]]
     if not keys or not is_per_channel:  # A graph from the GraphDef rewrite has one scale a tensor, and needs the flag.
         return recipe, []
     text = f"stored the weights of {counted(len(keys), 'layer')} in the 4 bits that they were trained with."
+    advice = "--weight-bits 8 keeps the same values in 8, which XNNPACK needs for convolutions."
     rule = Rule(tensors=frozenset(keys), weight_bits=4)
-    return replace(recipe, rules=(rule, *recipe.rules)), [Note(f"{text} --weight-bits 8 keeps the same values in 8.")]
+    return replace(recipe, rules=(rule, *recipe.rules)), [Note(f"{text} {advice}")]

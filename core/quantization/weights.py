@@ -140,7 +140,7 @@ def keeps_scales(rounded: QuantizedWeights, grid: Quantization) -> bool:
     """Apart from channels so faint that their scale had to be widened."""
     if rounded.scale.ndim > 1:  # Blocks have scales of their own.
         return False
-    is_faint = np.maximum(rounded.scale, grid.scale) < _FAINT * grid.scale.max()
+    is_faint = (grid.scale == 0) | (np.maximum(rounded.scale, grid.scale) < _FAINT * grid.scale.max())
     return bool(np.all(is_faint | np.isclose(rounded.scale, grid.scale, atol=0)))
 
 

@@ -19,6 +19,7 @@ class Copies:
     def __init__(self, reserved: Iterable[str]) -> None:
         self._names = set(reserved)
         self._made: dict[tuple[int, str], Any] = {}
+        self._owners: dict[int, str] = {}  # Of each weight that was copied.
 
     def new(self, kind: Any, name: str, *args: Any, **options: Any) -> Any:
         return kind(*args, name=self._fresh(name), dtype="float32", **options)
@@ -64,23 +65,43 @@ class Copies:
                 if kind is not type(source):
                     known = {"trainable", "dtype", *inspect.signature(kind.__init__).parameters}
                     config = {key: value for key, value in config.items() if key in known}
-                copy = kind.from_config(config | changes)
+                copy = _from_config(source, kind, config | changes)
                 copy(*args, **kwargs)
-                for new, old in zip(getattr(copy, "weights", []), getattr(source, "weights", [])[weights], strict=True):
-                    new.assign(keras.ops.cast(old, new.dtype))
-                    new.trainable = old.trainable
+                pairs = list(zip(getattr(copy, "weights", []), getattr(source, "weights", [])[weights], strict=True))
             except (NotImplementedError, TypeError, ValueError) as error:
                 raise InputError(
                     f'cannot copy the layer "{source.name}": {cause(error).partition(". ")[0]}.\n'
                     "  Give it a get_config, and use keras.saving.register_keras_serializable on what that names."
                 ) from None
+            for new, old in pairs:
+                self._claim(old, source.name)
+                new.assign(keras.ops.cast(old, new.dtype))
+                new.trainable = old.trainable
             self._made[id(source), suffix] = copy
         return self._made[id(source), suffix]
+
+    def _claim(self, weight: Any, name: str) -> None:
+        if id(weight) in self._owners and weight.trainable:
+            raise InputError(
+                f'the layers "{self._owners[id(weight)]}" and "{name}" share weights, which the rewrite would untie.\n'
+                "  Call one layer twice, give each its own weights, or freeze them."
+            )
+        self._owners[id(weight)] = name
 
     def _fresh(self, name: str) -> str:
         found = next(each for n in count() if (each := f"{name}_{n}" if n else name) not in self._names)
         self._names.add(found)
         return found
+
+
+def _from_config(source: Any, kind: Any, config: dict[str, Any]) -> Any:
+    if kind is keras.layers.Lambda:  # Its config has the function's code, but not the names that the code uses.
+        return kind(source.function, source._output_shape, source.mask, source.arguments, name=config["name"])
+
+    def apart(value: Any) -> Any:
+        return _from_config(value, type(value), value.get_config()) if isinstance(value, keras.Layer) else value
+
+    return kind.from_config({key: apart(value) for key, value in config.items()})
 
 
 def _is_half(operation: Any) -> bool:

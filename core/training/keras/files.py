@@ -1,5 +1,6 @@
 """Load and save Keras models."""
 
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -19,6 +20,8 @@ def load_model(path: PathLike, way_out: str) -> Any:
         model = keras.saving.load_model(Path(path), compile=False, safe_mode=True)
         _ = model.inputs  # Only a model that was built from keras.Input has them.
     except Exception as error:  # For a damaged archive, zipfile, json and h5py each have their own.
+        if newer := re.search(r"the model's fqtool layers have version .*?Upgrade fqtool\.", str(error)):
+            raise InputError(f"cannot load {path}: {newer[0]}") from None  # Keras wraps it in errors of its own.
         reason = cause(error).partition(". ")[0]  # The rest is advice for a program that calls Keras.
         raise InputError(
             f"cannot load {path} as a Keras model: {reason}.\n"

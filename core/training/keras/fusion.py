@@ -53,7 +53,7 @@ def _folded(step: Step, chain: Iterator[Step], together: set[tuple[str, str]]) -
 def _fused(step: Step, chain: Iterator[Step]) -> list[Step]:
     """A ReLU, with any dropout before it."""
     found = []
-    if step.role in (Role.WEIGHTS, Role.ARITHMETIC, Role.UNKNOWN) or kind_of(step.operation) == "maxpooling":
+    if step.role in (Role.WEIGHTS, Role.ARITHMETIC, Role.UNKNOWN) or kind_of(step.operation).startswith("maxpool"):
         for each in chain:
             found.append(each)
             if each.role is not Role.IDENTITY:

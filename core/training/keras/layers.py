@@ -49,7 +49,7 @@ class FakeQuant(_Stored):
         """Without a `member`, `x` does not count towards the range. Until it has one, it rounds nothing."""
         if self.fixed:
             return _fake_quant(x, *map(ops.convert_to_tensor, self.fixed))
-        is_learning = training and self.trainable and member is not None
+        is_learning = training and member is not None
         if is_learning:
             self._observe(ops.stop_gradient(x), member)
         low = ops.minimum(ops.min(self.ranges), 0.0)
@@ -62,6 +62,8 @@ class FakeQuant(_Stored):
     def _observe(self, x: Any, member: int | None) -> None:
         """The first batches get their plain mean, so that the average does not start from zero."""
         row = ops.convert_to_tensor([[float(each == member)] for each in range(self.members)])
+        if not self.trainable:  # Layers are often frozen before the first step, and must round all the same.
+            row = ops.where(self.batches > 0, 0.0, row)
         batches = self.batches + row
         rate = row * ops.maximum(1 / ops.maximum(batches, 1.0), 1 - _MOMENTUM)
         self.ranges.assign(self.ranges + rate * (ops.stack([ops.min(x), ops.max(x)]) - self.ranges))

@@ -97,7 +97,8 @@ class _Builder:
         results = []
         for name, tensor in zip(self._trace.output_names, tree.flatten(self._trace.outputs), strict=True):
             group = self._scales.groups.get(id(tensor))
-            results.append(names[name](self._plain[id(tensor)] if group and group.fixed else self._read(tensor)))
+            result = self._plain[id(tensor)] if group and group.fixed else self._read(tensor)
+            results.append(result if result._keras_history.operation.name == name else names[name](result))
         return tree.pack_sequence_as(self._trace.outputs, results)
 
     def _read(self, tensor: Tensor) -> Tensor:
@@ -137,7 +138,8 @@ class _Builder:
             elif part is step:
                 layer = operation
         if (name := step.operation.name) not in self._layers:
-            self._layers[name] = QuantizedLayer(layer, norm, self._num_bits, name=name)
+            trainable = any(part.trainable for part in (layer, norm) if part is not None)
+            self._layers[name] = QuantizedLayer(layer, norm, self._num_bits, name=name, trainable=trainable)
         x, scale = self._round(step.inputs[0])
         # XNNPACK rounds once, but takes no 4-bit convolution. A transposed one is stored in 8 bits.
         if self._num_bits == 4 and kind_of(step.operation) not in ("dense", "convtranspose"):

@@ -30,10 +30,10 @@ _KINDS: Final = {
     Role.RELU: "relu relu6",
     Role.FUNCTION: "hardsilu leakyrelu globalaveragepooling mean",
     Role.FIXED: "sigmoid softmax tanh",
-    Role.AVERAGES: "averagepooling bilinearupsampling",
+    Role.AVERAGES: "averagepool averagepooling bilinearupsampling",
     Role.MOVES: (
-        "concatenate cropping expanddims flatten getitem globalmaxpooling maxpooling nearestupsampling permute "
-        "repeatvector reshape split squeeze transpose zeropadding"
+        "concatenate cropping expanddims flatten getitem globalmaxpooling maxpool maxpooling nearestupsampling "
+        "permute repeatvector reshape split squeeze transpose zeropadding"
     ),
     Role.IDENTITY: (
         "activityregularization alphadropout dropout gaussiandropout gaussiannoise identity linear spatialdropout"
@@ -64,13 +64,21 @@ def role_of(operation: Any, inputs: list[Any], constants: list[Any]) -> Role:
     """Of a call on these tensors, with these other positional arguments."""
     kind = kind_of(operation)
     role = Role.IDENTITY if kind.startswith("random") and kind != "randomcrop" else _ROLES.get(kind, Role.UNKNOWN)
-    if any(each.dtype != "float32" for each in inputs):  # Such as a mask.
+    if not takes_plain_floats(operation, inputs) or (role is Role.WEIGHTS and not isinstance(operation, keras.Layer)):
         return Role.UNKNOWN
     if kind == "batchnormalization" and operation.axis not in (-1, len(inputs[0].shape) - 1):
         return Role.UNKNOWN
     if role is Role.ARITHMETIC and (constants or (kind == "rescaling" and not is_scalar_rescaling(operation))):
         return Role.UNKNOWN  # The one scale of an array of constants is the quantizer's choice.
     return role
+
+
+def takes_plain_floats(operation: Any, inputs: list[Any]) -> bool:
+    """An operation from keras.ops drops its input's mask, which a layer in its place would pass on."""
+    drops_mask = not isinstance(operation, keras.Layer) and any(
+        getattr(x, "_keras_mask", None) is not None for x in inputs
+    )
+    return not drops_mask and all(each.dtype == "float32" for each in inputs)
 
 
 def is_scalar_rescaling(operation: Any) -> bool:

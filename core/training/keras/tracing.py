@@ -10,7 +10,7 @@ import keras
 from keras import activations, layers, tree
 
 from fqtool.core.training.keras.copies import Copies
-from fqtool.core.training.keras.roles import Role, is_scalar_rescaling, kind_of, role_of
+from fqtool.core.training.keras.roles import Role, is_scalar_rescaling, kind_of, role_of, takes_plain_floats
 
 Tensor = Any  # A KerasTensor. It overloads ==, so tensors are told apart by id.
 
@@ -73,7 +73,7 @@ class Trace:
         return [values[id(each)] for each in graph.outputs]
 
     def _lower(self, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        is_real = args and all(each.dtype == "float32" for each in filter(is_tensor, tree.flatten(args)))
+        is_real = args and takes_plain_floats(operation, list(filter(is_tensor, tree.flatten(args))))
         kind, name = kind_of(operation) if is_real else "", operation.name
         is_layer = isinstance(operation, layers.Layer)
         if is_layer and kind in ("conv", "convtranspose", "depthwiseconv", "dense", "separableconv"):
@@ -96,7 +96,8 @@ class Trace:
             x = self._call(part(layer, x), x)
         if layer.activation is not activations.linear:
             x = self._activation(layer.activation, x, f"{layer.name}_activation")
-        if penalty := layer.activity_regularizer:
+        if layer.activity_regularizer:
+            penalty = keras.regularizers.serialize(layer.activity_regularizer)  # Identity cannot save the object.
             x = self._call(copies.new(layers.Identity, f"{layer.name}_penalty", activity_regularizer=penalty), x)
         return x
 

@@ -74,6 +74,11 @@ def test_a_form_that_cannot_keep_them_gets_a_warning(limit, options, stored):
     assert any(note.warning and "rounded again" in note.text for note in done.notes)
 
 
+def test_a_layer_whose_gamma_is_zero_gets_no_warning():
+    source, samples = trained(np.zeros((6, 16), np.float32))
+    assert "rounded again" not in said(quantize(source, calib=samples))
+
+
 def test_without_learned_ranges_they_are_ordinary_weights():
     source, samples = trained(on_grid(0, 7), with_ranges=False)
     assert quantize(source, calib=samples).weights == {"int8": 2}

@@ -94,6 +94,8 @@ def test_a_model_with_code_of_its_own_goes_through_export_and_calibration(keras,
 def test_a_model_that_never_trained_is_calibrated_with_a_warning(models, tmp_path):
     source, samples = models.build("residual")
     quantize_training(source).save(tmp_path / "qat.keras")
+    with pytest.raises(InputError, match="Train it with fit"):
+        quantize(tmp_path / "qat.keras")
     done = quantize(tmp_path / "qat.keras", calib=samples, fully_quantize=True)
     assert "has learned no ranges yet" in said(done)
     assert sqnr_db(source(samples), interpret(done.model, {"x": samples})["y"][:, 0]) > 30

@@ -94,7 +94,7 @@ def test_a_frozen_base_stays_frozen(keras, frozen):
     assert layer.layer.bias.numpy().any() == base.trainable
 
 
-def test_names_structures_and_penalties_stay(keras):
+def test_names_structures_and_penalties_stay(keras, tmp_path):
     layers, penalty = keras.layers, keras.regularizers.L2(0.1)
     inputs = {name: keras.Input((6,), name=name) for name in "ba"}
     both = layers.Dense(4, "relu", kernel_regularizer=penalty, activity_regularizer=penalty, name="both")
@@ -103,6 +103,8 @@ def test_names_structures_and_penalties_stay(keras):
         inputs, [layers.Dense(2, "softmax", name="kind")(hidden), layers.Dense(1, name="size")(hidden)]
     )
     model, losses = quantize_training(source), []
+    model.save(tmp_path / "qat.keras")
+    model = keras.saving.load_model(tmp_path / "qat.keras")
     assert len(model.trainable_weights) == len(source.trainable_weights)
     for each in (source, model):
         each.compile("sgd", {"kind": "sparse_categorical_crossentropy", "size": "mse"})
@@ -126,6 +128,56 @@ def test_ids_and_masks_reach_the_layers_that_are_left_to_calibration(keras):
     assert [str(each.message).split('"')[1] for each in caught if '"' in str(each.message)] == ["words", "state"]
     samples = np.concatenate([np.random.default_rng(0).integers(1, 1000, (64, 4)) * [1, 1, 0, 0], X[:, :2] / 100], 1)
     assert sqnr_db(source(samples), np.asarray(model(samples, training=True))) > 30
+
+
+def test_layers_can_be_frozen_and_thawed_afterwards(keras):
+    source = classifier(keras)
+    source.trainable = False
+    model = quantize_training(source)
+    for layer in model.layers:
+        layer.trainable = layer not in quantizers(model)
+    assert len(model.trainable_weights) == 6
+    fit(keras, model)
+    assert [each.batches.numpy().item() for each in quantizers(model)] == [1, 1, 1]
+
+
+def odd_models(keras):
+    layers, x = keras.layers, keras.Input((6,), name="x")
+    inner = keras.Sequential([keras.Input((6,)), layers.Lambda(lambda t: t * t, name="same")])
+    image = layers.Reshape((2, 3, 1))(layers.Dense(6)(x))
+    masked = layers.Dense(4)(layers.Masking()(layers.Reshape((6, 1))(keras.ops.relu(x))))
+    return {
+        "constant kernel": keras.Model(x, keras.ops.conv(image, np.ones((2, 2, 1, 1), np.float32))),
+        "input as output": keras.Model(x, [layers.Dense(6)(x), x]),
+        "lambdas of one name": keras.Model(x, layers.Lambda(lambda t: t + 1, name="same")(inner(x))),
+        "a dropped mask": keras.Model(x, layers.LSTM(3)(masked * 2 + 1)),
+        "pools as operations": keras.Model(x, keras.ops.average_pool(keras.ops.max_pool(image, 1), 2)),
+    }
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_odd_models_compute_what_they_did(keras):
+    for name, source in odd_models(keras).items():
+        assert sqnr_db(source(X), np.asarray(quantize_training(source)(X, training=True))) > 30, name
+
+
+@pytest.mark.filterwarnings("ignore:.*left to calibration")
+def test_weights_inside_other_layers_are_copied_but_never_untied(keras):
+    class Holder(keras.layers.Layer):
+        def __init__(self, inner, **options):
+            super().__init__(**options)
+            self.inner = inner
+
+        def call(self, x):
+            return self.inner(x)
+
+        def get_config(self):
+            return super().get_config() | {"inner": self.inner}
+
+    x, dense = keras.Input((6,)), keras.layers.Dense(6, name="tied")
+    assert quantize_training(keras.Model(x, Holder(dense)(x))).trainable_weights[0] is not dense.kernel
+    with pytest.raises(InputError, match=r'"tied" and "holder" share weights'):
+        quantize_training(keras.Model(x, Holder(dense, name="holder")(dense(x))))
 
 
 def test_a_mixed_precision_model_becomes_float32(keras):
