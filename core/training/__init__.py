@@ -1,4 +1,4 @@
-"""Rewrite a TensorFlow graph for quantization-aware training (QAT)."""
+"""Rewrite a Keras model or a TensorFlow graph for quantization-aware training (QAT)."""
 
 from fqtool.core.training.pipeline import quantize_training
 

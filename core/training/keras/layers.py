@@ -159,11 +159,9 @@ class QuantizedLayer(_Stored):
     @staticmethod
     def _reshaped(result: Any, x: Any) -> Any:
         """With the leading axes of `x` again, if the product changed their number."""
-        return (
-            result
-            if len(result.shape) == len(x.shape)
-            else ops.reshape(result, (-1, *ops.shape(x)[1:-1], result.shape[-1]))
-        )
+        if len(result.shape) == len(x.shape):
+            return result
+        return ops.reshape(result, (-1, *ops.shape(x)[1:-1], result.shape[-1]))
 
     @property
     def _is_transposed(self) -> bool:

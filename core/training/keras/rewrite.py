@@ -14,7 +14,7 @@ from fqtool.core.training.keras.fusion import fuse
 from fqtool.core.training.keras.layers import FakeQuant, QuantizedLayer
 from fqtool.core.training.keras.roles import Role, kind_of
 from fqtool.core.training.keras.scales import Group, Scales
-from fqtool.core.training.keras.tracing import Step, Tensor, Trace, graph_of, is_tensor
+from fqtool.core.training.keras.tracing import Step, Tensor, Trace, graph_of, is_tensor, training_of
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,8 @@ def rewrite_model(model: Any, num_bits: int, name: str) -> Rewritten:
     if type(model).train_step is not keras.Model.train_step:
         notes.append(Note(f"the result is a plain Functional model, without the train_step of {name}.", warning=True))
     weighted = sum(isinstance(each, QuantizedLayer) for each in result.layers)
-    return Rewritten(
-        result, weighted, sum(isinstance(each, FakeQuant) and not each.fixed for each in result.layers), notes
-    )
+    ranges = sum(isinstance(each, FakeQuant) and not each.fixed for each in result.layers)
+    return Rewritten(result, weighted, ranges, notes)
 
 
 def _left_to_calibration(steps: list[Step]) -> Iterator[Note]:
@@ -107,9 +106,10 @@ class _Builder:
         return self._round(tensor)[0] if is_rounded else self._plain[id(tensor)]
 
     def _round(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
+        """The rounded tensor, and its scale."""
         if id(tensor) not in self._rounded:
             group, x = self._scales.groups[id(tensor)], self._plain[id(tensor)]
-            if group.fixed and not group.is_read:
+            if group.fixed and not group.is_read:  # Probabilities on their way to an output.
                 return x, None
             member = group.members.index(id(tensor)) if id(tensor) in group.members else None
             self._rounded[id(tensor)] = self._quantizer(group, x._keras_history.operation.name)(x, member=member)
@@ -129,10 +129,8 @@ class _Builder:
                 options["gain"] *= operation.scale
                 options["offset"] = options["offset"] * operation.scale + operation.offset
             elif kind == "batchnormalization":
-                norm, options = (
-                    operation,
-                    options | {key: part.kwargs[key] for key in part.kwargs.keys() & {"training"}},
-                )
+                norm = operation
+                options |= training_of(part.kwargs)
             elif part.role is Role.RELU:
                 options["relu"] = kind
             elif part is step:

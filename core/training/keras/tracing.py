@@ -38,6 +38,11 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, keras.KerasTensor)
 
 
+def training_of(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The `training` argument of a call, if it has one."""
+    return {"training": kwargs["training"]} if "training" in kwargs else {}
+
+
 def graph_of(model: Any) -> Any:
     """The Functional model that does its work. None if its own code does, or if it has no input yet."""
     if not isinstance(model, keras.Model) or not type(model).call.__module__.startswith("keras.src.models."):
@@ -66,7 +71,7 @@ class Trace:
                 kwargs = context | kwargs
             inner, tensors = graph_of(operation), list(filter(is_tensor, tree.flatten((args, kwargs))))
             if inner is not None and len(tensors) == len(inner.inputs):  # More would be masks.
-                results = self._inline(inner, tensors, {key: kwargs[key] for key in kwargs.keys() & {"training"}})
+                results = self._inline(inner, tensors, training_of(kwargs))
             else:
                 results = tree.flatten(self._lower(operation, args, kwargs))
             values |= {id(old): new for old, new in zip(node.outputs, results, strict=True)}
