@@ -25,7 +25,8 @@ def new_options(name: str, **values: Any) -> Any:
 
 def with_options(op: Operator, **values: Any) -> None:
     """Change an operator's options without touching the copies of the graph that share them."""
-    op.options = copy(op.options)
+    is_bare = op.options is None and op.kind == "FULLY_CONNECTED"  # The one layer that may leave them out.
+    op.options = new_options("FullyConnectedOptions") if is_bare else copy(op.options)
     vars(op.options).update(values)
 
 

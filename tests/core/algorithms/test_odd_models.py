@@ -36,8 +36,21 @@ def a_softmax_that_ignores_its_logits(net):
     return net.op("SOFTMAX", [net.dense(net.input("x", 1, 4), 3)], options="SoftmaxOptions", beta=0.0)
 
 
+def layers_without_options(net):
+    result = net.dense(net.mul(net.dense(net.input("x", 1, 4), 4), net.constant([1.0, 2.0, 3.0, 4.0])), 3)
+    net.operators[0].options = net.operators[2].options = None
+    return result
+
+
 @pytest.mark.parametrize(
-    "build", [rows_picked_by_value, shapes_left_out, a_layer_that_reads_no_input, a_softmax_that_ignores_its_logits]
+    "build",
+    [
+        rows_picked_by_value,
+        shapes_left_out,
+        a_layer_that_reads_no_input,
+        a_softmax_that_ignores_its_logits,
+        layers_without_options,
+    ],
 )
 def test_balanced_does_at_least_as_well_as_fast(build, monkeypatch):
     monkeypatch.setenv("FQTOOL_WORKERS", "1")  # Each interpreter draws its own random numbers.
