@@ -13,7 +13,7 @@ from fqtool.core.operators.spec import Scale
 
 Condition = Callable[[Operator, DType], bool]
 
-INT16_COST = "XNNPACK has no int16 kernels, so with LiteRT on a CPU int16 is often 20 to 30 times slower than float."
+INT16_COST = "XNNPACK has no int16 kernels, so with LiteRT on a CPU int16 is often 20 to 50 times slower than float."
 
 
 @dataclass(frozen=True, kw_only=True)
