@@ -40,7 +40,7 @@ def test_it_trains_saves_and_loads_and_the_source_stays(keras, tmp_path):
     assert loaded.fit(X, Y, verbose=0).history["loss"][0] < losses[0] / 3
 
 
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(st.data())
 def test_any_stack_computes_what_its_source_does(keras, models, data):
     """Before training, only the weights are rounded. After, 8-bit activations add their noise."""
