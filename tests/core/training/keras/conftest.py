@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from support.frameworks import convert_in_process
@@ -9,7 +11,9 @@ def keras(monkeypatch):
 
     convert_in_process(monkeypatch)
     keras.utils.set_random_seed(0)
-    return keras
+    yield keras
+    gc.collect()
+    gc.freeze()  # TensorFlow keeps millions of objects, which every later collection would walk again.
 
 
 @pytest.fixture

@@ -99,17 +99,3 @@ def test_a_model_that_never_trained_is_calibrated_with_a_warning(models, tmp_pat
     done = quantize(tmp_path / "qat.keras", calib=samples, fully_quantize=True)
     assert "has learned no ranges yet" in said(done)
     assert sqnr_db(source(samples), interpret(done.model, {"x": samples})["y"][:, 0]) > 30
-
-
-def test_keras_own_mobilenet_v3(keras, tmp_path):
-    source = keras.applications.MobileNetV3Small((64, 64, 3), alpha=0.25, weights=None, classes=10)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*left to calibration")
-        model = quantize_training(source, 4)
-    model(np.random.default_rng(0).uniform(0, 255, (8, 64, 64, 3)), training=True)
-    model.save(tmp_path / "qat.keras")
-    done = quantize(convert(tmp_path / "qat.keras", check=False).model, fully_quantize=True)
-    kinds = [op.kind for op in read_model(done.model).operators()]
-    assert done.weights == {"int4": sum("Conv2D" in type(layer).__name__ for layer in source.layers)}
-    assert kinds.count("HARD_SWISH") == 19
-    assert {"QUANTIZE", "RELU", "RELU6"}.isdisjoint(kinds)

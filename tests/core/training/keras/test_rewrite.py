@@ -212,3 +212,11 @@ def test_what_cannot_be_rewritten_is_refused_with_the_way_out(keras):
             quantize_training(*arguments)
     x = keras.Input((6,))
     assert quantize_training(keras.Model(x, Subclass().call(x)))(X).shape == (64, 2)
+
+
+@pytest.mark.filterwarnings("error:.*left to calibration")
+def test_every_layer_of_keras_own_mobilenet_v3_is_rounded(keras):
+    source = keras.applications.MobileNetV3Small((64, 64, 3), alpha=0.25, weights=None, classes=10)
+    kinds = [type(layer).__name__ for layer in quantize_training(source, 4).layers]
+    assert kinds.count("QuantizedLayer") == sum("Conv2D" in type(layer).__name__ for layer in source.layers)
+    assert {"BatchNormalization", "ReLU"}.isdisjoint(kinds)
