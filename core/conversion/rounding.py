@@ -142,6 +142,8 @@ def _fold_rounded_constants(graph: GraphDef) -> None:
             varying.add(name)
             pending += readers[name]
     found = [n for n in graph.node if n.op == "StopGradient" and n.name not in varying and n.attr["T"].type == _FLOAT]
+    if not found:  # A Session refuses an empty graph.
+        return
     for node, value in zip(found, _evaluate(graph, [Port.parse(node.name) for node in found]), strict=True):
         replace_node(node, "Identity", [_add_constant(graph, f"{node.name}/folded", value)], T=_FLOAT)
 

@@ -107,3 +107,14 @@ def test_a_rewritten_graph_goes_straight_into_quantize(tmp_path, op_type):
     assert done.float_operators == ()
     expected = running.run("y:0", {"x:0": SAMPLES[0]})
     np.testing.assert_allclose(call(done.model, x=SAMPLES[0])["y"], expected, atol=0.03 * np.abs(expected).max())
+
+
+def test_rounding_by_hand_on_activations_alone(tmp_path):
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        x = tf.quantization.fake_quant_with_min_max_args(tf.compat.v1.placeholder(tf.float32, (1, 2), name="x"), -6, 6)
+        tf.identity(x + tf.stop_gradient(tf.round(x) - x), name="y")
+    (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    model = convert(tmp_path / "graph.pb", inputs="x", outputs="y").model
+    np.testing.assert_allclose(call(model, x=np.float32([[1.2, -2.9]]))["y"], [[1, -3]], atol=1e-5)
