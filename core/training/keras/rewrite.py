@@ -102,8 +102,7 @@ class _Builder:
 
     def _read(self, tensor: Tensor) -> Tensor:
         """As a reader gets it that does not ask for integers."""
-        is_rounded = id(tensor) in self._scales.groups and id(tensor) not in self._scales.rounded_on_read
-        return self._round(tensor)[0] if is_rounded else self._plain[id(tensor)]
+        return self._round(tensor)[0] if self._scales.is_rounded(tensor) else self._plain[id(tensor)]
 
     def _round(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
         """The rounded tensor, and its scale."""

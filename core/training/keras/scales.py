@@ -27,16 +27,20 @@ class Scales:
 
     def __init__(self, steps: list[Step]) -> None:
         self.groups: dict[int, Group] = {}
-        self.rounded_on_read: set[int] = set()
+        self._rounded_on_read: set[int] = set()
         self.integer_steps: set[Step] = set()
         for step in steps:
-            is_rounded = [id(each) in self.groups.keys() - self.rounded_on_read for each in step.inputs]
-            if step.role is not Role.UNKNOWN and (step.role not in (Role.MOVES, Role.IDENTITY) or any(is_rounded)):
+            rounds = step.role not in (Role.MOVES, Role.IDENTITY) or any(map(self.is_rounded, step.inputs))
+            if rounds and step.role is not Role.UNKNOWN:
                 self._add(step)
+
+    def is_rounded(self, tensor: Tensor) -> bool:
+        """For all its readers."""
+        return id(tensor) in self.groups and id(tensor) not in self._rounded_on_read
 
     def _add(self, step: Step) -> None:
         self.integer_steps.add(step)
-        self.rounded_on_read.update(id(each) for each in step.inputs if id(each) not in self.groups)
+        self._rounded_on_read.update(id(each) for each in step.inputs if id(each) not in self.groups)
         groups = [self.groups.get(id(each)) or self._new(each) for each in step.inputs]
         for group in groups:
             group.is_read |= step.role not in (Role.MOVES, Role.IDENTITY)

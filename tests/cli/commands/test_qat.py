@@ -33,17 +33,6 @@ def test_a_keras_model_loads_once_fqtool_is_imported(name, imports, tmp_path):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("name", ["in.keras", "in.h5"])
-def test_a_damaged_keras_file_leaves_the_output_alone(fqtool, tmp_path, name):
-    (tmp_path / name).write_bytes(b"half a model")
-    (tmp_path / "out.keras").write_bytes(b"earlier")
-    done = fqtool("qat", tmp_path / name, "-o", tmp_path / "out.keras")
-    assert done.returncode == 2
-    assert f"{name} as a Keras model" in done.stderr
-    assert (tmp_path / "out.keras").read_bytes() == b"earlier"
-
-
-@pytest.mark.tensorflow
 def test_binary_graph_with_nothing_on_standard_error(graph_def, tmp_path):
     (tmp_path / "in.pb").write_bytes(graph_def.SerializeToString())
     done = run_program("qat", tmp_path / "in.pb", "-o", tmp_path / "out.pb")
@@ -66,14 +55,20 @@ def test_text_graph_with_options(fqtool, graph_def, tmp_path):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("name", ["in.pb", "in.pbtxt"])
-def test_an_unparsable_graph_leaves_the_output_alone(fqtool, tmp_path, name):
-    (tmp_path / name).write_bytes(b"node { \xff")
-    (tmp_path / "out.pb").write_bytes(b"earlier")
-    done = fqtool("qat", tmp_path / name, "-o", tmp_path / "out.pb")
+@pytest.mark.parametrize(
+    ("name", "content", "output", "words"),
+    [
+        *((name, b"node { \xff", "out.pb", "is not a TensorFlow GraphDef") for name in ("in.pb", "in.pbtxt")),
+        *((name, b"half a model", "out.keras", "as a Keras model") for name in ("in.keras", "in.h5")),
+    ],
+)
+def test_a_damaged_file_leaves_the_output_alone(fqtool, tmp_path, name, content, output, words):
+    (tmp_path / name).write_bytes(content)
+    (tmp_path / output).write_bytes(b"earlier")
+    done = fqtool("qat", tmp_path / name, "-o", tmp_path / output)
     assert done.returncode == 2
-    assert f"{name} is not a TensorFlow GraphDef" in done.stderr
-    assert (tmp_path / "out.pb").read_bytes() == b"earlier"
+    assert f"{name} {words}" in done.stderr
+    assert (tmp_path / output).read_bytes() == b"earlier"
 
 
 @pytest.mark.parametrize(
